@@ -1,0 +1,3 @@
+/* Opens `path` as if `root_fd` were the root directory: no link or ".." can lead out of it.
+ * Returns a close-on-exec descriptor, or minus errno. */
+int ociwrap_open_in_root(int root_fd, const char *path, int flags);

@@ -1,0 +1,135 @@
+/* The `ociwrap` program. It asks Python about the calls that need the policy, and becomes the
+ * runtime with the pid, descriptors, environment, signal state and umask that it was given. */
+#include "cmdline.h"
+#include "loop.h"
+#include "python.h"
+#include "report.h"
+#include "state.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static const char usage[] =
+    "ociwrap judges and rewrites a container's config.json under the operator's policy,\n"
+    "then becomes runc or crun.\n"
+    "\n"
+    "Usage:\n"
+    "  ociwrap [--policy P] [RUNC FLAGS] RUNC-COMMAND ...   as runc; 'ociwrap help' lists them\n"
+    "  ociwrap spec --check [-b BUNDLE] [PATH...]           explain what would happen\n"
+    "  ociwrap policy show [P]                              the policy, and each value's origin\n"
+    "  ociwrap policy check [P]                             the policy's faults\n"
+    "\n"
+    "P is a file, or one of default, knative, nvidia and passthrough.\n";
+
+static const char *handler_name(const char *program)
+{
+    const char *slash = strrchr(program, '/');
+    const char *name = slash ? slash + 1 : program;
+    return starts_with(name, "ociwrap-") ? name + strlen("ociwrap-") : NULL;
+}
+
+/* Returns only on failure, with the cause. */
+static const char *exec_runtime(const char *runtime, const struct cmdline *cmdline)
+{
+    struct strings argv = {0};
+    append(&argv, runtime);
+    append_runtime_arguments(&argv, cmdline);
+    execv(runtime, argv.items);
+    return format("cannot run the runtime %s: %s; reinstall it, or set runtime in the policy",
+                  runtime, strerror(errno));
+}
+
+static bool is_this_program(const char *path)
+{
+    struct stat self, other;
+    return stat("/proc/self/exe", &self) == 0 && stat(path, &other) == 0
+        && self.st_dev == other.st_dev && self.st_ino == other.st_ino;
+}
+
+/* The search of runtime.py, for when Python cannot do it. Returns if there is no runtime. */
+static void exec_default_runtime(const struct cmdline *cmdline)
+{
+    static const char standard[] = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+    const char *path = environment("PATH");
+    for (const char *const *name = (const char *[]){"runc", "crun", NULL}; *name; name++) {
+        char *directories = format("%s:%s", path ? path : "", standard);
+        for (const char *directory; (directory = strsep(&directories, ":"));) {
+            const char *candidate = format("%s/%s", directory, *name);
+            if (directory[0] == '/' && !is_this_program(candidate))
+                exec_runtime(candidate, cmdline);
+        }
+    }
+}
+
+/* Tries everything that may still reach the container, so that no breakage strands it. */
+static _Noreturn void pass_on(const struct cmdline *cmdline, const struct python_call *call,
+                              const char *id)
+{
+    if (equal(cmdline->verb, "delete"))
+        mark_deleted(&call->state, id);
+    const char *recorded = recorded_runtime(&call->state, id);
+    if (recorded)
+        exec_runtime(recorded, cmdline);
+
+    bool current;
+    const char *last_good = last_good_runtime(&call->state, &current);
+    if (last_good && current)
+        exec_runtime(last_good, cmdline);
+
+    struct reply reply = ask_python(call, (char *[]){"runtime", "--", NULL});
+    if (reply.runtime)
+        fail(exec_runtime(reply.runtime, cmdline));
+    if (last_good)
+        exec_runtime(last_good, cmdline);
+    exec_default_runtime(cmdline);
+    if (reply.refusal)
+        report_refusal(reply.refusal);
+    fail(format("neither runc nor crun is installed, and %s", reply.crash));
+}
+
+static _Noreturn void judge(const struct cmdline *cmdline, const struct python_call *call)
+{
+    struct strings arguments = {0};
+    append_python_arguments(&arguments, cmdline);
+    struct reply reply = ask_python(call, arguments.items);
+    if (reply.crash)
+        fail(format("cannot judge this %s: %s", cmdline->verb, reply.crash));
+    for (size_t i = 0; i < reply.warnings.count; i++)
+        report_warning(reply.warnings.items[i]);
+    if (reply.refusal)
+        report_refusal(reply.refusal);
+    fail(exec_runtime(reply.runtime, cmdline));
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2)
+        return fputs(usage, stdout) < 0;
+    struct cmdline cmdline = parse_cmdline(argv + 1);
+    const struct options *globals = &cmdline.globals;
+    report_setup(option_value(globals, "log"), option_value(globals, "log-format"),
+                 cmdline.handling == OWN ? 2 : 1);
+    if (cmdline.fault)
+        fail(cmdline.fault);
+    if (has_option(globals, "help"))
+        return fputs(usage, stdout) < 0;
+
+    const char *policy = option_value(globals, "policy");
+    struct python_call call = {
+        .policy = policy ? policy : environment("OCIWRAP_POLICY"),
+        .handler = handler_name(argv[0]),
+    };
+    if (cmdline.handling == OWN)
+        become_python(&call, cmdline.unparsed);
+
+    call.state = locate_state(option_value(globals, "root"), call.policy, call.handler);
+    const char *id = cmdline.operands.count ? cmdline.operands.items[0] : NULL;
+    if (call_came_back(call.state.directory, format("%s %s", cmdline.verb ? cmdline.verb : "", id ? id : "")))
+        fail("the runtime leads back to ociwrap; set runtime in the policy to runc or crun itself");
+    if (cmdline.handling == JUDGED)
+        judge(&cmdline, &call);
+    pass_on(&cmdline, &call, id);
+}

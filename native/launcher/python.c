@@ -1,0 +1,151 @@
+#include "python.h"
+
+#include "interpreter.h"
+#include "report.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static void set(struct strings *variables, const char *name, const char *value)
+{
+    if (value)
+        append(variables, format("%s=%s", name, value));
+}
+
+static char **clean_environment(const struct python_call *call, const char *launcher)
+{
+    static const char *const inherited[] = {"PATH", "XDG_RUNTIME_DIR", "NO_COLOR", "TERM"};
+    struct strings variables = {0};
+    set(&variables, "LC_ALL", "C"); /* spares Python loading a locale */
+    set(&variables, "OCIWRAP_LAUNCHER", launcher);
+    set(&variables, "OCIWRAP_POLICY", call->policy);
+    set(&variables, "OCIWRAP_HANDLER", call->handler);
+    set(&variables, "OCIWRAP_STATE_DIR", call->state.directory);
+    set(&variables, "OCIWRAP_RECORDS", call->state.records);
+    set(&variables, "OCIWRAP_POLICY_STEM", call->state.policy_stem);
+    for (size_t i = 0; i < sizeof inherited / sizeof *inherited; i++)
+        set(&variables, inherited[i], environment(inherited[i]));
+    return variables.items;
+}
+
+/* Returns only on failure, with the cause. */
+static const char *exec_python(const struct python_call *call, char *const *arguments)
+{
+    const char *launcher = realpath("/proc/self/exe", NULL);
+    if (!launcher)
+        return format("cannot resolve /proc/self/exe: %s", strerror(errno));
+    const char *script =
+        format("%.*s/_ociwrap_python", (int)(strrchr(launcher, '/') - launcher), launcher);
+    const char *interpreter = interpreter_of(script);
+    if (!interpreter)
+        return format("cannot read the interpreter from %s: %s", script, strerror(errno));
+
+    struct strings argv = {0};
+    append_all(&argv, (char *[]){(char *)interpreter, "-I", "-S", "-Xutf8", (char *)script, NULL});
+    append_all(&argv, arguments);
+    execve(interpreter, argv.items, clean_environment(call, launcher));
+    return format("cannot run %s: %s", interpreter, strerror(errno));
+}
+
+static const char *crash_message(const char *cause)
+{
+    return format("its Python part failed: %s; repair or reinstall ociwrap", cause);
+}
+
+void become_python(const struct python_call *call, char *const *arguments)
+{
+    fail(crash_message(exec_python(call, arguments)));
+}
+
+/* A file in memory, clear of the standard descriptors even when the caller closed them. */
+static int open_capture(void)
+{
+    int fd = memfd_create("ociwrap", MFD_CLOEXEC);
+    if (fd < 0 || fd > STDERR_FILENO)
+        return fd;
+    int moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(fd);
+    return moved;
+}
+
+static char *close_capture(int fd, size_t *size)
+{
+    off_t length = lseek(fd, 0, SEEK_END);
+    char *data = read_start(fd, length > 0 ? (size_t)length : 0, size);
+    close(fd);
+    return data;
+}
+
+/* The wait status, or -1 with errno set. */
+static int run_child(const struct python_call *call, char *const *arguments, int out, int err)
+{
+    /* If the caller ignores SIGCHLD there is no status to wait for. Restoring the action also
+     * discards the signal, should the caller have blocked it. */
+    struct sigaction inherited;
+    sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &inherited);
+    pid_t child = fork();
+    if (child == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        dup2(out, STDOUT_FILENO);
+        dup2(err, STDERR_FILENO);
+        fputs(exec_python(call, arguments), stderr);
+        _exit(127);
+    }
+    int status = -1;
+    while (child > 0 && waitpid(child, &status, 0) < 0 && errno == EINTR)
+        continue;
+    sigaction(SIGCHLD, &inherited, NULL);
+    return status;
+}
+
+/* The line that says why Python died: its fatal error, or else the end of its traceback. */
+static const char *cause_of_death(int status, char *output)
+{
+    if (WIFSIGNALED(status))
+        return format("killed by signal %d (%s)", WTERMSIG(status), strsignal(WTERMSIG(status)));
+    const char *cause = format("exit status %d and no answer", WEXITSTATUS(status));
+    for (const char *line; (line = strsep(&output, "\n")) && !starts_with(cause, "Fatal Python");)
+        if (*line)
+            cause = line;
+    return cause;
+}
+
+/* NUL-terminated fields, each with a one-letter tag. The deciding field comes last. */
+static struct reply parse_reply(const char *data, size_t size)
+{
+    struct reply reply = {0};
+    for (const char *field = data; field + strlen(field) < data + size; field += strlen(field) + 1) {
+        if (field[0] == 'w')
+            append(&reply.warnings, field + 1);
+        else if (field[0] == 'e')
+            reply.refusal = field + 1;
+        else if (field[0] == 'x')
+            reply.runtime = field + 1;
+    }
+    return reply;
+}
+
+struct reply ask_python(const struct python_call *call, char *const *arguments)
+{
+    int out = open_capture(), err = open_capture();
+    int status = out < 0 || err < 0 ? -1 : run_child(call, arguments, out, err);
+    int failure = errno;
+    size_t size;
+    const char *answer = close_capture(out, &size);
+    char *output = close_capture(err, NULL);
+    if (status == -1)
+        return (struct reply){.crash = format("cannot start Python: %s", strerror(failure))};
+
+    struct reply reply = parse_reply(answer, size);
+    if (status != 0 || !reply.runtime == !reply.refusal)
+        return (struct reply){.crash = crash_message(cause_of_death(status, output))};
+    return reply;
+}

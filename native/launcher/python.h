@@ -1,0 +1,29 @@
+/* Runs the Python half, isolated from the caller's environment. shim/ociwrap/call.py is the other
+ * end of this protocol. */
+#ifndef OCIWRAP_PYTHON_H
+#define OCIWRAP_PYTHON_H
+
+#include "state.h"
+#include "util.h"
+
+struct python_call {
+    const char *policy;  /* from --policy or $OCIWRAP_POLICY, or NULL */
+    const char *handler; /* the NAME of ociwrap-NAME, or NULL */
+    struct state state;
+};
+
+/* Exactly one of runtime, refusal and crash is set. */
+struct reply {
+    const char *runtime;
+    const char *refusal;
+    const char *crash;
+    struct strings warnings;
+};
+
+/* Runs Python as a child. Its own exec would leak an ignored SIGPIPE and LC_CTYPE to the runtime. */
+struct reply ask_python(const struct python_call *call, char *const *arguments);
+
+/* Becomes Python, for ociwrap's own commands. */
+_Noreturn void become_python(const struct python_call *call, char *const *arguments);
+
+#endif

@@ -1,0 +1,136 @@
+#include "state.h"
+
+#include "util.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { HEADER_BYTES = 16384 };
+
+static const char *state_directory(void)
+{
+    const char *chosen = environment("OCIWRAP_STATE_DIR");
+    if (chosen)
+        return chosen;
+    const char *user_run = environment("XDG_RUNTIME_DIR");
+    /* Rootless engines are uid 0 in their own user namespace, but cannot write to /run. */
+    if (geteuid() == 0 && (!user_run || access("/run", W_OK) == 0))
+        return "/run/ociwrap";
+    return user_run ? format("%s/ociwrap", user_run) : NULL;
+}
+
+/* realpath, for a path whose last parts need not exist yet: the runtime makes its root later. */
+static const char *resolve(const char *path)
+{
+    const char *real = realpath(*path ? path : "/", NULL);
+    if (real || equal(path, "."))
+        return real ? real : path;
+    const char *slash = strrchr(path, '/');
+    const char *parent = resolve(slash ? format("%.*s", (int)(slash - path), path) : ".");
+    const char *name = slash ? slash + 1 : path;
+    if (!*name || equal(name, "."))
+        return parent;
+    return format("%s/%s", equal(parent, "/") ? "" : parent, name);
+}
+
+static const char *policy_key(const char *policy, const char *handler)
+{
+    if (!policy)
+        return format("handler %s", handler ? handler : "");
+    bool relative_file = policy[0] != '/' && strpbrk(policy, "/.");
+    return relative_file ? resolve(policy) : policy;
+}
+
+struct state locate_state(const char *root, const char *policy, const char *handler)
+{
+    const char *directory = state_directory();
+    if (!directory)
+        return (struct state){0};
+    uint64_t root_hash = hash_text(root && *root ? resolve(root) : "");
+    uint64_t policy_hash = hash_text(policy_key(policy, handler));
+    return (struct state){
+        .directory = directory,
+        .records = format("%s/containers/%016" PRIx64, directory, root_hash),
+        .policy_stem = format("%s/policies/%016" PRIx64, directory, policy_hash),
+    };
+}
+
+int open_private(const char *path, int flags)
+{
+    int fd = open(path, flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600);
+    struct stat file;
+    if (fd < 0)
+        return -1;
+    if (fstat(fd, &file) == 0 && S_ISREG(file.st_mode) && file.st_uid == geteuid()
+        && !(file.st_mode & (S_IWGRP | S_IWOTH)))
+        return fd;
+    close(fd);
+    return -1;
+}
+
+/* Both files start with a line that names their format, then a line with the runtime.
+ * Every version keeps those two, so that `kill` works across upgrades and downgrades. */
+static const char *read_runtime(const char *path, const char *format_name, char **rest)
+{
+    int fd = open_private(path, O_RDONLY);
+    if (fd < 0)
+        return NULL;
+    *rest = read_start(fd, HEADER_BYTES, NULL);
+    close(fd);
+    const char *header = strsep(rest, "\n");
+    const char *runtime = strsep(rest, "\n");
+    bool whole = *rest && starts_with(header, format_name) && runtime[0] == '/';
+    return whole ? runtime : NULL;
+}
+
+static const char *record_path(const struct state *state, const char *id)
+{
+    if (!state->records || !id || !*id || strchr(id, '/'))
+        return NULL;
+    return format("%s/%s", state->records, id);
+}
+
+const char *recorded_runtime(const struct state *state, const char *id)
+{
+    char *rest;
+    const char *path = record_path(state, id);
+    return path ? read_runtime(path, "ociwrap-record ", &rest) : NULL;
+}
+
+void mark_deleted(const struct state *state, const char *id)
+{
+    static const struct timespec long_ago[2];
+    const char *path = record_path(state, id);
+    if (path)
+        utimensat(AT_FDCWD, path, long_ago, AT_SYMLINK_NOFOLLOW);
+}
+
+/* The same text as files.stamp() in Python. */
+static const char *stamp(const char *path)
+{
+    struct stat file;
+    if (stat(path, &file) != 0)
+        return "-";
+    return format("%ju:%jd:%jd", (uintmax_t)file.st_ino, (intmax_t)file.st_size,
+                  (intmax_t)file.st_ctim.tv_sec * 1000000000 + file.st_ctim.tv_nsec);
+}
+
+const char *last_good_runtime(const struct state *state, bool *current)
+{
+    char *rest;
+    if (!state->policy_stem)
+        return NULL;
+    const char *runtime =
+        read_runtime(format("%s.runtime", state->policy_stem), "ociwrap-runtime ", &rest);
+    *current = runtime != NULL;
+    while (*current && rest && *rest) {
+        char *path = strsep(&rest, "\n");
+        const char *recorded = strsep(&path, " ");
+        *current = path && equal(recorded, stamp(path));
+    }
+    return runtime;
+}

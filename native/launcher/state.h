@@ -1,0 +1,30 @@
+/* Where the state directory keeps things, and the little of it that the launcher reads.
+ * docs/architecture.md has the formats. */
+#ifndef OCIWRAP_STATE_H
+#define OCIWRAP_STATE_H
+
+#include <stdbool.h>
+
+/* The paths are NULL when there is no state directory. */
+struct state {
+    const char *directory;
+    const char *records;     /* the directory of container records for this --root */
+    const char *policy_stem; /* plus ".runtime" or ".cache" */
+};
+
+struct state locate_state(const char *root, const char *policy, const char *handler);
+
+/* Opens a file that only this user can have written; -1 otherwise. */
+int open_private(const char *path, int flags);
+
+/* The runtime that made the container, or NULL. */
+const char *recorded_runtime(const struct state *state, const char *id);
+
+/* Lets the next sweep look at the record. The sweep checks that the container really is gone. */
+void mark_deleted(const struct state *state, const char *id);
+
+/* The runtime that the policy named when it last loaded, or NULL.
+ * `current` tells whether the policy's files are unchanged since. */
+const char *last_good_runtime(const struct state *state, bool *current);
+
+#endif

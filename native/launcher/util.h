@@ -1,0 +1,32 @@
+/* The launcher lives for one call and ends in exec or exit, so nothing here is ever freed. */
+#ifndef OCIWRAP_UTIL_H
+#define OCIWRAP_UTIL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* A growing, NULL-terminated list of strings, as execve takes it. */
+struct strings {
+    char **items;
+    size_t count;
+};
+
+void *grow(void *block, size_t size);
+void append(struct strings *list, const char *item);
+void append_all(struct strings *list, char *const *items);
+char *format(const char *pattern, ...) __attribute__((format(printf, 1, 2)));
+bool equal(const char *left, const char *right);
+bool starts_with(const char *text, const char *prefix);
+uint64_t hash_text(const char *text);
+
+/* The variable's value; NULL when it is unset or empty. */
+const char *environment(const char *name);
+
+/* At most `limit` bytes from the descriptor's start, NUL-terminated. `size` may be NULL. */
+char *read_start(int fd, size_t limit, size_t *size);
+
+/* The start of a small file; NULL with errno set when it cannot be opened. */
+char *read_small_file(const char *path);
+
+#endif

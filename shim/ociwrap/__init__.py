@@ -1,0 +1,1 @@
+"""ociwrap's Python half. The command line is the public interface; these modules are not."""

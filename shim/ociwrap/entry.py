@@ -1,0 +1,38 @@
+"""Where the launcher enters Python."""
+
+import posix
+import sys
+
+from ociwrap.call import Call, Reply
+from ociwrap.errors import Failure
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    if not arguments:
+        sys.exit("this script is run by ociwrap; run that instead")
+    if arguments[0] in ("spec", "policy"):
+        from ociwrap.cli.main import run_command
+
+        sys.exit(run_command(arguments))
+
+    reply = Reply()
+    try:
+        _answer(Call(arguments), reply)
+    except Failure as failure:
+        reply.refuse(str(failure))
+    sys.stdout.buffer.write(reply.encode())
+    sys.stdout.buffer.flush()
+    posix._exit(0)  # tearing the interpreter down would cost milliseconds
+
+
+def _answer(call: Call, reply: Reply) -> None:
+    if call.verb == "runtime":
+        from ociwrap.policy.current import current_policy
+        from ociwrap.runtime import choose_runtime
+
+        reply.run(choose_runtime(current_policy()))
+    else:
+        from ociwrap.verbs.create import create
+
+        create(call, reply)

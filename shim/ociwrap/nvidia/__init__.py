@@ -1,0 +1,1 @@
+"""NVIDIA GPUs: what a container asks for, and what the host has."""

@@ -1,0 +1,1 @@
+"""The steps. Each takes the spec, the settings, the host and the decision; judge.py lists them."""

@@ -1,0 +1,55 @@
+"""Defaults and forced values of the process."""
+
+from __future__ import annotations
+
+from ociwrap.spec.access import assign, ensure, environment, items
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ociwrap.decision import Decision
+    from ociwrap.host import Host
+    from ociwrap.policy.keys import Settings
+    from ociwrap.spec.access import Json
+
+UNLIMITED = (1 << 64) - 1
+
+
+def inject_env(spec: Json, settings: Settings, host: Host, decision: Decision) -> None:
+    """Messages name variables, never their values, because they reach logs."""
+    if spec.get("process") is None:
+        return
+    present = environment(spec)
+    for name, value in settings["defaults.env"].items():
+        if name not in present and name not in settings["force.env"]:
+            ensure(spec, "process.env", []).append(f"{name}={value}")
+            decision.edit("defaults.env", "process.env", f"set {name}")
+    for name, value in settings["force.env"].items():
+        entries = items(spec, "process.env")
+        others = [entry for entry in entries if entry.partition("=")[0] != name]
+        # Of two entries runc keeps the last, but getenv under crun may find the first.
+        if present.get(name) != value or len(entries) != len(others) + 1:
+            assign(spec, "process.env", [*others, f"{name}={value}"])
+            verb = "replaced" if name in present else "set"
+            decision.edit("force.env", "process.env", f"{verb} {name}")
+
+
+def inject_rlimits(spec: Json, settings: Settings, host: Host, decision: Decision) -> None:
+    if spec.get("process") is None:
+        return
+    for name, (soft, hard) in (settings["defaults.rlimits"] | settings["force.rlimits"]).items():
+        is_forced = name in settings["force.rlimits"]
+        rule = "force.rlimits" if is_forced else "defaults.rlimits"
+        kind = f"RLIMIT_{name.upper()}"
+        message = f"set {name} to {_spell(soft)}" + (f":{_spell(hard)}" if soft != hard else "")
+        limits = ensure(spec, "process.rlimits", [])
+        if not any(limit["type"] == kind for limit in limits):
+            limits.append({"type": kind, "hard": hard, "soft": soft})
+            decision.edit(rule, "process.rlimits", message)
+        for index, limit in enumerate(limits if is_forced else ()):
+            if limit["type"] == kind and (limit.get("soft"), limit.get("hard")) != (soft, hard):
+                limit.update(hard=hard, soft=soft)
+                decision.edit(rule, f"process.rlimits[{index}]", message)
+
+
+def _spell(limit: int) -> str:
+    return "unlimited" if limit == UNLIMITED else str(limit)

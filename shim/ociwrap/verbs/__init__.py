@@ -1,0 +1,1 @@
+"""The runtime commands that are judged, a file to each."""
