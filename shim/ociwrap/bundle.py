@@ -21,7 +21,7 @@ _ORIGINAL = ".ociwrap-original-"
 
 class Bundle:
     def __init__(self, directory: str, config_name: str = "config.json") -> None:
-        self.directory = absolute_path(directory).removesuffix("/.")
+        self.directory = absolute_path(directory or ".").removesuffix("/.") or "/"
         self.config_path = join_path(self.directory, config_name)
         self._config_name = config_name
         try:

@@ -28,6 +28,14 @@ class Finding:
         self.remedy = remedy
         self.audited = audited
 
+    def as_json(self) -> Json:
+        return {
+            "rule": self.rule,
+            "path": self.path,
+            "message": self.message,
+            "remedy": self.remedy or None,
+        }
+
 
 class Decision:
     def __init__(
@@ -67,4 +75,6 @@ class Decision:
 
     def mount_path(self, mount: Json) -> str:
         """Where the input had this mount, however many have been added or removed since."""
-        return f"mounts[{self._mount_indexes[id(mount)]}]" if self.is_from_input(mount) else "mounts"
+        return (
+            f"mounts[{self._mount_indexes[id(mount)]}]" if self.is_from_input(mount) else "mounts"
+        )

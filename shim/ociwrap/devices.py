@@ -80,7 +80,9 @@ class DeviceSet:
     def add(self, devices: Devices) -> None:
         key = (devices.kind, devices.major, devices.minor)
         known = self._members.get(key)
-        self._members[key] = devices.with_access(known.access + devices.access) if known else devices
+        self._members[key] = (
+            devices.with_access(known.access + devices.access) if known else devices
+        )
 
     def subtract(self, denied: Devices) -> None:
         """A wildcard cannot have a hole, so one that touches the denial loses that access whole."""

@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     from os import stat_result
 
 MIB = 1 << 20
-TEMPORARY_MARK = "~tmp"
+_LARGEST_FILE = 16 * MIB
 
 
-def read_all(fd: int, limit: int) -> bytes:
+def read_all(fd: int, limit: int = _LARGEST_FILE) -> bytes:
     chunks = []
     size = 0
     while chunk := posix.read(fd, 1 << 16):
@@ -25,7 +25,7 @@ def read_all(fd: int, limit: int) -> bytes:
     return b"".join(chunks)
 
 
-def read_file(path: str, limit: int = 16 * MIB) -> tuple[bytes, stat_result]:
+def read_file(path: str, limit: int = _LARGEST_FILE) -> tuple[bytes, stat_result]:
     """Reads a regular file. A FIFO in its place is an error, not a hang."""
     fd = posix.open(path, posix.O_RDONLY | posix.O_NONBLOCK | posix.O_NOCTTY)
     try:
@@ -61,7 +61,7 @@ def make_private_directory(path: str) -> None:
 
 def write_atomically(path: str, data: bytes, like: stat_result | None = None) -> None:
     """Readers see the old file or the new one. It is private, or has `like`'s owner and mode."""
-    temporary = f"{path}{TEMPORARY_MARK}{posix.urandom(6).hex()}"
+    temporary = f"{path}~tmp{posix.urandom(6).hex()}"
     fd = posix.open(temporary, posix.O_WRONLY | posix.O_CREAT | posix.O_EXCL, 0o600)
     try:
         try:

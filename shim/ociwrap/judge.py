@@ -78,7 +78,7 @@ def judge_config(
     """`advisory` is for `spec --check`, where a host fact that cannot be read only warns."""
     always_off = policy["settings"]["mode"] == "off" and not policy["rules"]
     spec = {} if always_off and not advisory else read_config(data, source)
-    subject = Subject.of(spec, policy["kubernetes"])
+    subject = Subject.of(spec, policy["settings"]["kubernetes"])
     settings, matched_rules = select_settings(policy, subject)
     decision = Decision(spec, policy["name"], settings, subject, advisory)
     decision.matched_rules = matched_rules

@@ -25,7 +25,7 @@ def choose_runtime(policy: Policy) -> str:
 
 
 def find_runtime(policy: Policy) -> str:
-    wanted = policy["runtime"]
+    wanted = policy["settings"]["runtime"]
     if wanted and wanted.startswith("/"):
         candidates = [wanted]
     else:

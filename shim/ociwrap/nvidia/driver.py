@@ -75,12 +75,16 @@ class Driver:
         for address in sorted(self._host.list_directory(directory), key=lambda a: (len(a), a)):
             path = f"{directory}/{address}/information"
             lines = (self._host.read_text(path) or "").splitlines()
-            fields = {key.strip(): value.strip() for key, _, value in (x.partition(":") for x in lines)}
+            fields = {
+                key.strip(): value.strip() for key, _, value in (x.partition(":") for x in lines)
+            }
             if "Yes" in (fields.get("GPU Excluded"), fields.get("Blacklisted")):
                 continue
             if not fields.get("Device Minor", "").isdecimal():
                 # Skipping it would give its index to the next GPU.
-                raise NoDriver(f"{path} does not give the GPU's minor; check the GPU with nvidia-smi")
+                raise NoDriver(
+                    f"{path} does not give the GPU's minor; check the GPU with nvidia-smi"
+                )
             gpus.append(Gpu(len(gpus), address, fields))
         return gpus
 

@@ -82,7 +82,7 @@ class Reader:
         if depth > MAX_DEPTH:
             raise self._fault(place, _TOO_DEEP)
         if shape is object:
-            shape = {list: [object], dict: _ANY_MAP, _Duplicated: _ANY_MAP}.get(type(value))
+            shape = _ANY_SHAPES.get(type(value))
         if shape is str:
             self._expect(type(value) is str, "a string", value, place)
             self._check_text(value, place)
@@ -147,7 +147,7 @@ class Reader:
         return Failure(f"{self._source}: {shorten(_spell(place)) or 'the document'} {cause}")
 
 
-_ANY_MAP = schema.Map(object)
+_ANY_SHAPES: dict[type, object] = {list: [object], dict: schema.Map(object), _Duplicated: schema.Map(object)}
 
 
 def _describe(value: object) -> str:

@@ -9,8 +9,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ociwrap.decision import Decision
     from ociwrap.host import Host
+    from ociwrap.policy.device_values import AddedDevice
     from ociwrap.policy.keys import Settings
-    from ociwrap.policy.values import AddedDevice
     from ociwrap.spec.access import Json
 
 

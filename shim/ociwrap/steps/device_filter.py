@@ -122,7 +122,9 @@ def _permitted(granted: DeviceSet, scope: Scope) -> list[Devices]:
     allowed = [*OCI_DEFAULTS, TERMINALS, *scope.allowed().members()]
     permitted = DeviceSet([])
     for grant in granted.members():
-        parts = [grant.overlap(devices) for devices in allowed] if _excess(grant, scope) else [grant]
+        parts = (
+            [grant.overlap(devices) for devices in allowed] if _excess(grant, scope) else [grant]
+        )
         for part in filter(None, parts):
             permitted.add(part)
     return permitted.members()

@@ -2,7 +2,15 @@
 
 from __future__ import annotations
 
-from ociwrap.devices import EVERYTHING, OCI_DEFAULTS, TERMINALS, UNDENIABLE, Devices, DeviceSet, granted_by
+from ociwrap.devices import (
+    EVERYTHING,
+    OCI_DEFAULTS,
+    TERMINALS,
+    UNDENIABLE,
+    Devices,
+    DeviceSet,
+    granted_by,
+)
 from ociwrap.errors import shorten
 from ociwrap.host import Unreadable
 from ociwrap.lean import is_within, join_path
@@ -120,7 +128,9 @@ def _replace_if_closed_to_user(spec: Json, mount: Json, device: Devices, scope: 
         message = f"replaced the bind by a node at {target} that uid {uid} can open"
         scope.decision.edit("devices.allow-bind", path, message)
     else:
-        message = f"the host's node has mode {status.st_mode & 0o777:o}, which may keep uid {uid} out"
+        message = (
+            f"the host's node has mode {status.st_mode & 0o777:o}, which may keep uid {uid} out"
+        )
         scope.decision.warn("devices.bind-unusable", path, message)
 
 
@@ -159,7 +169,9 @@ def _strips_host_root(spec: Json, mount: Json, scope: Scope) -> bool:
     message = "the host's / holds its devices; the cgroup denies those not allowed"
     scope.decision.warn("devices.bind-directory", path, message)
     masked = items(spec, "linux.maskedPaths")
-    masks = [mask for name in exposed if (mask := join_path(destination(mount), name)) not in masked]
+    masks = [
+        mask for name in exposed if (mask := join_path(destination(mount), name)) not in masked
+    ]
     if masks:
         access.ensure(spec, "linux.maskedPaths", []).extend(masks)
         entries = ", ".join(f'"{devices.numbers}"' for devices in exposed.values())

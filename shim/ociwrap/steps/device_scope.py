@@ -10,8 +10,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ociwrap.decision import Decision
     from ociwrap.host import Host
+    from ociwrap.policy.device_values import DevicePattern
     from ociwrap.policy.keys import Settings
-    from ociwrap.policy.values import DevicePattern
 
 _DEFAULTS = DeviceSet(OCI_DEFAULTS)
 
@@ -45,7 +45,9 @@ class Scope:
     def bind_access(self, device: Devices) -> str:
         """The access that `allow-bind` gives to a bind mount of the device."""
         if self._bindable is None:
-            patterns = [] if self.decision.subject.is_sandbox else self._settings["devices.allow-bind"]
+            patterns = (
+                [] if self.decision.subject.is_sandbox else self._settings["devices.allow-bind"]
+            )
             self._bindable = DeviceSet(self._expand(patterns))
         return self._bindable.access_to(device)
 

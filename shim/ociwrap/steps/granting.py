@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 def grant_access(spec: Json, decision: Decision, device: Devices) -> bool:
     """Adds a cgroup rule unless one already gives this access. Returns whether it did."""
     decision.grants.append(device)
-    if set(device.access) <= set(granted_by(items(spec, "linux.resources.devices")).access_to(device)):
+    if set(device.access) <= set(
+        granted_by(items(spec, "linux.resources.devices")).access_to(device)
+    ):
         return False
     ensure(spec, "linux.resources.devices", []).append(device.as_rule())
     return True

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from ociwrap.decision import Decision
     from ociwrap.host import Host
     from ociwrap.policy.keys import Settings
-    from ociwrap.policy.values import Mount
+    from ociwrap.policy.mount_values import Mount
     from ociwrap.spec.access import Json
 
 

@@ -19,7 +19,7 @@ def create(call: Call, reply: Reply) -> None:
     container_id = call.container_id()
     policy = current_policy()
     runtime = choose_runtime(policy)
-    bundle = Bundle(call.flag("bundle") or ".")
+    bundle = Bundle(call.flag("bundle"))
     decision = judge_config(bundle.original, bundle.config_path, policy, Host(bundle.directory))
     announce(decision, reply)
 

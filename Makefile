@@ -1,0 +1,67 @@
+# Everything that these targets fetch or build goes into .build/, except a missing compiler or
+# other basic tool, which is installed on the system. No service is set up or started.
+
+PYTHON ?= python3
+BUILD := .build
+BIN := $(BUILD)/venv/bin
+DEBIAN := PYTHON=$(PYTHON) integration/setup/debian.sh
+CONDA := $(BIN)/python integration/setup/conda.py
+SOURCES := CMakeLists.txt pyproject.toml $(shell find native shim -not -path '*/__pycache__*')
+
+# python-prctl is built against the unpacked libcap.
+export CPATH := $(abspath $(BUILD))/debian/usr/include
+export LIBRARY_PATH := $(abspath $(BUILD))/debian/usr/lib/$(shell uname -m)-linux-gnu
+
+# Without root no container can run, so the daemons are not fetched.
+ifeq ($(shell id -u),0)
+DAEMONS := $(BUILD)/daemons.done
+endif
+
+.PHONY: demo test lint clean
+.NOTPARALLEL:
+
+demo: $(BUILD)/ociwrap.done $(BUILD)/runtimes.done
+	@$(BIN)/python -m integration.demo
+
+# A component that cannot be fetched is left to its tests, which skip, or in CI fail.
+test: $(BUILD)/ociwrap.done
+	-@$(MAKE) --no-print-directory --keep-going --silent $(BUILD)/runtimes.done $(BUILD)/pythons.done $(DAEMONS)
+	$(BIN)/pytest $(TESTS)
+
+lint: $(BUILD)/venv.done
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --strict
+	for source in native/*/*.c; do \
+		$(CC) -std=gnu11 -D_GNU_SOURCE -O2 -Wall -Wextra -Werror -c -o /dev/null $$source || exit; \
+	done
+
+clean:
+	rm -rf $(BUILD)
+
+$(BUILD)/venv.done: integration/setup/requirements.txt
+	@$(DEBIAN) tools
+	@$(DEBIAN) unpack $(BUILD)/debian libcap-dev
+	@echo "setup: installing into $(BUILD)/venv, from PyPI: the tools in $<"
+	@$(PYTHON) -m venv $(BUILD)/venv
+	@$(BIN)/pip install --quiet -r $<
+	@touch $@
+
+$(BUILD)/ociwrap.done: $(BUILD)/venv.done $(SOURCES)
+	@echo "setup: installing into $(BUILD)/venv: ociwrap and its dependencies"
+	@$(BIN)/pip install --quiet --no-build-isolation --config-settings build-dir=$(BUILD)/cmake .
+	@touch $@
+
+$(BUILD)/runtimes.done: $(BUILD)/venv.done
+	@$(DEBIAN) unpack $(BUILD)/debian runc crun libyajl2 busybox-static
+	@touch $@
+
+$(BUILD)/daemons.done: $(BUILD)/venv.done
+	@$(DEBIAN) unpack $(BUILD)/debian containerd containernetworking-plugins
+	@$(CONDA) $(BUILD)/conda etcd runc crun \
+		kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34
+	@touch $@
+
+$(BUILD)/pythons.done: $(BUILD)/venv.done
+	@for version in 3.11 3.12 3.13; do $(CONDA) $(BUILD)/python$$version python=$$version || exit; done
+	@touch $@

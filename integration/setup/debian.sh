@@ -1,0 +1,56 @@
+#!/bin/sh
+# Gets Debian packages.
+#   debian.sh tools             installs the compiler and other tools, where they are missing
+#   debian.sh unpack DIR PKG... unpacks packages into DIR, so that no service is set up or started
+set -eu
+
+tools() {
+    missing=
+    need() { package=$1; shift; "$@" >/dev/null 2>&1 || missing="$missing $package"; }
+    need gcc command -v gcc
+    need libc6-dev sh -c 'test -e "$(gcc -print-file-name=libc.a)"'
+    need python3-venv "$PYTHON" -c 'import ensurepip'
+    need python3-dev "$PYTHON" -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
+    need ca-certificates test -e /etc/ssl/certs/ca-certificates.crt
+    need git command -v git
+    need iproute2 command -v ip
+    need openssl command -v openssl
+    [ -n "$missing" ] || return 0
+    if [ "$(id -u)" != 0 ]; then
+        echo "setup: tools are missing; as root, run: apt-get install$missing" >&2
+        exit 1
+    fi
+    echo "setup: installing on this system, from Debian:$missing"
+    apt-get -qq update
+    # shellcheck disable=SC2086
+    DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends $missing >/dev/null
+}
+
+unpack() {
+    mkdir -p "$1"
+    target=$(realpath "$1")
+    shift
+    echo "setup: unpacking into $target, from Debian: $*"
+    # Package lists of our own need no root, and leave the system's alone.
+    apt=$target/.apt
+    mkdir -p "$apt/lists/partial" "$apt/debs"
+    apt_get() {
+        apt-get -qq -o Dir::State::Lists="$apt/lists" -o Dir::Cache="$apt" -o Acquire::Retries=3 \
+            -o APT::Sandbox::User="$(id -un)" "$@"
+    }
+    [ -n "$(find "$apt" -maxdepth 1 -name updated -mmin -60)" ] || apt_get update 2>&1 | grep -v '^rm: ' >&2 || :
+    (cd "$apt/debs" && rm -f ./*.deb && apt_get download "$@")
+    touch "$apt/updated"
+    for deb in "$apt"/debs/*.deb; do
+        dpkg-deb --extract "$deb" "$target"
+        rm "$deb"
+    done
+}
+
+PATH=$PATH:/usr/sbin:/sbin
+PYTHON=${PYTHON:-python3}
+if ! command -v apt-get >/dev/null; then
+    echo "setup: this needs Debian's apt-get; elsewhere, see docs/development.md" >&2
+    exit 1
+fi
+"$@"

@@ -1,0 +1,88 @@
+"""The effective policy as one TOML file that loads to the same thing, with each value's origin."""
+
+import re
+from collections.abc import Iterator
+
+from ociwrap.policy.keys import KEYS, ListKey
+from ociwrap.policy.layers import VERSION, Entry, Layer
+from ociwrap.policy.loader import LoadedPolicy
+
+# A line of TOML, and where its value was written, if it has one.
+Line = tuple[str, str]
+
+
+def policy_lines(loaded: LoadedPolicy) -> Iterator[Line]:
+    chain = ", over ".join(file.document.label for file in reversed(loaded.files))
+    yield f"# {chain}", ""
+    yield f"version = {VERSION}", ""
+    yield from _layer_lines([file.layer for file in loaded.files], "")
+    for rule in loaded.rules:
+        yield "", ""
+        yield "[[rule]]", str(rule.place)
+        yield f"name = {_value(rule.name)}", ""
+        for key, conditions in (("match", rule.match), ("unless", rule.unless)):
+            for condition, patterns in conditions.items():
+                dotted = ".".join(map(_name, condition.split(".", 1)))
+                yield f"{key}.{dotted} = {_value(patterns)}", ""
+        yield from _layer_lines([rule], "rule.")
+
+
+def _layer_lines(layers: list[Layer], prefix: str) -> Iterator[Line]:
+    reset = list(dict.fromkeys(key for layer in layers for key in layer.reset))
+    if reset:
+        yield f"reset = {_value(reset)}", ""
+    standing = _standing_entries(layers)
+    section = ""
+    for key in KEYS:
+        table = key.split(".")[0] if "." in key else ""
+        if standing.get(key) and table != section:
+            section = table
+            yield "", ""
+            yield f"[{prefix}{table}]", ""
+        yield from _key_lines(key, key.removeprefix(f"{table}."), standing.get(key, []))
+
+
+def _standing_entries(layers: list[Layer]) -> dict[str, list[Entry]]:
+    standing: dict[str, dict[object, Entry]] = {}
+    for layer in layers:
+        for key in layer.reset:
+            standing.pop(key, None)
+        for entry in layer.entries:
+            entries = standing.setdefault(entry.key, {})
+            identity = repr(entry.value) if isinstance(KEYS[entry.key], ListKey) else entry.name
+            entries.pop(identity, None)
+            entries[identity] = entry
+    return {key: list(entries.values()) for key, entries in standing.items()}
+
+
+def _key_lines(key: str, name: str, entries: list[Entry]) -> Iterator[Line]:
+    is_list = isinstance(KEYS[key], ListKey)
+    if is_list and len(entries) > 1:
+        yield f"{name} = [", ""
+        yield from ((f"  {_value(entry.written)},", str(entry.place)) for entry in entries)
+        yield "]", ""
+        return
+    for entry in entries:
+        member = "" if entry.name is None else f".{_name(entry.name)}"
+        written = [entry.written] if is_list else entry.written
+        yield f"{name}{member} = {_value(written)}", str(entry.place)
+
+
+def _name(name: str) -> str:
+    return name if re.fullmatch("[A-Za-z0-9_-]+", name) else _value(name)
+
+
+def _value(value: object) -> str:
+    if isinstance(value, str):
+        return '"' + "".join(map(_character, value)) + '"'
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_value, value)) + "]"
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_name(k)} = {_value(v)}" for k, v in value.items()) + " }"
+    return str(value).lower()
+
+
+def _character(char: str) -> str:
+    if char in '"\\':
+        return "\\" + char
+    return char if char.isprintable() else f"\\U{ord(char):08x}"

@@ -1,0 +1,121 @@
+"""A decision as `spec --check` prints it, for a person or for a program."""
+
+import difflib
+from dataclasses import dataclass
+
+from ociwrap.cli.terminal import count, paint
+from ociwrap.decision import Decision, Finding
+from ociwrap.lean import dump_json, load_json
+
+_HEADLINES = {
+    "admit": ("ADMITTED", "green"),
+    "refuse": ("REFUSED", "red"),
+    "error": ("NOT JUDGED", "red"),
+}
+_DIFF_STYLES = {"+": ["green"], "-": ["red"], "@": ["cyan"], " ": []}
+_SHOWN_PER_RULE = 3
+
+
+@dataclass(frozen=True)
+class Report:
+    source: str
+    original: bytes = b""
+    decision: Decision | None = None
+    error: str | None = None
+
+    @property
+    def verdict(self) -> str:
+        if not self.decision:
+            return "error"
+        return "refuse" if self.decision.violations else "admit"
+
+    @property
+    def findings(self) -> dict[str, list[Finding]]:
+        decision = self.decision
+        return {
+            "violation": decision.violations if decision else [],
+            "edit": decision.edits if decision else [],
+            "warning": decision.warnings if decision else [],
+        }
+
+    @property
+    def config(self) -> object:
+        """What the runtime would get."""
+        if not self.decision or self.decision.violations:
+            return None
+        return self.decision.spec if self.decision.edits else load_json(self.original.decode())
+
+    def diff(self) -> list[str]:
+        if self.config is None:
+            return []
+        before, after = (
+            dump_json(spec, "\n").splitlines()
+            for spec in (load_json(self.original.decode()), self.config)
+        )
+        return list(difflib.unified_diff(before, after, "as given", "as run", lineterm=""))
+
+
+def print_json(report: Report, with_diff: bool) -> None:
+    decision = report.decision
+    line = {
+        "source": report.source,
+        "verdict": report.verdict,
+        "error": report.error,
+        "policy": decision and decision.policy,
+        "mode": decision and decision.settings["mode"],
+        "matched_rules": decision.matched_rules if decision else [],
+        **{f"{kind}s": [f.as_json() for f in found] for kind, found in report.findings.items()},
+        "config": report.config,
+    }
+    print(dump_json(line | ({"diff": "\n".join(report.diff())} if with_diff else {})))
+
+
+def print_text(report: Report, with_diff: bool, verbose: bool) -> None:
+    headline, colour = _HEADLINES[report.verdict]
+    tally = [count(len(found), kind) for kind, found in report.findings.items() if found]
+    summary = report.error or ", ".join(tally) or "unchanged"
+    print(paint(headline, "bold", colour), paint(f"{report.source}: {summary}"))
+    if not report.decision:
+        return
+    print(paint(_context(report.decision), "dim"))
+    for (kind, findings), style in zip(
+        report.findings.items(), ("red", "cyan", "yellow"), strict=True
+    ):
+        if findings:
+            print("\n" + paint(f"{kind.capitalize()}s", "bold", style))
+            _print_findings(findings, style, verbose)
+    if with_diff and (lines := report.diff()):
+        print()
+        for line in lines:
+            print(paint(line, *_DIFF_STYLES[line[0]]))
+
+
+def _context(decision: Decision) -> str:
+    facts, parts = decision.subject.facts, [f"policy {decision.policy}"]
+    if decision.settings["mode"] != "enforce":
+        parts.append(f"mode {decision.settings['mode']}")
+    parts += [f"rule {name}" for name in decision.matched_rules]
+    if facts:
+        parts.append(f"pod {facts['namespace']}/{facts.get('pod', '?')}")
+        is_sandbox = decision.subject.is_sandbox
+        parts.append("its sandbox" if is_sandbox else f"container {facts.get('container', '?')}")
+    return ", ".join(parts)
+
+
+def _print_findings(findings: list[Finding], style: str, verbose: bool) -> None:
+    by_rule: dict[str, list[Finding]] = {}
+    for finding in findings:
+        by_rule.setdefault(finding.rule, []).append(finding)
+    width = max(map(len, by_rule))
+    indent = " " * (width + 4)
+    for rule, group in by_rule.items():
+        shown = group if verbose or len(group) <= _SHOWN_PER_RULE + 1 else group[:_SHOWN_PER_RULE]
+        for finding, following in zip(shown, [*shown[1:], None], strict=True):
+            label = paint(rule.ljust(width), style)
+            print(f"  {label}  {paint(finding.message)}  {paint(f'({finding.path})', 'dim')}")
+            if finding.remedy and not (following and following.remedy == finding.remedy):
+                print(indent + paint("to allow:", "dim"), paint(finding.remedy, "bold"))
+        if len(shown) < len(group):
+            print(
+                indent + paint(f"and {len(group) - len(shown)} more; --verbose lists them", "dim")
+            )

@@ -1,0 +1,23 @@
+"""Output for people. All text passes through here, so none from a bundle can drive a terminal."""
+
+import os
+import sys
+
+from ociwrap.errors import printable
+
+_STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
+
+
+def paint(text: str, *styles: str) -> str:
+    wants_colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    if not (styles and wants_colour and sys.stdout.isatty()):
+        return printable(text)
+    return f"\033[{';'.join(_STYLES[style] for style in styles)}m{printable(text)}\033[0m"
+
+
+def complain(message: str) -> None:
+    print(f"ociwrap: {printable(message)}", file=sys.stderr)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

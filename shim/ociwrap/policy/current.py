@@ -1,0 +1,103 @@
+"""Which policy holds for this call, and its cache: parsing TOML costs more than all of `create`."""
+
+from __future__ import annotations
+
+import marshal
+import posix
+import sys
+
+from ociwrap import files
+from ociwrap.call import variable
+from ociwrap.errors import Failure
+from ociwrap.lean import digest, join_path
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ociwrap.policy.keys import Policy
+
+BUILT_INS = ("default", "knative", "nvidia", "passthrough")
+CONFIG_DIRECTORY = "/etc/ociwrap"
+LARGEST_POLICY = 4 * files.MIB
+_PACKAGE = __file__.rpartition("/")[0]
+
+
+def locate(reference: str, directory: str = "") -> str:
+    """A built-in's name stays as it is. Anything else becomes an absolute path."""
+    if reference in BUILT_INS or reference.startswith("/"):
+        return reference
+    return join_path(directory or posix.getcwd(), reference.removeprefix("./"))
+
+
+def file_of(name: str) -> str:
+    return f"{_PACKAGE}/builtin/{name}.toml" if name in BUILT_INS else name
+
+
+def choose_policy(named: str | None = None) -> tuple[str, str | None]:
+    """The policy's name, and the file that would take its place if it were there."""
+    if named := named or variable("OCIWRAP_POLICY"):
+        return locate(named), None
+    handler = variable("OCIWRAP_HANDLER")
+    path = f"{CONFIG_DIRECTORY}/{handler or 'policy'}.toml"
+    try:
+        posix.lstat(path)  # a dangling link is a broken policy, not an absent one
+    except FileNotFoundError:
+        if handler and handler not in BUILT_INS:
+            raise Failure(
+                f"called as ociwrap-{handler}, but {path} is missing and no built-in policy has "
+                "that name; create the file, or rename the link"
+            ) from None
+        return handler or "default", path
+    except OSError:
+        pass  # the loader will say what is wrong
+    return path, None
+
+
+def current_policy() -> Policy:
+    name, absent = choose_policy()
+    stem = variable("OCIWRAP_POLICY_STEM")
+    key = [name, sys.hexversion, *_loader_stamps()]
+    policy = _read_cache(f"{stem}.cache", key) if stem else None
+    if not policy:
+        from ociwrap.policy.loader import load_policy
+
+        policy = load_policy(name).compile()
+        if stem:
+            _write_cache(f"{stem}.cache", key, policy)
+    if absent:
+        policy["sources"].append({"path": absent, "stamp": files.stamp(None), "digest": ""})
+    return policy
+
+
+def _loader_stamps() -> list[str]:
+    """An upgrade may read the same files another way."""
+    names = sorted(name for name in posix.listdir(_PACKAGE) if name.endswith(".py"))
+    return [files.stamp_of(f"{_PACKAGE}/{name}") for name in names]
+
+
+def _read_cache(path: str, key: object) -> Policy | None:
+    """Sources are compared by content: a quick edit can leave a file's size and times the same."""
+    try:
+        checksum, _, body = files.read_private(path).partition(b"\n")
+        if checksum != digest(body).encode():
+            return None
+        cached: tuple[object, Policy] = marshal.loads(body)
+        cached_key, policy = cached
+        if cached_key != key:
+            return None
+        for source in policy["sources"]:
+            data, status = files.read_file(source["path"], LARGEST_POLICY)
+            if digest(data) != source["digest"]:
+                return None
+            source["stamp"] = files.stamp(status)
+    except (OSError, EOFError, TypeError, ValueError):
+        return None
+    return policy
+
+
+def _write_cache(path: str, key: object, policy: Policy) -> None:
+    body = marshal.dumps((key, policy))  # type: ignore[arg-type]
+    try:
+        files.make_private_directory(path.rpartition("/")[0])
+        files.write_atomically(path, digest(body).encode() + b"\n" + body)
+    except OSError:
+        pass  # the next call parses again

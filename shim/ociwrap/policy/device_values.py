@@ -1,0 +1,77 @@
+"""The entries of the lists under [devices]."""
+
+import re
+from typing import TypedDict
+
+from ociwrap import globs
+from ociwrap.devices import ANY, LARGEST_MAJOR, LARGEST_MINOR
+from ociwrap.policy.values import BadValue, absolute_path, container_path, word
+
+_RULE = re.compile(r"([abc])\s+(\*|[0-9]{1,10})\s*:\s*(\*|[0-9]{1,10})(?:\s+(\S+))?", re.IGNORECASE)
+
+
+class DevicePattern(TypedDict):
+    """A path or glob; or, when the path is empty, a type and numbers."""
+
+    path: str
+    kind: str
+    major: int
+    minor: int
+    access: str
+
+
+class AddedDevice(TypedDict):
+    host: str
+    container: str
+    access: str
+    optional: bool
+
+
+def device_pattern(value: object) -> DevicePattern:
+    entry = word(value)
+    if entry.startswith("/"):
+        path, access = _split_mode(entry)
+        return {"path": path, "kind": "a", "major": ANY, "minor": ANY, "access": access}
+    found = _RULE.fullmatch(entry)
+    if not found:
+        raise BadValue('is neither an absolute path nor a rule such as "c 10:200 rw"')
+    major, minor = (ANY if number == "*" else int(number) for number in found.group(2, 3))
+    if major > LARGEST_MAJOR or minor > LARGEST_MINOR:
+        raise BadValue(f"is no device: majors end at {LARGEST_MAJOR}, minors at {LARGEST_MINOR}")
+    access = _mode(found[4] or "rwm")
+    return {"path": "", "kind": found[1].lower(), "major": major, "minor": minor, "access": access}
+
+
+def added_device(value: object) -> AddedDevice:
+    """HOST[:CONTAINER][:MODE][:optional]"""
+    entry = word(value)
+    if not entry.startswith("/"):
+        raise BadValue("must start with the absolute path of a device on the host")
+    paths, access = _split_mode(entry.removesuffix(":optional"))
+    host, is_renamed, container = paths.partition(":/")
+    if is_renamed and globs.is_pattern(host):
+        raise BadValue("gives a pattern one path in the container; name one device, or no path")
+    return {
+        "host": absolute_path(host),
+        "container": container_path("/" + container) if is_renamed else "",
+        "access": access,
+        "optional": entry.endswith(":optional"),
+    }
+
+
+def _split_mode(entry: str) -> tuple[str, str]:
+    """Paths may hold colons, as /dev/char/195:0 does, so only letters after one are a mode."""
+    path, has_colon, last = entry.rpartition(":")
+    if has_colon and (last.isalpha() or not last):
+        entry, mode = path, _mode(last)
+    else:
+        mode = "rwm"
+    if re.search(r"[,\s]", entry):
+        raise BadValue("holds a comma or a space; give each device its own string, as PATH[:MODE]")
+    return entry, mode
+
+
+def _mode(letters: str) -> str:
+    if not letters or set(letters.lower()) - set("rwm"):
+        raise BadValue(f'has the mode "{letters}"; use one or more of the letters r, w and m')
+    return "".join(letter for letter in "rwm" if letter in letters.lower())

@@ -1,0 +1,140 @@
+"""One TOML file: reading it as editors save it, and finding the line of each key."""
+
+import codecs
+import json
+import re
+import tomllib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+from ociwrap import files
+from ociwrap.errors import Failure
+from ociwrap.lean import digest
+from ociwrap.policy.current import BUILT_INS, LARGEST_POLICY, file_of
+from ociwrap.policy.keys import Source
+
+# Keys from the top of the file. A rule's is ("rule", INDEX, ...).
+KeyPath = tuple[str | int, ...]
+
+_PASTED = dict.fromkeys("\u201c\u201d\u2018\u2019", "a curly quote; use a straight one") | {
+    "\u00a0": "a no-break space; use a plain one"
+}
+
+
+class Document:
+    def __init__(self, name: str) -> None:
+        """Raises OSError, or Failure when the file is not TOML."""
+        self.name = name
+        self.label = f"built-in {name}" if name in BUILT_INS else name
+        data, status = files.read_file(file_of(name), LARGEST_POLICY)
+        self.identity = status.st_dev, status.st_ino
+        self.source = Source(path=file_of(name), stamp=files.stamp(status), digest=digest(data))
+        self._lines = re.split("\r\n|\r|\n", self._decode(data))
+        try:
+            self.table = _parse(self._lines)
+        except RecursionError:
+            raise Failure(f"{self.label}: nested too deeply; flatten it") from None
+        except (ValueError, ArithmeticError) as error:
+            raise self._syntax_fault(str(error)) from None
+
+    def _decode(self, data: bytes) -> str:
+        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        try:
+            return data.decode("utf-16" if is_wide else "utf-8-sig")
+        except UnicodeDecodeError as error:
+            line = data.count(b"\n", 0, error.start) + 1
+            raise Failure(f"{self.label}:{line}: not valid UTF-8; save it as UTF-8") from None
+
+    def _syntax_fault(self, message: str) -> Failure:
+        found = re.fullmatch(r"(.*) \(at line (\d+), column (\d+)\)", message, re.DOTALL)
+        cause = found[1] if found else message.removesuffix(" (at end of document)")
+        line = int(found[2]) if found else len(self._lines) - (not self._lines[-1])
+        culprit = self._lines[line - 1][int(found[3]) - 1 :][:1] if found else ""
+        if culprit in _PASTED:
+            remedy = f"this is {_PASTED[culprit]}"
+        elif cause == "Invalid value" or cause.startswith("Expected newline"):
+            remedy = "text needs quotes around it, and true and false are in lower case"
+        elif cause.startswith("Cannot"):
+            remedy = "a key or a [table] may appear only once"
+        else:
+            remedy = "check the quotes, brackets and commas up to here"
+        return Failure(f"{self.label}:{line}: not valid TOML: {cause}; {remedy}")
+
+    def line_of(self, path: KeyPath, item: object = None) -> int:
+        """The line of a key, or of a string within its value."""
+        while path and path not in self._spans:
+            path = path[:-1]
+        span = self._spans.get(path, range(1))
+        if isinstance(item, str):
+            quoted = json.dumps(item, ensure_ascii=False), f"'{item}'"
+            for index in span:
+                if any(spelling in self._lines[index] for spelling in quoted):
+                    return index + 1
+        return span.start + 1
+
+    @cached_property
+    def _spans(self) -> dict[KeyPath, range]:
+        """tomllib keeps no positions, so each statement is parsed again on its own."""
+        spans: dict[KeyPath, range] = {}
+        header: KeyPath = ()
+        counts: Counter[KeyPath] = Counter()
+        for span, table in self._statements():
+            paths = list(_paths(table))
+            first = self._lines[span.start].lstrip()
+            if first.startswith("["):
+                header = paths[-1]
+                if first.startswith("[["):
+                    counts[header[:-1]] += 1
+                    header = (*header[:-1], counts[header[:-1]] - 1)
+                elif header[:1] in counts:
+                    header = (header[0], counts[header[:1]] - 1, *header[1:])
+                paths = [header[:length] for length in range(1, len(header) + 1)]
+            else:
+                paths = [header + path for path in paths]
+            for path in paths:
+                spans.setdefault(path, span)
+        return spans
+
+    def _statements(self) -> Iterator[tuple[range, dict[str, Any]]]:
+        start = 0
+        for end, line in enumerate(self._lines):
+            if end == start or re.search(r"""\]|\"\"\"|'''""", line):
+                try:
+                    yield range(start, end + 1), _parse(self._lines[start : end + 1])
+                except tomllib.TOMLDecodeError:
+                    continue
+                start = end + 1
+
+
+@dataclass(frozen=True)
+class Place:
+    """Prints as FILE:LINE. The line is worked out only then."""
+
+    document: Document
+    path: KeyPath = ()
+    item: object = None
+
+    def child(self, *path: str | int) -> "Place":
+        return Place(self.document, self.path + path)
+
+    @property
+    def line(self) -> int:
+        return self.document.line_of(self.path, self.item)
+
+    def __str__(self) -> str:
+        return f"{self.document.label}:{self.line}"
+
+
+def _parse(lines: list[str]) -> dict[str, Any]:
+    return tomllib.loads("\n".join(lines), parse_float=Decimal)
+
+
+def _paths(value: object, path: KeyPath = ()) -> Iterator[KeyPath]:
+    if isinstance(value, (dict, list)):
+        for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+            yield (*path, key)
+            yield from _paths(member, (*path, key))

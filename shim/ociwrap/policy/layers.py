@@ -1,0 +1,232 @@
+"""Reads a document's keys and rules into layers of entries, noting every fault on the way."""
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from ociwrap.errors import shorten
+from ociwrap.policy import values
+from ociwrap.policy.document import Document, Place
+from ociwrap.policy.keys import KEYS, Change, ListKey, TableKey
+from ociwrap.policy.values import BadValue
+
+VERSION = 1
+_FILE_KEYS = ("version", "extends", "rule")
+_RULE_KEYS = ("name", "match", "unless")
+_CONDITIONS = ("namespace", "pod", "container", "image", "annotations")
+_TABLES = {key[:at] for key in KEYS for at, char in enumerate(key) if char == "."}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One value, one item of a list, or one member of a table, which alone has a name."""
+
+    key: str
+    name: str | None
+    value: Any
+    written: object
+    place: Place
+
+
+@dataclass
+class Layer:
+    place: Place
+    reset: list[str] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)
+
+    def change(self) -> Change:
+        changed: dict[str, Any] = {}
+        for entry in self.entries:
+            if isinstance(KEYS[entry.key], TableKey):
+                changed.setdefault(entry.key, {})[entry.name] = entry.value
+            elif not isinstance(KEYS[entry.key], ListKey):
+                changed[entry.key] = entry.value
+            elif entry.value not in changed.setdefault(entry.key, []):
+                changed[entry.key].append(entry.value)
+        return {"reset": self.reset, "values": changed}
+
+
+@dataclass
+class RuleLayer(Layer):
+    name: str = ""
+    match: dict[str, list[str]] = field(default_factory=dict)
+    unless: dict[str, list[str]] = field(default_factory=dict)
+
+
+class PolicyFile:
+    def __init__(self, document: Document) -> None:
+        self.document = document
+        self.faults: list[tuple[Place, str]] = []
+        self.layer = Layer(Place(document))
+        self.rules: list[RuleLayer] = []
+        self.extends: str | None = None
+        table, top = document.table, self.layer.place
+        if str(table.get("version", VERSION)) not in (str(VERSION), f"{VERSION}.0"):
+            # Its keys may mean something else, so none is read.
+            cause = f"this ociwrap reads version {VERSION} only; correct it, or upgrade ociwrap"
+            self.faults.append((top.child("version"), f"version: {cause}"))
+            return
+        self.extends = None if document.name == "default" else "default"
+        if "extends" in table:
+            self.extends = self._read(
+                values.word, table["extends"], top.child("extends"), "extends"
+            )
+        self._read_layer(self.layer, table, _FILE_KEYS)
+        self._read_rules(table.get("rule", []), top.child("rule"))
+
+    def _read(self, parse: Callable[[object], Any], value: object, place: Place, key: str) -> Any:
+        """None after a fault."""
+        try:
+            return parse(value)
+        except BadValue as fault:
+            place = Place(place.document, place.path, value)
+            self.faults.append((place, f"{key}: {_quote(value)} {fault}"))
+            return None
+
+    def _read_list(
+        self, parse: Callable[[object], Any], value: object, place: Place, key: str
+    ) -> list[Any]:
+        items = [self._read(parse, item, place, key) for item in _as_list(value)]
+        return [item for item in items if item is not None]
+
+    def _read_layer(self, layer: Layer, table: dict[str, Any], own: tuple[str, ...]) -> None:
+        in_rule = isinstance(layer, RuleLayer)
+
+        def resettable(value: object) -> str:
+            known = [
+                name
+                for name, key in KEYS.items()
+                if isinstance(key, (ListKey, TableKey)) and (key.in_rules or not in_rule)
+            ]
+            return values.one_of(values.word(value), known, "a list or table that can be emptied")
+
+        reset = table.get("reset", [])
+        layer.reset = self._read_list(resettable, reset, layer.place.child("reset"), "reset")
+        rest = {name: value for name, value in table.items() if name not in (*own, "reset")}
+        seen = set()
+        for key, value, place in _flatten(rest, layer.place, _TABLES.__contains__):
+            if key in seen:
+                self.faults.append((place, f"{key} is set twice; keep one"))
+            elif key in KEYS and (KEYS[key].in_rules or not in_rule):
+                self._read_key(layer, key, value, place)
+            else:
+                self.faults.append((place, _describe_stray(key, in_rule)))
+            seen.add(key)
+
+    def _read_key(self, layer: Layer, key: str, value: object, place: Place) -> None:
+        kind = KEYS[key]
+        if isinstance(kind, TableKey):
+            self._read_table(layer, key, value, place)
+            return
+        for item in _as_list(value) if isinstance(kind, ListKey) else [value]:
+            parsed = self._read(kind.parse, item, place, key)
+            if parsed is not None:
+                origin = Place(place.document, place.path, item)
+                layer.entries.append(Entry(key, None, parsed, item, origin))
+
+    def _read_table(self, layer: Layer, key: str, value: object, place: Place) -> None:
+        """A table, or a list of "NAME=VALUE" as on a command line."""
+        if isinstance(value, dict):
+            members = list(_flatten(value, place))
+        else:
+            members = [(name, text, place) for name, text in self._read_list(_pair, value, place, key)]
+        seen = set()
+        for name, written, member_place in members:
+            try:
+                name, parsed = KEYS[key].parse(name, written)
+            except BadValue as fault:
+                self.faults.append((member_place, f"{key}: {_quote(name)} {fault}"))
+                continue
+            if name in seen and isinstance(value, dict):
+                self.faults.append((member_place, f"{key}: {name} is set twice; keep one"))
+            seen.add(name)
+            layer.entries.append(Entry(key, name, parsed, written, member_place))
+
+    def _read_rules(self, tables: object, place: Place) -> None:
+        if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+            self.faults.append((place, "rule: start each rule with [[rule]], in double brackets"))
+            return
+        names = set()
+        for index, table in enumerate(tables):
+            rule = RuleLayer(place.child(index))
+            if "name" not in table:
+                self.faults.append((rule.place, 'this rule has no name; add name = "..."'))
+            elif name := self._read(values.word, table["name"], rule.place.child("name"), "name"):
+                if name in names:
+                    cause = f"another rule in this file is named {_quote(name)}; rename one"
+                    self.faults.append((rule.place.child("name"), cause))
+                names.add(name)
+                rule.name = name
+            rule.match = self._read_conditions(table, rule.place, "match")
+            rule.unless = self._read_conditions(table, rule.place, "unless")
+            self._read_layer(rule, table, _RULE_KEYS)
+            self.rules.append(rule)
+
+    def _read_conditions(self, rule: dict[str, Any], at: Place, key: str) -> dict[str, list[str]]:
+        table, at = rule.get(key, {}), at.child(key)
+        if not isinstance(table, dict):
+            self.faults.append((at, f'{key} must be a table, such as {{ namespace = ["a"] }}'))
+            return {}
+        conditions = {}
+        for name, value, place in _flatten(table, at):
+            if name.startswith("annotations."):
+                conditions[name] = self._read_list(values.text, value, place, f"{key}.{name}")
+            elif name == "annotations":
+                self.faults.append((place, f'{key}.{name} must be a table: {{ "NAME" = "GLOB" }}'))
+            elif self._read(_condition, name, place, key):
+                conditions[name] = self._read_list(values.glob, value, place, f"{key}.{name}")
+        return conditions
+
+
+def _flatten(
+    table: dict[str, Any],
+    place: Place,
+    descends: Callable[[str], bool] = bool,
+    prefix: str = "",
+) -> Iterator[tuple[str, object, Place]]:
+    """Members by their dotted names. To TOML, an unquoted `net.core.somaxconn` is three tables."""
+    for name, value in table.items():
+        if value == {} and descends is bool:
+            yield prefix + name, value, place.child(name)  # for the caller to turn down
+        elif isinstance(value, dict) and descends(prefix + name):
+            yield from _flatten(value, place.child(name), descends, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value, place.child(name)
+
+
+def _describe_stray(key: str, in_rule: bool) -> str:
+    last = key.rpartition(".")[2]
+    if key in _TABLES:
+        return f"{key} must be a table; write [{'rule.' if in_rule else ''}{key}] above its keys"
+    if last in _FILE_KEYS or last == "reset" or (last in KEYS and (last != key or in_rule)):
+        return f"{last} does not belong here; move it above the file's first [table] or [[rule]]"
+    elsewhere = [name for name in KEYS if name.rpartition(".")[2] == last]
+    own = _RULE_KEYS if in_rule else _FILE_KEYS
+    guess = values.nearest(key, elsewhere) or next(iter(elsewhere), None)
+    guess = guess or values.nearest(key, [*KEYS, *_TABLES, *own, "reset"])
+    remedy = f'did you mean "{guess}"?' if guess else "docs/policy.md lists the keys"
+    return f"unknown key {_quote(key)}; {remedy}"
+
+
+def _condition(name: object) -> str:
+    return values.one_of(str(name), _CONDITIONS, "a condition")
+
+
+def _pair(value: object) -> tuple[str, object]:
+    name, has_value, text = values.text(value).partition("=")
+    if not has_value:
+        raise BadValue("must have the form NAME=VALUE, or be a table")
+    return name, text
+
+
+def _as_list(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value]
+
+
+def _quote(value: object) -> str:
+    if isinstance(value, (list, dict)):
+        return "a list" if isinstance(value, list) else "a table"
+    return shorten(
+        json.dumps(value, ensure_ascii=False) if isinstance(value, (str, bool)) else str(value)
+    )

@@ -1,0 +1,86 @@
+"""Follows `extends` from a policy down to the built-in default, and lays the files together."""
+
+from dataclasses import dataclass
+from typing import cast
+
+from ociwrap.errors import Failure
+from ociwrap.policy import values
+from ociwrap.policy.current import BUILT_INS, locate
+from ociwrap.policy.document import Document
+from ociwrap.policy.keys import KEYS, Policy, Rule, Settings
+from ociwrap.policy.layers import PolicyFile, RuleLayer
+from ociwrap.policy.select import apply_change
+
+
+class BrokenPolicy(Failure):
+    def __init__(self, faults: list[str]) -> None:
+        self.faults = faults
+        more = f" (and {len(faults) - 1} more; run 'ociwrap policy check')" if faults[1:] else ""
+        super().__init__(f"broken policy: {faults[0]}{more}")
+
+
+@dataclass
+class LoadedPolicy:
+    """Keeps where each value was written, which the compiled policy does not."""
+
+    name: str
+    files: list[PolicyFile]  # the base first
+
+    @property
+    def rules(self) -> list[RuleLayer]:
+        """A rule takes the place of an inherited one of its name."""
+        return list({rule.name: rule for file in self.files for rule in file.rules}.values())
+
+    def compile(self) -> Policy:
+        settings = cast(Settings, {name: key.initial() for name, key in KEYS.items()})
+        for file in self.files:
+            apply_change(settings, file.layer.change())
+        return {
+            "name": self.name,
+            "sources": [file.document.source for file in self.files],
+            "settings": settings,
+            "rules": [_compile_rule(rule) for rule in self.rules],
+        }
+
+
+def _compile_rule(rule: RuleLayer) -> Rule:
+    return {**rule.change(), "name": rule.name, "match": rule.match, "unless": rule.unless}
+
+
+def load_policy(name: str) -> LoadedPolicy:
+    """`name` is a built-in's, or an absolute path. Raises BrokenPolicy with every fault."""
+    chain: list[PolicyFile] = []
+    faults: list[str] = []
+    wanted, asked_at = name, ""
+    while True:
+        try:
+            document = Document(wanted)
+        except OSError as error:
+            faults.append(f"{asked_at}cannot read {wanted}: {error.strerror}; {_remedy(wanted)}")
+            break
+        except Failure as failure:
+            faults.append(str(failure))
+            break
+        if any(document.identity == file.document.identity for file in chain):
+            faults.append(
+                f"{asked_at}{wanted} leads back to this file; end the chain at a built-in"
+            )
+            break
+        file = PolicyFile(document)
+        chain.append(file)
+        in_order = sorted(file.faults, key=lambda fault: fault[0].line)
+        faults += [f"{place}: {cause}" for place, cause in in_order]
+        if not file.extends:
+            break
+        if file.extends not in BUILT_INS:
+            asked_at = f"{file.layer.place.child('extends')}: extends: "
+        wanted = locate(file.extends, wanted.rpartition("/")[0] or "/")
+    if faults:
+        raise BrokenPolicy(faults)
+    return LoadedPolicy(name, chain[::-1])
+
+
+def _remedy(path: str) -> str:
+    if guess := values.nearest(path.rpartition("/")[2].removesuffix(".toml"), BUILT_INS):
+        return f'did you mean the built-in "{guess}"?'
+    return f"name a readable policy file, or one of {', '.join(BUILT_INS)}"

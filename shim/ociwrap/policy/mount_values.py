@@ -1,0 +1,112 @@
+"""The entries of `mounts` and `tmpfs`."""
+
+import re
+from typing import TypedDict
+
+from ociwrap.policy.values import (
+    BadValue,
+    absolute_path,
+    container_path,
+    integer,
+    one_of,
+    size,
+    word,
+)
+
+# An option replaces the default of its group.
+_ACCESS = ("rw", "ro", "rro")
+_RECURSION = ("rbind", "bind")
+_PROPAGATION = ("rprivate", "private", "rslave", "slave", "rshared", "shared")
+_SUID, _DEV, _EXEC = ("nosuid", "suid"), ("nodev", "dev"), ("noexec", "exec")
+
+
+class Mount(TypedDict):
+    destination: str
+    type: str
+    source: str
+    options: list[str]
+    optional: bool
+    only_if_read_only: bool
+
+
+def bind_mount(value: object) -> Mount:
+    """SOURCE[:DESTINATION][:OPTIONS]"""
+    source, *rest = (field.strip() for field in word(value).split(":"))
+    destination = rest.pop(0) if rest and "/" in rest[0] else source
+    if len(rest) > 1:
+        raise BadValue("must have the form SOURCE[:DESTINATION][:OPTIONS], with absolute paths")
+    given = _split_options(rest[0] if rest else "")
+    options = _settle(
+        [option for option in given if option != "optional"],
+        ["rbind", "rprivate", "rw"],
+        (_RECURSION, _PROPAGATION, _ACCESS, _SUID, _DEV, _EXEC),
+        ("optional",),
+    )
+    return {
+        "destination": container_path(destination),
+        "type": "bind",
+        "source": absolute_path(source),
+        "options": options,
+        "optional": "optional" in given,
+        "only_if_read_only": False,
+    }
+
+
+def tmpfs_mount(value: object) -> Mount:
+    """DESTINATION[:OPTIONS]"""
+    destination, _, listed = word(value).partition(":")
+    given = _split_options(listed)
+    flags = [option for option in given if "=" not in option and option != "when-read-only"]
+    data = {"mode": "1777"} | dict(_tmpfs_datum(option) for option in given if "=" in option)
+    options = _settle(
+        flags, ["nosuid", "nodev"], (_ACCESS, _SUID, _DEV, _EXEC), ("when-read-only",)
+    )
+    return {
+        "destination": container_path(destination),
+        "type": "tmpfs",
+        "source": "tmpfs",
+        "options": options + [f"{name}={datum}" for name, datum in data.items()],
+        "optional": False,
+        "only_if_read_only": "when-read-only" in given,
+    }
+
+
+def _split_options(listed: str) -> list[str]:
+    return [option.strip().lower() for option in listed.split(",") if option.strip()]
+
+
+def _settle(
+    given: list[str], defaults: list[str], groups: tuple[tuple[str, ...], ...], own: tuple[str, ...]
+) -> list[str]:
+    known = [option for group in (*groups, own) for option in group]
+    for option in given:
+        _known_option(option, known)
+    options = []
+    for group in groups:
+        chosen = [option for option in group if option in given]
+        if len(chosen) > 1:
+            raise BadValue(f"has both {chosen[0]} and {chosen[1]}; keep one")
+        options += chosen or [option for option in group if option in defaults]
+    return options
+
+
+def _known_option(option: str, known: list[str]) -> None:
+    try:
+        one_of(option, known, "known")
+    except BadValue as fault:
+        raise BadValue(f'has the option "{option}", which {fault}') from None
+
+
+def _tmpfs_datum(option: str) -> tuple[str, str]:
+    name, _, datum = option.partition("=")
+    _known_option(name, ["size", "mode", "uid", "gid", "nr_inodes"])
+    try:
+        if name == "size":
+            return name, datum if re.fullmatch("[0-9]{1,3}%", datum) else str(size(datum))
+        if name != "mode":
+            return name, str(integer(0)(datum))
+        if not re.fullmatch("0?[0-7]{3,4}", datum):
+            raise BadValue("must be octal, as in 1777")
+    except BadValue as fault:
+        raise BadValue(f"has a {name} that {fault}") from None
+    return name, datum

@@ -1,0 +1,103 @@
+"""The settings for one container: the policy's own, overlaid by each rule that matches."""
+
+from __future__ import annotations
+
+from ociwrap.globs import matches_any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from ociwrap.policy.keys import Change, Policy, Rule, Settings
+    from ociwrap.spec.access import Json
+
+_CRI = "io.kubernetes.cri."
+_CRI_FACTS = {
+    "namespace": "sandbox-namespace",
+    "pod": "sandbox-name",
+    "container": "container-name",
+    "image": "image-name",
+}
+_PER_CONTAINER = ("container", "image")
+_LOOSEST_FIRST = ("off", "audit", "enforce")
+
+
+class Subject:
+    """Who a container is. `facts` has what containerd's CRI said of it, by condition name."""
+
+    def __init__(
+        self, facts: dict[str, str], is_sandbox: bool, annotations: dict[str, str]
+    ) -> None:
+        self.facts = facts
+        self.namespace = facts.get("namespace")
+        self.is_sandbox = is_sandbox
+        self._annotations = annotations
+
+    @classmethod
+    def of(cls, spec: Json, kubernetes: bool) -> Subject:
+        annotations = spec.get("annotations") or {}
+        if not kubernetes or not annotations.get(_CRI + "sandbox-namespace"):
+            return cls({}, False, annotations)
+        is_sandbox = annotations.get(_CRI + "container-type") == "sandbox"
+        facts = {
+            condition: annotations[_CRI + name]
+            for condition, name in _CRI_FACTS.items()
+            if _CRI + name in annotations and not (is_sandbox and condition in _PER_CONTAINER)
+        }
+        return cls(facts, is_sandbox, annotations)
+
+    def meets(self, conditions: dict[str, list[str]]) -> bool | None:
+        """None for a sandbox, when the answer depends on which of its containers is meant."""
+        answer: bool | None = True
+        for condition, patterns in conditions.items():
+            _, is_annotation, name = condition.partition(".")
+            fact = self._annotations.get(name) if is_annotation else self.facts.get(condition)
+            if self.is_sandbox and condition in _PER_CONTAINER:
+                answer = None
+            elif fact is None or not matches_any(patterns, fact):
+                return False
+        return answer
+
+
+def select_settings(policy: Policy, subject: Subject) -> tuple[Settings, list[str]]:
+    """Also returns the names of the rules that matched."""
+    settings = policy["settings"].copy()
+    matched = []
+    for rule in policy["rules"]:
+        meets = subject.meets(rule["match"])
+        is_excepted = subject.meets(rule["unless"]) if rule["unless"] else False
+        if meets is False or is_excepted:
+            continue
+        is_certain = meets and is_excepted is False
+        apply_change(settings, rule if is_certain else _openings(rule, settings))
+        matched.append(rule["name"])
+    if subject.namespace and matches_any(settings["exempt-namespaces"], subject.namespace):
+        settings["mode"] = "off" if policy["settings"]["mode"] == "off" else "audit"
+    return settings, matched
+
+
+def apply_change(settings: Any, change: Change) -> None:
+    """Values replace, tables merge and lists append. No list or table is changed in place."""
+    for key in change["reset"]:
+        settings[key] = {} if isinstance(settings[key], dict) else []
+    for key, value in change["values"].items():
+        earlier = settings[key]
+        if isinstance(earlier, list):
+            value = [item for item in earlier if item not in value] + value
+        elif isinstance(earlier, dict):
+            value = earlier | value
+        settings[key] = value
+
+
+def _openings(rule: Rule, settings: Any) -> Change:
+    """A sandbox needs what any of its containers may have. Each of them is judged on its own."""
+    opened = {}
+    for key, value in rule["values"].items():
+        earlier = settings[key]
+        if key == "mode":
+            opened[key] = min(earlier, value, key=_LOOSEST_FIRST.index)
+        elif key.startswith("gates.") and isinstance(value, bool):
+            opened[key] = earlier or value
+        elif key.startswith("gates.") and isinstance(earlier, list):
+            opened[key] = value
+    return {"reset": [], "values": opened}

@@ -1,0 +1,153 @@
+"""Plain values as people type them. A parser returns plain JSON data or raises BadValue."""
+
+import difflib
+import re
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+from fractions import Fraction
+
+from ociwrap import capabilities
+from ociwrap.lean import clean_path
+
+LARGEST_INT64 = (1 << 63) - 1
+_UNLIMITED = (1 << 64) - 1
+_SIZE = re.compile(r"([0-9]{1,30}(?:\.[0-9]{1,30})?) ?(?:([kmgtp])i?)?b?", re.ASCII | re.IGNORECASE)
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_RLIMITS = (
+    *("as", "core", "cpu", "data", "fsize", "locks", "memlock", "msgqueue"),
+    *("nice", "nofile", "nproc", "rss", "rtprio", "rttime", "sigpending", "stack"),
+)
+_RLIMITS_IN_BYTES = ("as", "core", "data", "fsize", "memlock", "msgqueue", "rss", "stack")
+
+
+class BadValue(Exception):
+    """Completes a sentence that starts with the value."""
+
+
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    by_folded = {name.lower(): name for name in known}
+    found = difflib.get_close_matches(word.lower(), by_folded, n=1)
+    return by_folded[found[0]] if found else None
+
+
+def one_of(word: str, known: Iterable[str], what: str) -> str:
+    if word in known:
+        return word
+    guess = nearest(word, known)
+    remedy = f'did you mean "{guess}"?' if guess else "use one of " + ", ".join(known)
+    raise BadValue(f"is not {what}; {remedy}")
+
+
+def text(value: object) -> str:
+    """Any scalar, exactly as written: an environment value may be empty or end in a space."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, (str, int, Decimal)):
+        raise BadValue("must be a string; put it in quotes")
+    if "\0" in str(value):
+        raise BadValue("holds a NUL character; remove it")
+    return str(value)
+
+
+def word(value: object) -> str:
+    stripped = text(value).strip()
+    if not stripped:
+        raise BadValue("is empty; fill it in or remove it")
+    if not stripped.isprintable():
+        raise BadValue("holds a character that does not print; remove it")
+    return stripped
+
+
+def boolean(value: object) -> bool:
+    spelling = text(value).strip().lower()
+    if spelling not in _BOOLEANS:
+        raise BadValue("must be true or false")
+    return _BOOLEANS[spelling]
+
+
+def choice(*allowed: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        spelling = text(value).strip().lower()
+        if spelling not in allowed:
+            raise BadValue("must be one of " + ", ".join(f'"{name}"' for name in allowed))
+        return spelling
+
+    return parse
+
+
+def integer(lowest: int, highest: int = LARGEST_INT64) -> Callable[[object], int]:
+    def parse(value: object) -> int:
+        found = re.fullmatch(r"([-+]?[0-9]{1,30})(\.0)?", text(value).strip())
+        if not found or not lowest <= int(found[1]) <= highest:
+            bounds = f"to {highest}" if highest < LARGEST_INT64 else "up"
+            raise BadValue(f"must be a whole number from {lowest} {bounds}")
+        return int(found[1])
+
+    return parse
+
+
+def size(value: object) -> int:
+    """Every multiplier is a power of 1024, as in nerdctl. Kubernetes' `Gi` is read too."""
+    found = _SIZE.fullmatch(text(value).strip())
+    if not found:
+        raise BadValue(
+            'is not a size; write bytes, or a number and a unit, as in "512m" or "1.5Gi"'
+        )
+    count = int(Fraction(found[1]) * 1024 ** " kmgtp".index((found[2] or " ").lower()))
+    if count > LARGEST_INT64:
+        raise BadValue("is too large; the most is just under 8192p")
+    return count
+
+
+def absolute_path(value: object) -> str:
+    path = word(value)
+    if not path.startswith("/"):
+        raise BadValue('must be an absolute path; start it with "/"')
+    return path
+
+
+def container_path(value: object) -> str:
+    path = clean_path(absolute_path(value))
+    if path == "/":
+        raise BadValue("names the container's root; choose a path below it")
+    return path
+
+
+def program(value: object) -> str:
+    name = word(value)
+    if "/" in name and not name.startswith("/"):
+        raise BadValue("must be an absolute path, or a bare name to look for on PATH")
+    return name
+
+
+def glob(value: object) -> str:
+    pattern = word(value)
+    if "," in pattern:
+        raise BadValue('holds a comma; give each name its own string, as in ["a", "b"]')
+    return pattern
+
+
+def capability(value: object) -> str:
+    return one_of(word(value).upper().removeprefix("CAP_"), capabilities.NAMES, "a capability")
+
+
+def variable_name(value: object) -> str:
+    name = word(value)
+    if "=" in name:
+        raise BadValue('cannot be a name, since it holds "="')
+    return name
+
+
+def variable(name: str, value: object) -> tuple[str, str]:
+    return variable_name(name), text(value)
+
+
+def rlimit(name: str, value: object) -> tuple[str, list[int]]:
+    """ "SOFT:HARD", or one value for both."""
+    name = one_of(name.strip().lower().removeprefix("rlimit_"), _RLIMITS, "an rlimit")
+    parse = size if name in _RLIMITS_IN_BYTES else integer(0)
+    parts = [part.strip().lower() for part in text(value).split(":", 1)]
+    limits = [_UNLIMITED if p in ("unlimited", "infinity", "-1") else parse(p) for p in parts]
+    if limits[0] > limits[-1]:
+        raise BadValue("has a soft limit above its hard limit; the order is SOFT:HARD")
+    return name, [limits[0], limits[-1]]
