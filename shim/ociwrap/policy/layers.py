@@ -130,7 +130,9 @@ class PolicyFile:
         if isinstance(value, dict):
             members = list(_flatten(value, place))
         else:
-            members = [(name, text, place) for name, text in self._read_list(_pair, value, place, key)]
+            members = [
+                (name, text, place) for name, text in self._read_list(_pair, value, place, key)
+            ]
         seen = set()
         for name, written, member_place in members:
             try:

@@ -147,7 +147,11 @@ class Reader:
         return Failure(f"{self._source}: {shorten(_spell(place)) or 'the document'} {cause}")
 
 
-_ANY_SHAPES: dict[type, object] = {list: [object], dict: schema.Map(object), _Duplicated: schema.Map(object)}
+_ANY_SHAPES: dict[type, object] = {
+    list: [object],
+    dict: schema.Map(object),
+    _Duplicated: schema.Map(object),
+}
 
 
 def _describe(value: object) -> str:

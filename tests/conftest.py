@@ -1,0 +1,65 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from ociwrap.judge import judge_config
+from ociwrap.lean import dump_json
+from ociwrap.policy.loader import load_policy
+from tests.support.programs import compile_c
+from tests.support.stand_in_driver import StandInDriver
+from tests.support.stand_in_host import StandInHost
+from tests.support.wrapper import Wrapper
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text):
+        path = tmp_path / "policy.toml"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load_policy(str(path)).compile()
+
+    return load
+
+
+@pytest.fixture
+def judge(load, tmp_path):
+    """Judges a spec. On the way, holds every decision to three promises."""
+
+    def judge(spec, policy="", advisory=False):
+        def decide(text, policy):
+            host = StandInHost(str(tmp_path))
+            return judge_config(text.encode(), "config.json", load(policy), host, advisory)
+
+        decision = decide(json.dumps(spec), policy)
+        if decision.settings["mode"] == "off":
+            return decision
+        assert decision.edits or decision.spec == spec, "a change that no edit explains"
+        if not decision.violations:
+            assert decide(dump_json(decision.spec), policy).spec == decision.spec, "not settled"
+        for finding in decision.violations + decision.edits + decision.warnings:
+            if finding.remedy:
+                again = decide(
+                    json.dumps(spec), f'{policy}\n[[rule]]\nname = "-"\n{finding.remedy}'
+                )
+                remaining = again.violations + again.edits + again.warnings
+                assert finding.as_json() not in [f.as_json() for f in remaining], "no remedy"
+        return decision
+
+    return judge
+
+
+@pytest.fixture(scope="session")
+def recorder(tmp_path_factory):
+    source = (Path(__file__).parent / "support" / "recorder.c").read_text()
+    return compile_c(source, tmp_path_factory.mktemp("runtime") / "recorder")
+
+
+@pytest.fixture
+def wrapper(tmp_path, recorder):
+    return Wrapper(tmp_path, recorder)
+
+
+@pytest.fixture(scope="session")
+def driver(tmp_path_factory):
+    return StandInDriver(tmp_path_factory.mktemp("driver"))

@@ -1,0 +1,15 @@
+"""The installed ociwrap, and the C compiler for programs that tests need."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+PROJECT = Path(__file__).parent.parent.parent
+OCIWRAP = Path(sys.executable).with_name("ociwrap")
+
+
+def compile_c(source: str, output: Path, *flags: str) -> Path:
+    output.parent.mkdir(parents=True, exist_ok=True)
+    command = ["cc", "-Wall", "-Wextra", "-Werror", "-x", "c", "-", "-x", "none", "-o", str(output)]
+    subprocess.run([*command, *flags], input=source, text=True, check=True)
+    return output

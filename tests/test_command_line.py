@@ -1,0 +1,130 @@
+"""The launcher: what reaches the runtime, and which calls are judged on the way."""
+
+import os
+import signal
+import subprocess
+
+import pytest
+
+from tests.support import specs
+from tests.support.wrapper import recorded, refusal
+
+
+@pytest.fixture
+def refusing(wrapper):
+    wrapper.set_spec(specs.without_namespace(specs.plain(), "pid"))
+    return wrapper
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "create --bundle bundle c1",
+        "create --bundle=bundle c1",
+        "create -bundle bundle c1",
+        "create -bundle=bundle c1",
+        "create -b bundle c1",
+        "create --b=bundle c1",
+        "create c1 -b bundle",
+        "create -b elsewhere -b bundle c1",
+        "create -b bundle -- c1",
+        "create -b bundle create",
+        "create --help=false -b bundle c1",
+        "create --pid-file --help -b bundle c1",
+        "-- create -b bundle c1",
+        "-debug -root=root --systemd-cgroup=false --rootless auto create -b bundle c1",
+        "--root delete create -b bundle c1",
+        "--version=false create -b bundle c1",
+        "run -d --keep -b bundle c1",
+        "restore -no-subreaper --image-path x --detach -b bundle c1",
+    ],
+)
+def test_every_spelling_is_judged(refusing, line):
+    assert "[gates.host-pid]" in refusal(refusing(*line.split()))
+
+
+def test_the_bundle_defaults_to_the_working_directory(refusing):
+    assert "[gates.host-pid]" in refusal(refusing("run", "c1", cwd=refusing.bundle))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "delete create",
+        "delete --force run",
+        "kill --all create 9",
+        "state restore",
+        "start create",
+        "--root create list",
+        "ps --format json create -ef",
+        "kill --a-newer-flag c1 9",
+        "a-newer-verb create",
+        "features",
+        "spec --rootless",
+        "help create",
+        "create --help",
+        "--version",
+    ],
+)
+def test_other_calls_pass_unchanged(refusing, line):
+    result = refusing(*line.split(), cwd=refusing.bundle)
+    assert recorded(result)["argv"] == [str(refusing.runtime), *line.split()]
+
+
+def test_an_engines_call_passes_unchanged(wrapper):
+    line = (
+        f"--root root --log log --log-format json create --bundle {wrapper.bundle} --pid-file p c"
+    )
+    assert recorded(wrapper(*line.split()))["argv"][1:] == line.split()
+
+
+def test_spellings_that_crun_would_misread_are_respelled(wrapper):
+    result = wrapper("--policy", wrapper.policy, "run", "c1", "-bundle=bundle", "-keep=false")
+    assert recorded(result)["argv"][1:] == ["run", "--bundle=bundle", "c1"]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("create --config other.json c1", "unknown flag --config"),
+        ("create -bbundle c1", "unknown flag -bbundle"),
+        ("create --bund bundle c1", "unknown flag --bund"),
+        ("--newer-flag create c1", "unknown flag --newer-flag before the command"),
+        ("create c1 --bundle", "flag --bundle needs a value"),
+        ("run --detach=maybe c1", "takes true or false"),
+        ("create -b bundle", "takes one container id, not 0"),
+        ("create -b bundle c1 c2", "takes one container id, not 2"),
+        ("create -b bundle ../c1", 'invalid container id "../c1"'),
+    ],
+)
+def test_a_call_that_cannot_be_understood_is_refused(wrapper, line, cause):
+    assert cause in refusal(wrapper(*line.split()))
+
+
+@pytest.mark.parametrize("line", ["create -b bundle c1", "state c1"])
+def test_the_runtime_inherits_what_ociwrap_did(wrapper, line):
+    def disturb():
+        os.umask(0o051)
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR2, signal.SIGCHLD})
+        os.dup2(0, 9)
+
+    def inherited(program):
+        env = wrapper.env | {"PYTHONHOME": "/nowhere", "LD_LIBRARY_PATH": "/a:", "ODD": "x\ny"}
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        options = {"env": env, "cwd": wrapper.directory, "preexec_fn": disturb, "close_fds": False}
+        process = subprocess.Popen([program, *line.split()], text=True, **pipes, **options)
+        output = process.communicate("for the container")
+        found = recorded(subprocess.CompletedProcess([], process.returncode, *output))
+        assert found.pop("pid") == [str(process.pid)]
+        return found
+
+    wrapper.set_policy('defaults.env.TZ = "UTC"')
+    direct = inherited(wrapper.runtime)
+    assert "9" in direct["fd"] and direct["stdin"] == ["for the container"]
+    assert inherited(wrapper.program) == direct
+
+
+def test_help_names_ociwraps_own_commands(wrapper):
+    assert "spec --check" in wrapper("--help").stdout

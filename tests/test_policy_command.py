@@ -1,0 +1,73 @@
+"""`policy show` and `policy check`."""
+
+import re
+
+import pytest
+
+from ociwrap.policy.current import BUILT_INS
+from ociwrap.policy.loader import load_policy
+from tests.support import specs
+
+AWKWARD = r"""
+extends = "nvidia"
+force.env = { "a b" = "quote \" slash \\ bell \u0007 \u00e9", N = 1.50 }
+[[rule]]
+name = "odd \"name\""
+match.annotations."a.example/b" = "x,y"
+reset = "force.env"
+devices.allow = ["/dev/a", "/dev/b"]
+"""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(f'extends = "{name}"' for name in BUILT_INS),
+        (specs.DATA / "stored" / "policy-1.toml").read_text(),
+        AWKWARD,
+    ],
+    ids=[*BUILT_INS, "every key", "awkward"],
+)
+def test_what_show_prints_loads_to_the_same_policy(wrapper, load, text):
+    wrapper.policy.write_text(text)
+    original = load_policy(str(wrapper.policy)).compile()
+    shown = load(wrapper("policy", "show").stdout)
+    assert (shown["settings"], shown["rules"]) == (original["settings"], original["rules"])
+
+
+def test_show_says_where_each_value_came_from(wrapper):
+    wrapper.policy.write_text('extends = "knative"\nexempt-namespaces = [\n  "ops",\n]')
+    shown = wrapper("policy", "show").stdout
+    assert re.search(r'"kube-system", +# built-in default:\d+\n', shown)
+    assert re.search(rf'"ops", +# {re.escape(str(wrapper.policy))}:3\n', shown)
+    assert re.search(r'on-violation = "refuse" +# built-in knative:\d+\n', shown)
+
+
+def test_check_lists_every_fault(wrapper):
+    wrapper.policy.write_text("mood = 1\n[gates]\nhost-pid = 3")
+    result = wrapper("policy", "check", "policy.toml")
+    assert result.returncode == 1
+    assert [line.split(": ")[1] for line in result.stdout.splitlines()] == [
+        f"{wrapper.policy}:1",
+        f"{wrapper.policy}:3",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("body", "warning"),
+    [
+        ('match.image = "a"\ngates.privileged = true', "grants gates.privileged on matches"),
+        ('match = { pod = "a", namespace = "*" }\nmode = "off"', "grants mode on matches"),
+        ('unless.pod = "a"\nreset = "force.env"', "grants an empty force.env"),
+        ("match.namespace = []", "never matches"),
+        ('match = { image = "a", namespace = "b" }\ngates.privileged = true', None),
+        ('match.image = "a"\ngates.privileged = false\ndefaults.env.A = 1', None),
+    ],
+)
+def test_check_warns_of_a_grant_that_an_author_can_claim(wrapper, body, warning):
+    wrapper.set_policy(f'[[rule]]\nname = "r"\n{body}')
+    result = wrapper("policy", "check")
+    assert result.returncode == 0
+    assert (
+        f'policy.toml:2: rule "r" {warning}' if warning else "1 rule, 0 warnings"
+    ) in result.stdout
