@@ -63,5 +63,5 @@ $(BUILD)/daemons.done: $(BUILD)/venv.done
 	@touch $@
 
 $(BUILD)/pythons.done: $(BUILD)/venv.done
-	@for version in 3.11 3.12 3.13; do $(CONDA) $(BUILD)/python$$version python=$$version || exit; done
+	@for version in 3.11 3.12 3.13; do $(CONDA) $(BUILD)/python$$version python=$$version pip || exit; done
 	@touch $@

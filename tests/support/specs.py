@@ -93,8 +93,8 @@ def destinations(spec: Json) -> list[str]:
 
 
 def mount_at(spec: Json, destination: str) -> Json:
-    found: Json
-    [found] = [mount for mount in spec["mounts"] if mount["destination"] == destination]
+    mounts: list[Json] = spec["mounts"]
+    [found] = [mount for mount in mounts if mount["destination"] == destination]
     return found
 
 

@@ -26,7 +26,7 @@ def run(options: argparse.Namespace) -> int:
         policy = failure  # a program still gets its line for each input
 
     status = 0
-    for index, source in enumerate(options.bundle + options.paths or ["."]):
+    for index, source in enumerate(options.bundle + options.paths or [os.getcwd()]):
         report = _check(source, policy)
         if options.format == "json":
             print_json(report, options.diff)

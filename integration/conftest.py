@@ -1,0 +1,76 @@
+import os
+from contextlib import ExitStack
+from functools import cache
+
+import pytest
+
+from integration.lab.cgroups import hierarchies
+from integration.lab.cluster import Cluster
+from integration.lab.components import RUNTIMES, Missing, need
+from integration.lab.container import Container
+from integration.lab.containerd import Containerd
+from integration.lab.images import build_rootfs
+from integration.lab.lab import open_lab
+from tests.support.stand_in_driver import StandInDriver
+
+# Debian has runc 1.1 and crun 1.8; conda-forge has the current ones.
+SETUPS = {
+    "runc-1.1": ("debian-runc", "host"),
+    "runc-new": ("conda-runc", "host"),
+    "crun-1.8": ("debian-crun", "pure"),
+    "runc-1.1-v2": ("debian-runc", "v2"),
+}
+if any(hierarchy.type == "cgroup" for hierarchy in hierarchies()):
+    SETUPS["crun-new"] = ("conda-crun", "pure")  # built without the v2 device program
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if call.excinfo and call.excinfo.errisinstance(Missing) and not os.environ.get("CI"):
+        report.outcome = "skipped"
+        report.longrepr = (str(item.path), item.location[1] + 1, f"Skipped: {call.excinfo.value}")
+    return report
+
+
+@pytest.fixture(scope="session")
+def labs():
+    with ExitStack() as stack:
+        yield cache(lambda layout: stack.enter_context(open_lab(layout)))
+
+
+@pytest.fixture(scope="session")
+def rootfs(tmp_path_factory):
+    return build_rootfs(tmp_path_factory.mktemp("image") / "rootfs")
+
+
+@pytest.fixture(scope="session")
+def driver(labs):
+    return StandInDriver(labs("host").work / "driver")
+
+
+@pytest.fixture(params=SETUPS)
+def container(request, labs, rootfs):
+    runtime, layout = SETUPS[request.param]
+    container = Container(labs(layout), need(RUNTIMES[runtime]), rootfs)
+    yield container
+    container.call("delete", "--force", container.id)
+
+
+@pytest.fixture(scope="session")
+def containerd(rootfs):
+    with open_lab() as lab:
+        yield Containerd(lab, rootfs)
+
+
+@pytest.fixture(scope="session")
+def cluster(containerd):
+    return Cluster(containerd)
+
+
+@pytest.fixture
+def node_policy(containerd):
+    """/etc/ociwrap/policy.toml, as containerd's lab sees it."""
+    path = containerd.lab.etc / "policy.toml"
+    yield path
+    path.unlink(missing_ok=True)

@@ -1,0 +1,208 @@
+"""One-node Kubernetes: etcd, the API server and a kubelet. Pods name the node themselves."""
+
+import json
+from typing import Any
+
+from integration.lab.components import CONDA, Missing, need, need_program
+from integration.lab.containerd import HANDLERS, IMAGE, Containerd
+from tests.support.specs import Json
+
+_NODE = "localhost"
+_NODE_ADDRESS = "192.0.2.1"  # the kubelet and the API server refuse a loopback address
+_ETCD, _ETCD_PEER = "http://127.0.0.1:2379", "http://127.0.0.1:2380"
+# The kubelet insists on these global values, so it is shown copies.
+_SYSCTLS = {
+    "vm/overcommit_memory": 1,
+    "vm/panic_on_oom": 0,
+    "kernel/panic": 10,
+    "kernel/panic_on_oops": 1,
+    "kernel/keys/root_maxkeys": 1000000,
+    "kernel/keys/root_maxbytes": 25000000,
+}
+
+
+class Cluster:
+    def __init__(self, containerd: Containerd) -> None:
+        self.containerd = containerd
+        self.lab = lab = containerd.lab
+        self._key, self._certificate = str(lab.work / "key.pem"), str(lab.work / "certificate.pem")
+        self._kubeconfig = lab.work / "kubeconfig"
+        self._namespaces = {"default", "kube-system"}
+        if lab.is_cgroup_v2:
+            controllers = lab.path("/sys/fs/cgroup/cgroup.controllers").read_text().split()
+            if lacking := {"cpu", "cpuset", "memory", "pids"} - set(controllers):
+                raise Missing(f"the root cgroup does not hand down {', '.join(sorted(lacking))}")
+        lab.output("ip", "address", "add", f"{_NODE_ADDRESS}/32", "dev", "lo")
+        self._write_credentials()
+        self._start_api_server()
+        self._wait_until_succeeds("the API server", "get", "--raw", "/readyz")
+        for name in HANDLERS:
+            self._create("node.k8s.io/v1", "RuntimeClass", {"name": name}, handler=name)
+        self._start_kubelet()
+        self._wait_until_succeeds("the kubelet", "wait", "--for=condition=Ready", f"node/{_NODE}")
+
+    def kubectl(self, *arguments: object, **options: Any) -> str:
+        return self.lab.output(*self.kubectl_command, *arguments, **options)
+
+    @property
+    def kubectl_command(self) -> tuple[object, ...]:
+        return need(CONDA / "kubectl"), "--kubeconfig", self._kubeconfig
+
+    def start_pod(
+        self, name: str, container: Json, namespace: str = "default", **fields: object
+    ) -> "Pod":
+        """`container` and `fields` are laid over a sleeping pod of the class "ociwrap"."""
+        if namespace not in self._namespaces:
+            self._create("v1", "Namespace", {"name": namespace})
+            self._namespaces.add(namespace)
+        spec = {
+            "nodeName": _NODE,
+            "runtimeClassName": "ociwrap",
+            "restartPolicy": "Never",
+            "terminationGracePeriodSeconds": 1,
+            "containers": [
+                {"name": "main", "image": IMAGE, "command": ["sleep", "900"], **container}
+            ],
+            **fields,
+        }
+        self._create("v1", "Pod", {"name": name, "namespace": namespace}, spec=spec)
+        return Pod(self, name, namespace)
+
+    def _create(self, api_version: str, kind: str, metadata: Json, **fields: object) -> None:
+        body = {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
+        self.kubectl("create", "--validate=false", "-f", "-", input=json.dumps(body))
+
+    def _wait_until_succeeds(self, what: str, *arguments: str) -> None:
+        self.lab.wait_for(
+            what, lambda: not self.lab.run(*self.kubectl_command, *arguments).returncode
+        )
+
+    def _write_credentials(self) -> None:
+        """One throwaway certificate is the authority, both servers and the administrator."""
+        self.lab.output(
+            *(need_program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", 2),
+            *("-subj", "/O=system:masters/CN=lab", "-keyout", self._key, "-out", self._certificate),
+            *("-addext", f"subjectAltName=IP:127.0.0.1,DNS:{_NODE}"),
+        )
+        cluster = {"server": "https://127.0.0.1:6443", "certificate-authority": self._certificate}
+        user = {"client-certificate": self._certificate, "client-key": self._key}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "lab",
+            "clusters": [{"name": "lab", "cluster": cluster}],
+            "users": [{"name": "lab", "user": user}],
+            "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+        }
+        self._kubeconfig.write_text(json.dumps(config))
+
+    def _start(self, name: str, flags: dict[str, object]) -> None:
+        self.lab.start(name, need(CONDA / name), *(f"--{k}={v}" for k, v in flags.items()))
+
+    def _start_api_server(self) -> None:
+        self._start(
+            "etcd",
+            {
+                "data-dir": "/var/lib/etcd",
+                "listen-client-urls": _ETCD,
+                "advertise-client-urls": _ETCD,
+                "listen-peer-urls": _ETCD_PEER,
+                "initial-advertise-peer-urls": _ETCD_PEER,
+                "initial-cluster": f"default={_ETCD_PEER}",
+            },
+        )
+        certificates = "tls-cert-file client-ca-file kubelet-client-certificate"
+        keys = "tls-private-key-file kubelet-client-key service-account-signing-key-file"
+        self._start(
+            "kube-apiserver",
+            {
+                **dict.fromkeys(certificates.split(), self._certificate),
+                **dict.fromkeys(keys.split(), self._key),
+                "service-account-key-file": self._certificate,
+                "service-account-issuer": "lab",
+                "etcd-servers": _ETCD,
+                "bind-address": "127.0.0.1",
+                "advertise-address": _NODE_ADDRESS,
+                "kubelet-preferred-address-types": "Hostname",
+                "service-cluster-ip-range": "203.0.113.0/24",
+                "authorization-mode": "RBAC",
+                "allow-privileged": "true",
+                "disable-admission-plugins": "ServiceAccount",
+            },
+        )
+
+    def _start_kubelet(self) -> None:
+        work = self.lab.work
+        for name, value in _SYSCTLS.items():
+            copy = work / name.replace("/", ".")
+            copy.write_text(f"{value}\n")
+            self.lab.output("mount", "--bind", copy, f"/proc/sys/{name}")
+        config = {
+            "apiVersion": "kubelet.config.k8s.io/v1beta1",
+            "kind": "KubeletConfiguration",
+            "address": "127.0.0.1",
+            "tlsCertFile": self._certificate,
+            "tlsPrivateKeyFile": self._key,
+            "authentication": {"x509": {"clientCAFile": self._certificate}},
+            "containerRuntimeEndpoint": f"unix://{self.containerd.socket}",
+            "cgroupDriver": "cgroupfs",
+            "failCgroupV1": False,
+            "failSwapOn": False,
+            "protectKernelDefaults": True,  # so it never writes a sysctl
+            "makeIPTablesUtilChains": False,
+            "oomScoreAdj": 0,
+            "resolvConf": "",
+            "clusterDNS": ["203.0.113.10"],  # nothing answers; it spares each pod an event
+            "volumePluginDir": str(work / "volume-plugins"),
+            "imageGCHighThresholdPercent": 100,  # a collected image could not be pulled again
+            "evictionHard": {"memory.available": "1Mi"},
+        }
+        (work / "kubelet.json").write_text(json.dumps(config))
+        self._start(
+            "kubelet",
+            {
+                "config": work / "kubelet.json",
+                "kubeconfig": self._kubeconfig,
+                "root-dir": work / "kubelet",
+                "node-ip": _NODE_ADDRESS,
+            },
+        )
+
+
+class Pod:
+    def __init__(self, cluster: Cluster, name: str, namespace: str) -> None:
+        self.cluster = cluster
+        self.name = name
+        self.namespace = namespace
+
+    def kubectl(self, *arguments: object) -> str:
+        return self.cluster.kubectl("--namespace", self.namespace, *arguments)
+
+    @property
+    def status(self) -> Json:
+        status: Json = json.loads(self.kubectl("get", "pod", self.name, "-o", "json"))["status"]
+        return status
+
+    def wait_for_phase(self, *phases: str) -> None:
+        self.cluster.lab.wait_for(
+            f"{self.name} to be {phases}", lambda: self.status["phase"] in phases
+        )
+
+    def output(self) -> str:
+        """Of a pod that ends by itself."""
+        self.wait_for_phase("Succeeded", "Failed")
+        logs = self.kubectl("logs", self.name)
+        if self.status["phase"] == "Failed":
+            raise RuntimeError(f"{logs}{self.status['containerStatuses']}")
+        return logs
+
+    def exec(self, script: str) -> str:
+        self.wait_for_phase("Running")
+        return self.kubectl("exec", self.name, "--", "sh", "-c", script)
+
+    def warning_event(self) -> str:
+        selector = f"--field-selector=involvedObject.name={self.name},type=Warning"
+        return self.cluster.lab.wait_for(
+            f"a warning about {self.name}",
+            lambda: self.kubectl("get", "events", selector, "-o", "jsonpath={.items[*].message}"),
+        )

@@ -1,0 +1,40 @@
+"""The real programs that `make` unpacks into .build/, and what else these tests need."""
+
+import os
+import shutil
+from pathlib import Path
+
+from tests.support.programs import PROJECT
+
+BUILD = PROJECT / ".build"
+DEBIAN = BUILD / "debian"
+CONDA = BUILD / "conda" / "bin"
+SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+RUNTIMES = {
+    "debian-runc": DEBIAN / "usr/sbin/runc",
+    "debian-crun": DEBIAN / "usr/bin/crun",
+    "conda-runc": CONDA / "runc",
+    "conda-crun": CONDA / "crun",
+}
+
+
+class Missing(Exception):
+    """This machine lacks something. A test that needs it skips, or in CI fails."""
+
+
+def need(path: Path) -> Path:
+    if not path.exists():
+        raise Missing(f"{path} is missing; 'make test' fetches it")
+    return path
+
+
+def need_program(name: str) -> str:
+    found = shutil.which(name, path=SYSTEM_PATH)
+    if not found:
+        raise Missing(f"{name} is not installed")
+    return found
+
+
+def need_root() -> None:
+    if os.geteuid() != 0:
+        raise Missing("running containers needs root")

@@ -1,0 +1,36 @@
+#!/bin/sh
+# Process 1 of a lab, already in new namespaces. The lab ends when standard input does.
+#   init.sh WORK_DIR [MOUNT_POINT TYPE OPTIONS]...    the cgroup hierarchies to mount
+set -eu
+[ $$ = 1 ]
+work=$1
+shift
+
+echo localhost >/proc/sys/kernel/hostname
+ip link set lo up
+
+# Daemons have fixed paths under these.
+for directory in /run /var/lib /var/log; do
+    mount -n -t tmpfs -o mode=755 tmpfs $directory
+done
+mkdir /run/etc /run/etc-work
+mount -n -t overlay -o lowerdir=/etc,upperdir=/run/etc,workdir=/run/etc-work overlay /etc
+rm -rf /etc/ociwrap
+ln -s "$work/etc" /etc/ociwrap
+
+# Mounted anew in the cgroup namespace, each hierarchy shows only the lab's own cgroup.
+umount -n -R /sys/fs/cgroup
+mount -n -t sysfs sysfs /sys
+[ "$1" = /sys/fs/cgroup ] || mount -n -t tmpfs -o mode=755 tmpfs /sys/fs/cgroup
+while [ $# -gt 0 ]; do
+    mkdir -p "$1"
+    mount -n -t "$2" -o "$3" "$2" "$1"
+    shift 3
+done
+mount -n --make-rshared / # new peer groups: unshare has cut the ties to the host
+
+exec 3<&0
+cat <&3 >/dev/null &
+echo ready
+# While it waits, the shell reaps the orphans that runtimes leave.
+wait $!

@@ -1,0 +1,143 @@
+"""A lab is a set of namespaces and a cgroup with no route out. All that runs in it ends with it."""
+
+import platform
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from integration.lab.cgroups import Cgroup, Hierarchy, hierarchies
+from integration.lab.components import DEBIAN, SYSTEM_PATH, Missing, need_program, need_root
+
+# "pure" leaves out the v2 part of a hybrid layout, which crun refuses. "v2" leaves out the rest,
+# which gives the v2 device program, though no controller that v1 holds.
+Layout = Literal["host", "pure", "v2"]
+Result = subprocess.CompletedProcess[str]
+_Value = TypeVar("_Value")
+_NAMESPACES = ("--net", "--mount", "--pid", "--uts", "--ipc", "--cgroup")
+
+
+class Lab:
+    def __init__(self, work: Path, cgroup: Cgroup, init_pid: int, cleanup: ExitStack) -> None:
+        self.work = work
+        self.etc = work / "etc"  # the lab's /etc/ociwrap
+        self._enter = [*cgroup.join_command(), "nsenter", "-t", str(init_pid), *_NAMESPACES]
+        self._init_pid = init_pid
+        self._cleanup = cleanup
+        self.env = {
+            "PATH": f"{DEBIAN}/usr/sbin:{DEBIAN}/usr/bin:{SYSTEM_PATH}",
+            "LD_LIBRARY_PATH": f"{DEBIAN}/usr/lib/{platform.machine()}-linux-gnu",
+            "HOME": str(work),
+        }
+
+    def path(self, inside: str) -> Path:
+        return Path(f"/proc/{self._init_pid}/root{inside}")
+
+    @property
+    def is_cgroup_v2(self) -> bool:
+        return self.path("/sys/fs/cgroup/cgroup.controllers").exists()
+
+    def command(self, *command: object) -> list[str]:
+        return [*self._enter, "env", f"--chdir={self.work}", *map(str, command)]
+
+    def run(self, *command: object, env: dict[str, str] | None = None, **options: Any) -> Result:
+        """Output goes to files: a detached container would hold a pipe open."""
+        with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+            status = subprocess.run(
+                self.command(*command),
+                env=self.env | (env or {}),
+                **{"input": "", "text": True, "timeout": 120, **options},
+                stdout=out,
+                stderr=err,
+            ).returncode
+            out.seek(0)
+            err.seek(0)
+            return Result(list(map(str, command)), status, out.read(), err.read())
+
+    def output(self, *command: object, **options: Any) -> str:
+        result = self.run(*command, **options)
+        if result.returncode:
+            raise RuntimeError(f"{' '.join(result.args)}: {result.stderr}{result.stdout}")
+        return result.stdout
+
+    def start(self, name: str, *command: object) -> None:
+        with (self.work / f"{name}.log").open("w") as log:
+            daemon = subprocess.Popen(
+                self.command(*command),
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        self._cleanup.callback(daemon.wait)
+
+    def wait_for(self, what: str, attempt: Callable[[], _Value | None]) -> _Value:
+        deadline = time.monotonic() + 120
+        while not (value := attempt()):
+            if time.monotonic() > deadline:
+                tails = [
+                    f"{log.name}:\n{log.read_text()[-1500:]}" for log in self.work.glob("*.log")
+                ]
+                raise TimeoutError("\n".join([f"timed out waiting for {what}", *tails]))
+            time.sleep(0.2)
+        return value
+
+
+def _visible(layout: Layout) -> list[Hierarchy]:
+    found = hierarchies()
+    v1 = [hierarchy for hierarchy in found if hierarchy.type == "cgroup"]
+    if layout == "host" or not v1:
+        return found
+    if layout == "pure":
+        return v1
+    if len(v1) == len(found):
+        raise Missing("cgroup v2 is not mounted")
+    return [h._replace(mount_point=Path("/sys/fs/cgroup")) for h in found if h not in v1]
+
+
+@contextmanager
+def open_lab(layout: Layout = "host") -> Iterator[Lab]:
+    need_root()
+    for program in ("unshare", "nsenter", "ip"):
+        need_program(program)
+    if any(DEBIAN.is_relative_to(hidden) for hidden in ("/run", "/var/lib", "/var/log")):
+        raise Missing(f"a lab covers /run, /var/lib and /var/log, and so would hide {DEBIAN}")
+    mounts = [str(field) for hierarchy in _visible(layout) for field in hierarchy]
+    with ExitStack() as cleanup:
+        work = Path(tempfile.mkdtemp(prefix="ociwrap-lab-"))
+        cleanup.callback(shutil.rmtree, work)
+        work.chmod(0o711)  # a container in a user namespace must reach its root
+        (work / "etc").mkdir()
+        cgroup = Cgroup()
+        cleanup.callback(cgroup.remove)
+        try:
+            cgroup.create()
+        except OSError as error:
+            raise Missing(f"cannot make a cgroup: {error}") from None
+        unshare = ["unshare", *_NAMESPACES, "--fork", "--kill-child", "--mount-proc"]
+        script = ["sh", str(Path(__file__).with_name("init.sh")), str(work), *mounts]
+        init = subprocess.Popen(
+            [*cgroup.join_command(), *unshare, *script],
+            env={"PATH": SYSTEM_PATH},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+        )
+        assert init.stdin and init.stdout
+        cleanup.enter_context(init)
+        if (answer := init.stdout.readline()) != "ready\n":
+            init.stdin.close()
+            raise Missing(f"cannot set up namespaces: {answer}{init.stdout.read()}")
+        cgroup.hand_down_controllers()
+        init_pid = int(Path(f"/proc/{init.pid}/task/{init.pid}/children").read_text())
+        try:
+            yield Lab(work, cgroup, init_pid, cleanup)
+        finally:
+            init.stdin.close()
+            cgroup.thaw()

@@ -1,0 +1,37 @@
+/* Runs in a container, and says what it can reach.
+ *   probe open r|w|rw PATH...   "ok", or the errno's name, for each path
+ *   probe cuda                  loads libcuda.so.1 and asks for its version */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+
+static int try_opening(const char *mode, char **paths)
+{
+    int access = !strcmp(mode, "r") ? O_RDONLY : !strcmp(mode, "w") ? O_WRONLY : O_RDWR;
+    for (; *paths; paths++)
+        puts(open(*paths, access | O_NOCTTY | O_NONBLOCK) >= 0 ? "ok" : strerrorname_np(errno));
+    return 0;
+}
+
+static int try_cuda(void)
+{
+    void *library = dlopen("libcuda.so.1", RTLD_NOW);
+    int (*get_version)(int *) = library ? dlsym(library, "cuDriverGetVersion") : NULL;
+    int version = 0;
+    if (!get_version || get_version(&version) != 0) {
+        puts(get_version ? "cuDriverGetVersion failed" : dlerror());
+        return 1;
+    }
+    printf("libcuda.so.1 loaded, version %d\n", version);
+    return 0;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc > 3 && !strcmp(argv[1], "open"))
+        return try_opening(argv[2], argv + 3);
+    return argc == 2 && !strcmp(argv[1], "cuda") ? try_cuda() : 2;
+}

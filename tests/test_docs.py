@@ -1,0 +1,56 @@
+"""The manual's policies load, its report is real, and it leaves out no key or rule id."""
+
+import re
+import shlex
+
+import pytest
+
+from ociwrap.policy.keys import KEYS
+from tests.support.programs import PROJECT
+
+PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+
+
+def blocks(language):
+    pattern = re.compile(rf"^```{language}\n(.*?)^```", re.DOTALL | re.MULTILINE)
+    return [
+        pytest.param(text, id=page.name)
+        for page in PAGES
+        for text in pattern.findall(page.read_text())
+    ]
+
+
+@pytest.mark.parametrize("text", blocks("toml"))
+def test_policies_pass_the_check(wrapper, text):
+    wrapper.set_policy(text)
+    assert wrapper("policy", "check").stdout.endswith(" 0 warnings\n")
+
+
+@pytest.mark.parametrize("text", blocks("console"))
+def test_transcripts_are_real(wrapper, text):
+    command, _, output = text.partition("\n")
+    arguments = shlex.split(command.removeprefix("$ ociwrap"))
+    assert wrapper("--policy", "default", *arguments, cwd=PROJECT).stdout == output
+
+
+def test_every_key_is_explained():
+    named = set(re.findall(r"`([a-z.-]+)`", (PROJECT / "docs/policy.md").read_text()))
+    shared = re.compile(r"^(defaults|force)\.(resources\.)?")
+    assert [key for key in KEYS if shared.sub("", key) not in named] == []
+
+
+def test_every_rule_id_is_explained():
+    source = "".join(path.read_text() for path in (PROJECT / "shim").rglob("*.py"))
+    used = set(re.findall(r'\.(?:edit|refuse|warn|reject)\(\s*"([a-z.-]+)"', source))
+    assert len(used) > 15
+    assert used <= set(re.findall(r"`([a-z.-]+)`", (PROJECT / "docs/rules.md").read_text()))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        text = (page.parent / (path or page.name)).read_text()
+        headings = [
+            h.lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", text, re.MULTILINE)
+        ]
+        assert not anchor or anchor in headings
