@@ -26,15 +26,15 @@ def load(tmp_path):
 def judge(load, tmp_path):
     """Judges a spec. On the way, holds every decision to three promises."""
 
-    def judge(spec, policy="", advisory=False):
+    def judge(spec, policy="", advisory=False, **host_facts):
         def decide(text, policy):
-            host = StandInHost(str(tmp_path))
+            host = StandInHost(str(tmp_path), **host_facts)
             return judge_config(text.encode(), "config.json", load(policy), host, advisory)
 
         decision = decide(json.dumps(spec), policy)
         if decision.settings["mode"] == "off":
             return decision
-        assert decision.edits or decision.spec == spec, "a change that no edit explains"
+        assert decision.changes_spec or decision.spec == spec, "a change that no edit explains"
         if not decision.violations:
             assert decide(dump_json(decision.spec), policy).spec == decision.spec, "not settled"
         for finding in decision.violations + decision.edits + decision.warnings:

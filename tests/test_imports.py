@@ -11,7 +11,7 @@ LIBRARY = {"__future__", "_blake2", "_json", "_stat", "errno", "marshal", "posix
 ALWAYS = {
     "ociwrap",
     *("bundle", "call", "capabilities", "decision", "devices", "entry", "errors", "files"),
-    *("globs", "host", "judge", "lean", "records", "runtime"),
+    *("globs", "host", "judge", "lean", "records", "runtime", "step_order"),
     *("policy", "policy.current", "policy.select"),
     *("spec", "spec.access", "spec.reader", "spec.schema"),
     *("steps", "steps.device_filter", "steps.device_mounts", "steps.device_scope"),
@@ -19,7 +19,7 @@ ALWAYS = {
     *("verbs", "verbs.create", "verbs.outcome"),
 }
 FOR_A_GPU = {
-    *("_cffi_backend", "_native", "native", "nvidia", "nvidia.driver", "nvidia.elf"),
+    *("audit", "_cffi_backend", "_native", "native", "nvidia", "nvidia.driver", "nvidia.elf"),
     *("nvidia.request", "steps.gpus", "steps.granting"),
 }
 

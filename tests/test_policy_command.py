@@ -24,9 +24,10 @@ devices.allow = ["/dev/a", "/dev/b"]
     [
         *(f'extends = "{name}"' for name in BUILT_INS),
         (specs.DATA / "stored" / "policy-1.toml").read_text(),
+        (specs.DATA / "stored" / "policy-1-full.toml").read_text(),
         AWKWARD,
     ],
-    ids=[*BUILT_INS, "every key", "awkward"],
+    ids=[*BUILT_INS, "some keys", "the other keys", "awkward"],
 )
 def test_what_show_prints_loads_to_the_same_policy(wrapper, load, text):
     wrapper.policy.write_text(text)

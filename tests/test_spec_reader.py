@@ -3,9 +3,14 @@ import json
 import pytest
 
 from ociwrap.errors import Failure
-from ociwrap.spec.reader import read_config
+from ociwrap.spec.reader import Reader
+from ociwrap.spec.schema import CONFIG
 from tests.support import specs
 from tests.support.findings import everything
+
+
+def read_config(data, source):
+    return Reader(source).read(data, CONFIG)
 
 
 @pytest.mark.parametrize(

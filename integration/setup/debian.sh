@@ -2,6 +2,7 @@
 # Gets Debian packages.
 #   debian.sh tools             installs the compiler and other tools, where they are missing
 #   debian.sh unpack DIR PKG... unpacks packages into DIR, so that no service is set up or started
+#   debian.sh gather DIR PKG... the same, with the dependencies that this system lacks
 set -eu
 
 tools() {
@@ -26,19 +27,32 @@ tools() {
     DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends $missing >/dev/null
 }
 
-unpack() {
+apt_get() {
+    apt-get -qq -o Dir::State::Lists="$apt/lists" -o Dir::Cache="$apt" -o Acquire::Retries=3 \
+        -o APT::Sandbox::User="$(id -un)" "$@"
+}
+
+# Package lists of our own need no root, and leave the system's alone.
+prepare() {
     mkdir -p "$1"
     target=$(realpath "$1")
+    apt=$(dirname "$target")/apt
+    mkdir -p "$apt/lists/partial" "$apt/debs"
+    [ -n "$(find "$apt" -maxdepth 1 -name updated -mmin -60)" ] || apt_get update 2>&1 | grep -v '^rm: ' >&2 || :
+}
+
+gather() {
+    prepare "$1"
+    shift
+    lacking=$(apt_get --simulate --no-install-recommends install "$@" | awk '/^Inst / { print $2 }')
+    # shellcheck disable=SC2046,SC2086
+    unpack "$target" $(printf '%s\n' "$@" $lacking | grep -v -e '-$' | sort -u)
+}
+
+unpack() {
+    prepare "$1"
     shift
     echo "setup: unpacking into $target, from Debian: $*"
-    # Package lists of our own need no root, and leave the system's alone.
-    apt=$target/.apt
-    mkdir -p "$apt/lists/partial" "$apt/debs"
-    apt_get() {
-        apt-get -qq -o Dir::State::Lists="$apt/lists" -o Dir::Cache="$apt" -o Acquire::Retries=3 \
-            -o APT::Sandbox::User="$(id -un)" "$@"
-    }
-    [ -n "$(find "$apt" -maxdepth 1 -name updated -mmin -60)" ] || apt_get update 2>&1 | grep -v '^rm: ' >&2 || :
     (cd "$apt/debs" && rm -f ./*.deb && apt_get download "$@")
     touch "$apt/updated"
     for deb in "$apt"/debs/*.deb; do

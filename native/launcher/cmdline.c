@@ -185,6 +185,14 @@ bool has_option(const struct options *options, const char *name)
     return last_option(options, name) != NULL;
 }
 
+void replace_option(struct cmdline *cmdline, const char *setting)
+{
+    size_t length = strcspn(setting, "=");
+    const struct flag *flag = find_flag(find_verb(cmdline->verb)->flags, setting, length);
+    remove_option(&cmdline->flags, flag);
+    add_option(&cmdline->flags, (struct option){.flag = flag, .value = setting + length + 1});
+}
+
 /* To crun, "-bundle=X" is "-b undle=X": passed on as it came, it would run an unjudged bundle. */
 static void append_portable(struct strings *argv, const struct options *options)
 {

@@ -90,7 +90,7 @@ static _Noreturn void pass_on(const struct cmdline *cmdline, const struct python
     fail(format("neither runc nor crun is installed, and %s", reply.crash));
 }
 
-static _Noreturn void judge(const struct cmdline *cmdline, const struct python_call *call)
+static _Noreturn void judge(struct cmdline *cmdline, const struct python_call *call)
 {
     struct strings arguments = {0};
     append_python_arguments(&arguments, cmdline);
@@ -101,6 +101,8 @@ static _Noreturn void judge(const struct cmdline *cmdline, const struct python_c
         report_warning(reply.warnings.items[i]);
     if (reply.refusal)
         report_refusal(reply.refusal);
+    if (reply.input)
+        replace_option(cmdline, reply.input);
     fail(exec_runtime(reply.runtime, cmdline));
 }
 

@@ -127,6 +127,8 @@ static struct reply parse_reply(const char *data, size_t size)
             append(&reply.warnings, field + 1);
         else if (field[0] == 'e')
             reply.refusal = field + 1;
+        else if (field[0] == 'f')
+            reply.input = field + 1;
         else if (field[0] == 'x')
             reply.runtime = field + 1;
     }

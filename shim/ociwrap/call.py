@@ -30,6 +30,10 @@ class Call:
         """The last value given, or the empty string, which runc also takes for unset."""
         return self.flags.get(name, [""])[-1]
 
+    @property
+    def last_flags(self) -> dict[str, str]:
+        return {name: given[-1] for name, given in self.flags.items()}
+
     def container_id(self) -> str:
         if not self.operands or (len(self.operands) > 1 and self.verb != "exec"):
             raise Failure(f"{self.verb} takes one container id, not {len(self.operands)}")
@@ -49,6 +53,10 @@ class Reply:
 
     def refuse(self, message: str) -> None:
         self._fields.append("e" + printable(message))
+
+    def replace_input(self, flag: str, path: str) -> None:
+        """The runtimes let --process and --resources win over the flags that say the same."""
+        self._fields.append(f"f{flag}={path}")
 
     def run(self, runtime: str) -> None:
         self._fields.append("x" + runtime)

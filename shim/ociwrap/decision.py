@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from ociwrap.policy.select import Subject
+from ociwrap.spec.access import deep_copy
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from ociwrap.devices import Devices
     from ociwrap.host import Unreadable
-    from ociwrap.policy.keys import Settings
-    from ociwrap.policy.select import Subject
+    from ociwrap.policy.keys import Policy, Settings
     from ociwrap.spec.access import Json
 
 
@@ -28,6 +32,11 @@ class Finding:
         self.remedy = remedy
         self.audited = audited
 
+    @property
+    def quotes_environment(self) -> bool:
+        """A request for GPUs is the one variable whose value a message may repeat."""
+        return self.path == "process.env" and self.rule.startswith("nvidia.")
+
     def as_json(self) -> Json:
         return {
             "rule": self.rule,
@@ -39,14 +48,20 @@ class Finding:
 
 class Decision:
     def __init__(
-        self, spec: Json, policy: str, settings: Settings, subject: Subject, advisory: bool
+        self, spec: Json, policy: str, policy_hash: str, settings: Settings, subject: Subject
     ) -> None:
         self.spec = spec
         self.policy = policy
+        self.policy_hash = policy_hash
         self.settings = settings
         self.subject = subject
-        self.advisory = advisory
+        self.verb = "create"
+        self.advisory = False
         self.matched_rules: list[str] = []
+        self.unknown_fields: list[tuple[str, str, list[str]]] = []
+        # For an update, the outline in the container's record.
+        self.made_with: Json = {}
+        self.effects: list[tuple[Finding, Callable[[], None]]] = []
         self.edits: list[Finding] = []
         self.violations: list[Finding] = []
         self.warnings: list[Finding] = []
@@ -54,6 +69,29 @@ class Decision:
         self.grants: list[Devices] = []
         self._input_mounts = list(spec.get("mounts") or ())
         self._mount_indexes = {id(mount): i for i, mount in enumerate(self._input_mounts)}
+
+    @classmethod
+    def blank(cls, policy: Policy) -> Decision:
+        """For the audit log, when a call fails before its config is read."""
+        return cls({}, policy["name"], policy["hash"], policy["settings"], Subject({}, False, {}))
+
+    def trial(self) -> Decision:
+        """The same case on a copy of the spec, to see what enforcing would do."""
+        trial = Decision(
+            deep_copy(self.spec), self.policy, self.policy_hash, self.settings, self.subject
+        )
+        trial.verb, trial.advisory = self.verb, self.advisory
+        trial.unknown_fields, trial.made_with = self.unknown_fields, self.made_with
+        return trial
+
+    @property
+    def changes_spec(self) -> bool:
+        return len(self.edits) > len(self.effects)
+
+    def effect(self, rule: str, path: str, message: str, action: Callable[[], None]) -> None:
+        """An edit of the host. It is made only once the container is admitted."""
+        self.edit(rule, path, message)
+        self.effects.append((self.edits[-1], action))
 
     def edit(self, rule: str, path: str, message: str, remedy: str = "") -> None:
         """A removal has a remedy, and is logged as a warning. An addition has none."""

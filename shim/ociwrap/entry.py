@@ -32,6 +32,14 @@ def _answer(call: Call, reply: Reply) -> None:
         from ociwrap.runtime import choose_runtime
 
         reply.run(choose_runtime(current_policy()))
+    elif call.verb == "exec":
+        from ociwrap.verbs.exec import judge_exec
+
+        judge_exec(call, reply)
+    elif call.verb == "update":
+        from ociwrap.verbs.update import judge_update
+
+        judge_update(call, reply)
     else:
         from ociwrap.verbs.create import create
 

@@ -14,8 +14,8 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def shorten(text: str) -> str:
-    return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
+def shorten(text: str, longest: int = _LONGEST_QUOTE) -> str:
+    return text if len(text) <= longest else text[:longest] + "..."
 
 
 def summarise(items: list[str], shown: int, separator: str = ", ") -> str:

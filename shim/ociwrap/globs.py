@@ -9,6 +9,12 @@ def matches_any(patterns: list[str], text: str) -> bool:
     return any(matches(pattern, text) for pattern in patterns)
 
 
+def matches_path(pattern: str, path: str) -> bool:
+    """Whether a clean path is what the pattern names, or lies below it. `*` stops at a slash."""
+    wanted, parts = pattern.rstrip("/").split("/"), path.split("/")
+    return len(wanted) <= len(parts) and all(map(matches, wanted, parts))
+
+
 def matches(pattern: str, text: str) -> bool:
     """As fnmatch.fnmatchcase: `*` matches slashes too."""
     if not is_pattern(pattern):

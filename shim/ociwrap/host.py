@@ -15,8 +15,10 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from os import stat_result
 
+    from ociwrap.mount_table import MountTable
     from ociwrap.nvidia.driver import Driver
     from ociwrap.policy.keys import Settings
+    from ociwrap.spec.access import Json
 
 _ABSENT = (errno.ENOENT, errno.ENOTDIR)
 
@@ -31,8 +33,14 @@ class Unreadable(Exception):
 class Host:
     """Methods return None or nothing for what is absent, and raise Unreadable otherwise."""
 
-    def __init__(self, bundle: str) -> None:
+    def __init__(
+        self, bundle: str, container_id: str = "", flags: dict[str, str] | None = None
+    ) -> None:
+        """Without an id, as under `spec --check`, the bundle's name stands for it."""
         self.bundle = bundle
+        self.container_id = container_id or bundle.rstrip("/").rpartition("/")[2]
+        self.flags = flags or {}
+        self._mount_table: MountTable | None = None
         self._statuses: dict[str, stat_result | None] = {}
         self._driver: Driver | None = None
 
@@ -49,7 +57,7 @@ class Host:
 
     def read_text(self, path: str) -> str | None:
         found = _unless_absent(files.read_file, path)
-        return found[0].decode(errors="replace") if found else None
+        return found[0].decode(errors="surrogateescape") if found else None
 
     def device(self, path: str) -> Devices | None:
         """The device that a node, or a link to one, stands for."""
@@ -110,6 +118,23 @@ class Host:
         if not self.stat(path):
             raise Unreadable(path, OSError(errno.ENOENT, "its process is gone"))
         return self.is_same_file(path, f"/proc/self/ns/{kind}")
+
+    def mount_table(self) -> MountTable:
+        from ociwrap.mount_table import MountTable
+
+        if not self._mount_table:
+            self._mount_table = MountTable(self.read_text("/proc/self/mountinfo") or "")
+        return self._mount_table
+
+    def filesystem_size(self, path: str) -> int | None:
+        found = _unless_absent(posix.statvfs, path)
+        return found.f_blocks * found.f_frsize if found else None
+
+    def seccomp_profile(self, path: str) -> Json:
+        """Raises Failure."""
+        from ociwrap.spec.seccomp import read_profile
+
+        return read_profile(path)
 
     def image_has(self, root: str, path: str) -> bool:
         from ociwrap.native import open_in_root

@@ -13,13 +13,15 @@ from ociwrap import files
 from ociwrap.call import variable
 from ociwrap.errors import Failure
 from ociwrap.lean import absolute_path, dump_json, load_json
+from ociwrap.spec.access import deep_copy, items, lookup
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import TypedDict
+    from typing import Any, TypedDict
 
     from ociwrap.decision import Decision
     from ociwrap.policy.keys import Settings
+    from ociwrap.spec.access import Json
 
     class Record(TypedDict):
         runtime: str
@@ -27,13 +29,60 @@ if TYPE_CHECKING:
         maker: str
         policy: str
         settings: Settings
+        # The earliest records lack the rest.
+        policy_hash: str
+        matched_rules: list[str]
+        outline: Json
+        told: list[str]
 
 
 _HEADER = "ociwrap-record 1"
+_INHERITED = ("user", "capabilities", "rlimits", "noNewPrivileges")
 # Each create looks at this many records, so that its cost does not grow with the node.
 _SWEEP_SIZE = 8
 # A younger record is left alone, unless the launcher has backdated it on `delete`.
 _SWEEP_AFTER_SECONDS = 60
+
+
+def outline(decision: Decision) -> Json:
+    """What `exec` needs of a config as it was given. It holds no environment."""
+    spec = decision.spec
+    process, linux = spec.get("process") or {}, spec.get("linux") or {}
+    user_namespace = [entry for entry in items(spec, "linux.namespaces") if entry["type"] == "user"]
+    mappings = {key: linux[key] for key in ("uidMappings", "gidMappings") if key in linux}
+    return deep_copy(
+        {
+            "annotations": decision.subject.annotations,
+            "process": {key: process[key] for key in _INHERITED if process.get(key) is not None},
+            "linux": {"namespaces": user_namespace, **mappings},
+        }
+    )
+
+
+def describe(
+    runtime: str, bundle: str, decision: Decision, as_given: Json, told: list[str]
+) -> Record:
+    return {
+        "runtime": runtime,
+        "bundle": bundle,
+        "maker": _process_identity(posix.getppid()),
+        "policy": decision.policy,
+        "settings": decision.settings,
+        "policy_hash": decision.policy_hash,
+        "matched_rules": decision.matched_rules,
+        "outline": as_given | {"cpu": lookup(decision.spec, "linux.resources.cpu")},
+        "told": told,
+    }
+
+
+class _RecordedSettings(dict[str, object]):
+    def __missing__(self, key: str) -> object:
+        """A key that is newer than the record has its default."""
+        from ociwrap.policy.loader import load_policy
+
+        defaults: Any = load_policy("default").compile()["settings"]
+        self.update(defaults | self)
+        return defaults[key]
 
 
 class Records:
@@ -47,18 +96,9 @@ class Records:
             bases = filter(None, ("/run", variable("XDG_RUNTIME_DIR")))
             self._roots = [f"{base}/{name}" for base in bases for name in ("runc", "crun")]
 
-    def add(
-        self, container_id: str, runtime: str, bundle: str, decision: Decision, foreground: bool
-    ) -> None:
+    def add(self, container_id: str, record: Record, foreground: bool) -> None:
         if not self._directory:
             return
-        record: Record = {
-            "runtime": runtime,
-            "bundle": bundle,
-            "maker": _process_identity(posix.getppid()),
-            "policy": decision.policy,
-            "settings": decision.settings,
-        }
         try:
             files.make_private_directory(variable("OCIWRAP_STATE_DIR") or "")
             files.make_private_directory(self._directory)
@@ -88,24 +128,31 @@ class Records:
         text = f"{_HEADER}\n{record['runtime']}\n{dump_json(record)}\n"
         files.write_atomically(self._path(container_id), text.encode(errors="surrogateescape"))
 
-    def _read(self, container_id: str) -> Record | None:
+    def read(self, container_id: str) -> Record | None:
+        if not self._directory:
+            return None
         try:
             header, _, body = files.read_private(self._path(container_id)).split(b"\n", 2)
-            record: Record = load_json(body.decode())
-        except (OSError, ValueError):
+            fields = load_json(body.decode())
+            record: Record = fields | {"settings": _RecordedSettings(fields["settings"])}
+        except (OSError, ValueError, KeyError, TypeError):
             return None
-        return record if header.decode() == _HEADER else None
+        return record if header == _HEADER.encode() else None
 
     def _is_live(self, container_id: str) -> bool:
         if not files.exists(self._path(container_id)):
             return False
         if any(files.exists(f"{root}/{container_id}") for root in self._roots):
             return True
-        record = self._read(container_id)
+        record = self.read(container_id)
         maker = record["maker"] if record else ""
         return bool(maker) and _process_identity(int(maker.split()[0])) == maker
 
     def _sweep(self) -> None:
+        if files.exists(f"{variable('OCIWRAP_STATE_DIR')}/handoff"):
+            from ociwrap.verbs.handoff import sweep_handoffs
+
+            sweep_handoffs()
         names = posix.listdir(self._directory)
         start = int.from_bytes(posix.urandom(4)) % (len(names) or 1)
         for name in (names[start:] + names[:start])[:_SWEEP_SIZE]:

@@ -44,6 +44,16 @@ def rules(spec: Json) -> list[Json]:
     return found
 
 
+def resources(spec: Json) -> Json:
+    """Without the device rules."""
+    return {key: value for key, value in spec["linux"]["resources"].items() if key != "devices"}
+
+
+def with_resources(spec: Json, **limits: object) -> Json:
+    spec["linux"]["resources"] = {"devices": rules(spec), **limits}
+    return spec
+
+
 def node_paths(spec: Json) -> list[str]:
     return [node["path"] for node in spec["linux"].get("devices", [])]
 

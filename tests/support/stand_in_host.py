@@ -1,4 +1,4 @@
-"""This machine, with a stand-in for its /dev: without root, a test can make no device node."""
+"""This machine, with stand-ins for /dev and the cgroup files, which a test cannot make."""
 
 import os
 import stat
@@ -20,10 +20,34 @@ NODES = {
 }
 DIRECTORIES = {os.path.dirname(path) for path in NODES}
 _DEVTMPFS, _DEVPTS = -1, -2
+_CGROUP = "/sys/fs/cgroup/"
+CGROUP_FILES = {
+    1: (
+        *("cpu/cpu.rt_runtime_us", "memory/memory.memsw.limit_in_bytes"),
+        *("memory/memory.swappiness", "memory/memory.oom_control"),
+        "blkio/blkio.throttle.read_bps_device",
+    ),
+    2: (
+        *("cgroup.controllers", "a/cgroup.controllers"),
+        *("a/memory.swap.max", "a/io.weight", "a/io.bfq.weight", "a/io.max"),
+    ),
+}
 
 
 class StandInHost(Host):
+    def __init__(self, bundle, cgroups=CGROUP_FILES[2], mountinfo=None, rootless=False, **call):
+        flags = {"rootless": str(rootless).lower(), **call.pop("flags", {})}
+        super().__init__(bundle, flags=flags, **call)
+        self._texts = {_CGROUP + name: "cpu io memory pids" for name in cgroups}
+        self._texts |= {"/proc/self/mountinfo": mountinfo} if mountinfo else {}
+
+    def read_text(self, path):
+        is_stand_in = path in self._texts or path.startswith(_CGROUP)
+        return self._texts.get(path) if is_stand_in else super().read_text(path)
+
     def stat(self, path):
+        if path.startswith(_CGROUP):
+            return os.stat(__file__) if path in self._texts else None
         real = os.path.realpath(path)
         if not (real + "/").startswith("/dev/"):
             return super().stat(path)
@@ -41,6 +65,8 @@ class StandInHost(Host):
         )
 
     def list_directory(self, path):
+        if path + "/" == _CGROUP:
+            return ["a"]
         real = os.path.realpath(path)
         if real not in DIRECTORIES:
             return super().list_directory(path)

@@ -3,6 +3,7 @@
 import json
 import subprocess
 from collections import defaultdict
+from pathlib import Path
 
 from tests.support import specs
 from tests.support.programs import OCIWRAP
@@ -16,6 +17,12 @@ def recorded(result):
         kind, _, value = field.partition(" ")
         found[kind].append(value)
     return found
+
+
+def handed(result, flag):
+    """The JSON in the file that the runtime was told to read."""
+    arguments = recorded(result)["argv"]
+    return json.loads(Path(arguments[arguments.index(flag) + 1]).read_text())
 
 
 def refusal(result, status=1):
@@ -52,6 +59,11 @@ class Wrapper:
     @property
     def log_records(self):
         return list(map(json.loads, self.log.read_text().splitlines())) if self.log.exists() else []
+
+    @property
+    def audit_records(self):
+        path = self.state / "audit.jsonl"
+        return list(map(json.loads, path.read_text().splitlines())) if path.exists() else []
 
     def __call__(self, *arguments, **options):
         options = {"env": self.env, "cwd": self.directory, "input": "", "timeout": 60, **options}

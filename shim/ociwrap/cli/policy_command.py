@@ -11,6 +11,7 @@ from ociwrap.policy.keys import KEYS
 from ociwrap.policy.layers import RuleLayer
 from ociwrap.policy.loader import BrokenPolicy, LoadedPolicy, load_policy
 from ociwrap.runtime import find_runtime
+from ociwrap.spec.seccomp import read_profile
 
 
 def run(options: argparse.Namespace) -> int:
@@ -61,10 +62,24 @@ def _warnings(loaded: LoadedPolicy) -> Iterator[str]:
                 f"{named} grants {', '.join(granted)} on matches that any pod's author can "
                 "arrange; add match.namespace"
             )
+    yield from _file_warnings(loaded)
     try:
         find_runtime(policy)
     except Failure as failure:  # it may be meant for another machine
         yield str(failure)
+
+
+def _file_warnings(loaded: LoadedPolicy) -> Iterator[str]:
+    """Not faults: the policy may be meant for another machine."""
+    for layer in [file.layer for file in loaded.files] + list(loaded.rules):
+        for entry in layer.entries:
+            if entry.key.endswith(".kernel-memory") and entry.value:
+                yield f"{entry.place}: {entry.key} has no effect; remove it"
+            elif entry.key.endswith(".seccomp"):
+                try:
+                    read_profile(entry.value)
+                except Failure as failure:
+                    yield f"{entry.place}: {entry.key}: {failure}"
 
 
 def _is_up_to_the_author(rule: RuleLayer) -> bool:
@@ -75,5 +90,5 @@ def _is_up_to_the_author(rule: RuleLayer) -> bool:
 
 def _granted_keys(rule: RuleLayer) -> list[str]:
     keys = [entry.key for entry in rule.entries if KEYS[entry.key].grants(entry.value)]
-    keys += [f"an empty {key}" for key in rule.reset if key.startswith("force.")]
+    keys += [f"an empty {key}" for key in rule.reset if key.startswith(("force.", "ceilings."))]
     return list(dict.fromkeys(keys))

@@ -34,7 +34,7 @@ def _layer_lines(layers: list[Layer], prefix: str) -> Iterator[Line]:
     standing = _standing_entries(layers)
     section = ""
     for key in KEYS:
-        table = key.split(".")[0] if "." in key else ""
+        table = key.rpartition(".")[0]
         if standing.get(key) and table != section:
             section = table
             yield "", ""
@@ -45,7 +45,7 @@ def _layer_lines(layers: list[Layer], prefix: str) -> Iterator[Line]:
 def _standing_entries(layers: list[Layer]) -> dict[str, list[Entry]]:
     standing: dict[str, dict[object, Entry]] = {}
     for layer in layers:
-        for key in layer.reset:
+        for key in layer.cleared:
             standing.pop(key, None)
         for entry in layer.entries:
             entries = standing.setdefault(entry.key, {})
@@ -57,6 +57,8 @@ def _standing_entries(layers: list[Layer]) -> dict[str, list[Entry]]:
 
 def _key_lines(key: str, name: str, entries: list[Entry]) -> Iterator[Line]:
     is_list = isinstance(KEYS[key], ListKey)
+    if len(entries) > 1:
+        entries = [entry for entry in entries if entry.value is not None]
     if is_list and len(entries) > 1:
         yield f"{name} = [", ""
         yield from ((f"  {_value(entry.written)},", str(entry.place)) for entry in entries)
@@ -64,7 +66,7 @@ def _key_lines(key: str, name: str, entries: list[Entry]) -> Iterator[Line]:
         return
     for entry in entries:
         member = "" if entry.name is None else f".{_name(entry.name)}"
-        written = [entry.written] if is_list else entry.written
+        written = [entry.written] if is_list and entry.value is not None else entry.written
         yield f"{name}{member} = {_value(written)}", str(entry.place)
 
 

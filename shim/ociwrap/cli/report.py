@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ociwrap.cli.terminal import count, paint
 from ociwrap.decision import Decision, Finding
 from ociwrap.lean import dump_json, load_json
+from ociwrap.steps.unknown_fields import with_guesses
 
 _HEADLINES = {
     "admit": ("ADMITTED", "green"),
@@ -39,6 +40,10 @@ class Report:
         }
 
     @property
+    def unknown_fields(self) -> list[tuple[str, str | None]]:
+        return with_guesses(self.decision) if self.decision else []
+
+    @property
     def config(self) -> object:
         """What the runtime would get."""
         if not self.decision or self.decision.violations:
@@ -65,6 +70,7 @@ def print_json(report: Report, with_diff: bool) -> None:
         "mode": decision and decision.settings["mode"],
         "matched_rules": decision.matched_rules if decision else [],
         **{f"{kind}s": [f.as_json() for f in found] for kind, found in report.findings.items()},
+        "unknown_fields": [{"path": at, "nearest": name} for at, name in report.unknown_fields],
         "config": report.config,
     }
     print(dump_json(line | ({"diff": "\n".join(report.diff())} if with_diff else {})))
@@ -84,6 +90,12 @@ def print_text(report: Report, with_diff: bool, verbose: bool) -> None:
         if findings:
             print("\n" + paint(f"{kind.capitalize()}s", "bold", style))
             _print_findings(findings, style, verbose)
+    if report.unknown_fields and report.decision.settings["unknown-fields"] == "keep":
+        print("\n" + paint("Unknown fields, kept", "bold"))
+        for path, guess in report.unknown_fields:
+            print(
+                f"  {paint(path)}" + (paint(f'  did you mean "{guess}"?', "dim") if guess else "")
+            )
     if with_diff and (lines := report.diff()):
         print()
         for line in lines:

@@ -56,6 +56,8 @@ class Document:
         culprit = self._lines[line - 1][int(found[3]) - 1 :][:1] if found else ""
         if culprit in _PASTED:
             remedy = f"this is {_PASTED[culprit]}"
+        elif "\u00a0" in self._lines[line - 1]:
+            remedy = "this line has " + _PASTED["\u00a0"]
         elif cause == "Invalid value" or cause.startswith("Expected newline"):
             remedy = "text needs quotes around it, and true and false are in lower case"
         elif cause.startswith("Cannot"):

@@ -8,19 +8,26 @@ from typing import Any
 from ociwrap.errors import shorten
 from ociwrap.policy import values
 from ociwrap.policy.document import Document, Place
-from ociwrap.policy.keys import KEYS, Change, ListKey, TableKey
+from ociwrap.policy.keys import KEYS, AllowListKey, Change, ListKey, TableKey
+from ociwrap.policy.resource_values import DISPLACES
 from ociwrap.policy.values import BadValue
+from ociwrap.spelling import nearest
 
 VERSION = 1
 _FILE_KEYS = ("version", "extends", "rule")
 _RULE_KEYS = ("name", "match", "unless")
 _CONDITIONS = ("namespace", "pod", "container", "image", "annotations")
+_ALIASES = {"ceilings.pids": "ceilings.pids-limit"}
+_GROUPS = ["defaults.resources", "force.resources", "ceilings"]
 _TABLES = {key[:at] for key in KEYS for at, char in enumerate(key) if char == "."}
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One value, one item of a list, or one member of a table, which alone has a name."""
+    """One value, one item of a list, or one member of a table, which alone has a name.
+
+    An allow-list that is written empty has one entry, whose value is None.
+    """
 
     key: str
     name: str | None
@@ -35,16 +42,31 @@ class Layer:
     reset: list[str] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
 
+    @property
+    def cleared(self) -> list[str]:
+        """What it resets, and the inherited options that its own take the place of."""
+        displaced = [
+            f"{table}.{other}"
+            for table, _, option in (entry.key.rpartition(".") for entry in self.entries)
+            if table.endswith(".resources")
+            for other in DISPLACES.get(option, ())
+        ]
+        return list(dict.fromkeys(self.reset + displaced))
+
     def change(self) -> Change:
-        changed: dict[str, Any] = {}
+        changed: dict[str, Any] = {
+            key: [] for key in self.reset if isinstance(KEYS[key], AllowListKey)
+        }
         for entry in self.entries:
-            if isinstance(KEYS[entry.key], TableKey):
+            if entry.value is None:
+                changed.setdefault(entry.key, [])
+            elif isinstance(KEYS[entry.key], TableKey):
                 changed.setdefault(entry.key, {})[entry.name] = entry.value
             elif not isinstance(KEYS[entry.key], ListKey):
                 changed[entry.key] = entry.value
             elif entry.value not in changed.setdefault(entry.key, []):
                 changed[entry.key].append(entry.value)
-        return {"reset": self.reset, "values": changed}
+        return {"reset": self.cleared, "values": changed}
 
 
 @dataclass
@@ -87,25 +109,26 @@ class PolicyFile:
     def _read_list(
         self, parse: Callable[[object], Any], value: object, place: Place, key: str
     ) -> list[Any]:
-        items = [self._read(parse, item, place, key) for item in _as_list(value)]
+        items = [self._read(parse, item, place, key) for item in values.as_list(value)]
         return [item for item in items if item is not None]
 
     def _read_layer(self, layer: Layer, table: dict[str, Any], own: tuple[str, ...]) -> None:
         in_rule = isinstance(layer, RuleLayer)
 
-        def resettable(value: object) -> str:
+        def resettable(value: object) -> list[str]:
             known = [
-                name
-                for name, key in KEYS.items()
-                if isinstance(key, (ListKey, TableKey)) and (key.in_rules or not in_rule)
+                name for name, key in KEYS.items() if key.resets and (key.in_rules or not in_rule)
             ]
-            return values.one_of(values.word(value), known, "a list or table that can be emptied")
+            name = values.one_of(values.word(value), known + _GROUPS, "a key that can be reset")
+            return [key for key in known if key == name or key.startswith(name + ".")]
 
         reset = table.get("reset", [])
-        layer.reset = self._read_list(resettable, reset, layer.place.child("reset"), "reset")
+        groups = self._read_list(resettable, reset, layer.place.child("reset"), "reset")
+        layer.reset = [key for group in groups for key in group]
         rest = {name: value for name, value in table.items() if name not in (*own, "reset")}
         seen = set()
         for key, value, place in _flatten(rest, layer.place, _TABLES.__contains__):
+            key = _ALIASES.get(key, key)
             if key in seen:
                 self.faults.append((place, f"{key} is set twice; keep one"))
             elif key in KEYS and (KEYS[key].in_rules or not in_rule):
@@ -119,7 +142,9 @@ class PolicyFile:
         if isinstance(kind, TableKey):
             self._read_table(layer, key, value, place)
             return
-        for item in _as_list(value) if isinstance(kind, ListKey) else [value]:
+        if isinstance(kind, AllowListKey) and value == []:
+            layer.entries.append(Entry(key, None, None, value, place))
+        for item in values.as_list(value) if isinstance(kind, ListKey) else [value]:
             parsed = self._read(kind.parse, item, place, key)
             if parsed is not None:
                 origin = Place(place.document, place.path, item)
@@ -131,7 +156,8 @@ class PolicyFile:
             members = list(_flatten(value, place))
         else:
             members = [
-                (name, text, place) for name, text in self._read_list(_pair, value, place, key)
+                (name, text, place)
+                for name, text in self._read_list(values.pair, value, place, key)
             ]
         seen = set()
         for name, written, member_place in members:
@@ -154,7 +180,7 @@ class PolicyFile:
             rule = RuleLayer(place.child(index))
             if "name" not in table:
                 self.faults.append((rule.place, 'this rule has no name; add name = "..."'))
-            elif name := self._read(values.word, table["name"], rule.place.child("name"), "name"):
+            elif name := self._read(values.label, table["name"], rule.place.child("name"), "name"):
                 if name in names:
                     cause = f"another rule in this file is named {_quote(name)}; rename one"
                     self.faults.append((rule.place.child("name"), cause))
@@ -205,25 +231,14 @@ def _describe_stray(key: str, in_rule: bool) -> str:
         return f"{last} does not belong here; move it above the file's first [table] or [[rule]]"
     elsewhere = [name for name in KEYS if name.rpartition(".")[2] == last]
     own = _RULE_KEYS if in_rule else _FILE_KEYS
-    guess = values.nearest(key, elsewhere) or next(iter(elsewhere), None)
-    guess = guess or values.nearest(key, [*KEYS, *_TABLES, *own, "reset"])
+    guess = nearest(key, elsewhere) or next(iter(elsewhere), None)
+    guess = guess or nearest(key, [*KEYS, *_TABLES, *own, "reset"])
     remedy = f'did you mean "{guess}"?' if guess else "docs/policy.md lists the keys"
     return f"unknown key {_quote(key)}; {remedy}"
 
 
 def _condition(name: object) -> str:
     return values.one_of(str(name), _CONDITIONS, "a condition")
-
-
-def _pair(value: object) -> tuple[str, object]:
-    name, has_value, text = values.text(value).partition("=")
-    if not has_value:
-        raise BadValue("must have the form NAME=VALUE, or be a table")
-    return name, text
-
-
-def _as_list(value: object) -> list[object]:
-    return value if isinstance(value, list) else [value]
 
 
 def _quote(value: object) -> str:

@@ -1,15 +1,18 @@
 """Follows `extends` from a policy down to the built-in default, and lays the files together."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import cast
 
 from ociwrap.errors import Failure
-from ociwrap.policy import values
+from ociwrap.lean import digest
 from ociwrap.policy.current import BUILT_INS, locate
 from ociwrap.policy.document import Document
 from ociwrap.policy.keys import KEYS, Policy, Rule, Settings
-from ociwrap.policy.layers import PolicyFile, RuleLayer
-from ociwrap.policy.select import apply_change
+from ociwrap.policy.layers import Layer, PolicyFile, RuleLayer
+from ociwrap.policy.resource_values import conflicts
+from ociwrap.policy.select import apply_change, resource_options
+from ociwrap.spelling import nearest
 
 
 class BrokenPolicy(Failure):
@@ -37,6 +40,7 @@ class LoadedPolicy:
             apply_change(settings, file.layer.change())
         return {
             "name": self.name,
+            "hash": digest("".join(file.document.source["digest"] for file in self.files).encode()),
             "sources": [file.document.source for file in self.files],
             "settings": settings,
             "rules": [_compile_rule(rule) for rule in self.rules],
@@ -75,12 +79,30 @@ def load_policy(name: str) -> LoadedPolicy:
         if file.extends not in BUILT_INS:
             asked_at = f"{file.layer.place.child('extends')}: extends: "
         wanted = locate(file.extends, wanted.rpartition("/")[0] or "/")
+    loaded = LoadedPolicy(name, chain[::-1])
+    faults += _resource_conflicts(loaded)
     if faults:
         raise BrokenPolicy(faults)
-    return LoadedPolicy(name, chain[::-1])
+    return loaded
+
+
+def _resource_conflicts(loaded: LoadedPolicy) -> Iterator[str]:
+    """In the files laid together, and in each rule laid over them."""
+    base = loaded.compile()["settings"]
+    files = [file.layer for file in loaded.files]
+    cases: list[tuple[Settings, list[Layer]]] = [(base, files)]
+    for rule in loaded.rules:
+        cases.append((base.copy(), [rule]))
+        apply_change(cases[-1][0], rule.change())
+    for settings, layers in cases:
+        for table in ("defaults", "force"):
+            for options, cause in conflicts(resource_options(settings, table)):
+                keys = [f"{table}.resources.{option}" for option in options]
+                if entries := [e for layer in layers for e in layer.entries if e.key in keys]:
+                    yield f"{entries[-1].place}: {table}.resources: {cause}"
 
 
 def _remedy(path: str) -> str:
-    if guess := values.nearest(path.rpartition("/")[2].removesuffix(".toml"), BUILT_INS):
+    if guess := nearest(path.rpartition("/")[2].removesuffix(".toml"), BUILT_INS):
         return f'did you mean the built-in "{guess}"?'
     return f"name a readable policy file, or one of {', '.join(BUILT_INS)}"

@@ -32,6 +32,8 @@ class Subject:
         self.namespace = facts.get("namespace")
         self.is_sandbox = is_sandbox
         self._annotations = annotations
+        self.sandbox_id = annotations.get(_CRI + "sandbox-id", "") if facts else ""
+        self.pod_uid = annotations.get(_CRI + "sandbox-uid", "") if facts else ""
 
     @classmethod
     def of(cls, spec: Json, kubernetes: bool) -> Subject:
@@ -45,6 +47,11 @@ class Subject:
             if _CRI + name in annotations and not (is_sandbox and condition in _PER_CONTAINER)
         }
         return cls(facts, is_sandbox, annotations)
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        """Those from which of() makes the same subject, but for a rule's own conditions."""
+        return {name: text for name, text in self._annotations.items() if name.startswith(_CRI)}
 
     def meets(self, conditions: dict[str, list[str]]) -> bool | None:
         """None for a sandbox, when the answer depends on which of its containers is meant."""
@@ -79,7 +86,8 @@ def select_settings(policy: Policy, subject: Subject) -> tuple[Settings, list[st
 def apply_change(settings: Any, change: Change) -> None:
     """Values replace, tables merge and lists append. No list or table is changed in place."""
     for key in change["reset"]:
-        settings[key] = {} if isinstance(settings[key], dict) else []
+        earlier = settings[key]
+        settings[key] = type(earlier)() if isinstance(earlier, (list, dict)) else None
     for key, value in change["values"].items():
         earlier = settings[key]
         if isinstance(earlier, list):
@@ -87,6 +95,16 @@ def apply_change(settings: Any, change: Change) -> None:
         elif isinstance(earlier, dict):
             value = earlier | value
         settings[key] = value
+
+
+def resource_options(settings: Any, table: str) -> dict[str, Any]:
+    """The options that are given under "defaults" or "force", by nerdctl's names."""
+    prefix = f"{table}.resources."
+    return {
+        key.removeprefix(prefix): value
+        for key, value in settings.items()
+        if value not in (None, "", [], {}) and key.startswith(prefix)
+    }
 
 
 def _openings(rule: Rule, settings: Any) -> Change:
@@ -98,6 +116,8 @@ def _openings(rule: Rule, settings: Any) -> Change:
             opened[key] = min(earlier, value, key=_LOOSEST_FIRST.index)
         elif key.startswith("gates.") and isinstance(value, bool):
             opened[key] = earlier or value
+        elif key.startswith("gates.min-"):
+            opened[key] = min(earlier, value)
         elif key.startswith("gates.") and isinstance(earlier, list):
             opened[key] = value
     return {"reset": [], "values": opened}

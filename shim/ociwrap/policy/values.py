@@ -1,15 +1,15 @@
 """Plain values as people type them. A parser returns plain JSON data or raises BadValue."""
 
-import difflib
 import re
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from fractions import Fraction
 
-from ociwrap import capabilities
+from ociwrap import capabilities, sysctls
 from ociwrap.lean import clean_path
+from ociwrap.spelling import nearest
+from ociwrap.units import LARGEST_INT64
 
-LARGEST_INT64 = (1 << 63) - 1
 _UNLIMITED = (1 << 64) - 1
 _SIZE = re.compile(r"([0-9]{1,30}(?:\.[0-9]{1,30})?) ?(?:([kmgtp])i?)?b?", re.ASCII | re.IGNORECASE)
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -22,12 +22,6 @@ _RLIMITS_IN_BYTES = ("as", "core", "data", "fsize", "memlock", "msgqueue", "rss"
 
 class BadValue(Exception):
     """Completes a sentence that starts with the value."""
-
-
-def nearest(word: str, known: Iterable[str]) -> str | None:
-    by_folded = {name.lower(): name for name in known}
-    found = difflib.get_close_matches(word.lower(), by_folded, n=1)
-    return by_folded[found[0]] if found else None
 
 
 def one_of(word: str, known: Iterable[str], what: str) -> str:
@@ -56,6 +50,23 @@ def word(value: object) -> str:
     if not stripped.isprintable():
         raise BadValue("holds a character that does not print; remove it")
     return stripped
+
+
+def label(value: object) -> str:
+    """A name for people, which may hold a joiner as some emoji and scripts do."""
+    word(text(value).replace("\u200c", "").replace("\u200d", ""))
+    return text(value).strip()
+
+
+def as_list(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value]
+
+
+def pair(value: object) -> tuple[str, object]:
+    name, has_value, rest = text(value).partition("=")
+    if not has_value:
+        raise BadValue("must have the form NAME=VALUE, or be a table")
+    return name, rest
 
 
 def boolean(value: object) -> bool:
@@ -129,6 +140,40 @@ def glob(value: object) -> str:
 
 def capability(value: object) -> str:
     return one_of(word(value).upper().removeprefix("CAP_"), capabilities.NAMES, "a capability")
+
+
+def capability_or_all(value: object) -> str:
+    return "ALL" if word(value).upper() == "ALL" else capability(value)
+
+
+def host_pattern(value: object) -> str:
+    return clean_path(absolute_path(glob(value)))
+
+
+def positive_size(value: object) -> int:
+    if count := size(value):
+        return count
+    raise BadValue("must be more than zero")
+
+
+def log_file(value: object) -> str:
+    return "off" if text(value).strip().lower() in ("", "off", "false") else absolute_path(value)
+
+
+def sysctl(name: str, value: object) -> tuple[str, str]:
+    name = sysctls.dotted(variable_name(name))
+    if not sysctls.namespace_of(name) or "" in name.replace("/", ".").split("."):
+        raise BadValue(
+            "is not a sysctl of a container's own; those are net.*, fs.mqueue.*, kernel.shm*, "
+            "kernel.msg*, kernel.sem and kernel.domainname"
+        )
+    return name, str(int(value)) if isinstance(value, bool) else text(value)
+
+
+def annotation(name: str, value: object) -> tuple[str, str]:
+    if word(name).startswith("io.kubernetes.cri."):
+        raise BadValue("says who a container is, which only containerd may; remove it")
+    return word(name), text(value)
 
 
 def variable_name(value: object) -> str:

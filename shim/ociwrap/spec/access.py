@@ -95,3 +95,21 @@ def insert_mount(spec: Json, mount: Json) -> None:
         if is_within(other, mount["destination"]):
             position = index
     mounts.insert(position, mount)
+
+
+def runtime_annotations(spec: Json) -> list[str]:
+    """Those on which runc or crun acts: they set unit properties, load code, or name files."""
+    return [
+        name
+        for name in spec.get("annotations") or ()
+        if name.startswith(("org.systemd.property.", "run.oci.", "org.criu.")) or name == "bundle"
+    ]
+
+
+def deep_copy(table: Json) -> Json:
+    def copy_value(value: object) -> object:
+        if isinstance(value, list):
+            return [copy_value(item) for item in value]
+        return deep_copy(value) if isinstance(value, dict) else value
+
+    return {key: copy_value(value) for key, value in table.items()}

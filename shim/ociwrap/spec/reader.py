@@ -25,10 +25,6 @@ _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep; flatten it"
 _FOLD = {**{code: code + 32 for code in range(65, 91)}, 0x17F: ord("s"), 0x212A: ord("k")}
 
 
-def read_config(data: bytes, source: str) -> Json:
-    return Reader(source).read(data, schema.CONFIG)
-
-
 class _Duplicated(dict[str, object]):
     key = ""
 
@@ -46,8 +42,10 @@ def _make_object(pairs: list[tuple[str, Any]]) -> Json:
 
 
 class Reader:
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, part: str = "") -> None:
+        """`part` is where in a config the document belongs, if it is not a whole one."""
         self._source = source
+        self._prefix = part and f"{part}."
         self._has_odd_escapes = True
         # Each unknown field's path and name, and the names that its structure does have.
         self.unknown_fields: list[tuple[str, str, list[str]]] = []
@@ -130,7 +128,7 @@ class Reader:
                 raise self._fault(
                     (place, key), f'would be read by runc as "{name}"; spell it exactly so'
                 )
-        self.unknown_fields.append((_spell((place, key)), key, known))
+        self.unknown_fields.append((self._prefix + _spell((place, key)), key, known))
 
     def _check_text(self, text: str, place: Place) -> None:
         if self._has_odd_escapes:

@@ -1,7 +1,8 @@
-"""The gates on sharing the host's namespaces."""
+"""The gates on sharing the host's namespaces, and on the name in the container's own."""
 
 from __future__ import annotations
 
+from ociwrap.errors import shorten
 from ociwrap.host import Unreadable
 from ociwrap.spec.access import namespace
 
@@ -13,18 +14,28 @@ if TYPE_CHECKING:
     from ociwrap.spec.access import Json
 
 _PROC_NAMES = {"network": "net", "mount": "mnt"}
+_LONGEST_HOSTNAME = 64
 
 
 def judge_host_namespaces(spec: Json, settings: Settings, host: Host, decision: Decision) -> None:
-    for kind, label, is_open in (("pid", "PID", settings["gates.host-pid"]),):
+    for kind, label, is_open in (
+        ("pid", "PID", settings["gates.host-pid"]),
+        ("ipc", "IPC", settings["gates.host-ipc"]),
+        ("network", "network", settings["gates.host-network"]),
+        ("mount", "mount", settings["gates.host-mount"]),
+    ):
         if is_open:
             continue
         found = namespace(spec, kind)
         path = f"linux.namespaces[{found[0]}].path" if found else "linux.namespaces"
+        rule = f"gates.host-{kind}"
         try:
-            if shares_with_host(spec, host, kind):
+            # Whoever's a joined mount namespace is, none of its mounts has been judged.
+            if kind == "mount" and found and found[1].get("path"):
+                decision.refuse(rule, path, "joins another mount namespace", f"{rule} = true")
+            elif shares_with_host(spec, host, kind):
                 message = f"shares the host's {label} namespace"
-                decision.refuse(f"gates.host-{kind}", path, message, f"gates.host-{kind} = true")
+                decision.refuse(rule, path, message, f"{rule} = true")
         except Unreadable as error:
             decision.cannot_judge(path, error)
 
@@ -35,3 +46,15 @@ def shares_with_host(spec: Json, host: Host, kind: str) -> bool:
         return True
     joined = found[1].get("path")
     return bool(joined) and host.is_host_namespace(_PROC_NAMES.get(kind, kind), joined or "")
+
+
+def judge_hostname(spec: Json, settings: Settings, host: Host, decision: Decision) -> None:
+    name = spec["hostname"]
+    is_plain = name.isascii() and all(char.isalnum() or char in "_.-" for char in name)
+    if not (is_plain and name[0].isalnum() and len(name) <= _LONGEST_HOSTNAME):
+        message = (
+            f'"{shorten(name)}" is no hostname: it has up to {_LONGEST_HOSTNAME} letters, digits '
+            "and _ . - and starts with a letter or digit"
+        )
+        remedy = "gates.invalid-hostname = true"
+        decision.refuse("gates.invalid-hostname", "hostname", message, remedy)

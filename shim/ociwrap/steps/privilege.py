@@ -21,8 +21,6 @@ _HOST_CAPABILITIES = ("SYS_ADMIN", "SYS_MODULE", "SYS_RAWIO")
 
 
 def judge_privilege(spec: Json, settings: Settings, host: Host, decision: Decision) -> None:
-    if settings["gates.privileged"]:
-        return
     try:
         if not shares_with_host(spec, host, "user"):
             return
@@ -48,7 +46,7 @@ def judge_privilege(spec: Json, settings: Settings, host: Host, decision: Decisi
 
 def pin_capabilities(process: Json, decision: Decision) -> None:
     """With no `capabilities`, runc 1.1 and crun grant none, and runc 1.4 grants them all."""
-    if process.get("capabilities") is None:
+    if process.get("capabilities") is None and decision.verb == "create":
         process["capabilities"] = {}
         message = "set to none: when it is left out, newer runc grants every capability"
         decision.edit("capabilities.unset", "process.capabilities", message)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from ociwrap.spec.access import assign, ensure, environment, items
+from ociwrap.policy.select import resource_options
+from ociwrap.spec.access import assign, ensure, environment, items, lookup
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from ociwrap.spec.access import Json
 
 UNLIMITED = (1 << 64) - 1
+_LEAST_ROOTLESS_SCORE = 100
 
 
 def inject_env(spec: Json, settings: Settings, host: Host, decision: Decision) -> None:
@@ -53,3 +55,35 @@ def inject_rlimits(spec: Json, settings: Settings, host: Host, decision: Decisio
 
 def _spell(limit: int) -> str:
     return "unlimited" if limit == UNLIMITED else str(limit)
+
+
+def add_groups(spec: Json, settings: Settings, host: Host, decision: Decision) -> None:
+    # To crun, an exec with no user is the container's user. Giving it one would make it root.
+    if lookup(spec, "process.user" if decision.verb == "exec" else "process") is None:
+        return
+    field = "process.user.additionalGids"
+    for rule, gids in (
+        ("force.additional-gids", settings["force.additional-gids"]),
+        ("defaults.additional-gids", settings["defaults.additional-gids"]),
+    ):
+        if added := [gid for gid in gids if gid not in items(spec, field)]:
+            ensure(spec, field, []).extend(added)
+            decision.edit(rule, field, f"added the groups {', '.join(map(str, added))}")
+
+
+def adjust_oom_score(spec: Json, settings: Settings, host: Host, decision: Decision) -> None:
+    from ociwrap.cgroups import is_rootless
+
+    field = "process.oomScoreAdj"
+    stated = lookup(spec, field)
+    table = "force" if "oom-score-adj" in resource_options(settings, "force") else "defaults"
+    score = resource_options(settings, table)["oom-score-adj"]
+    if spec.get("process") is None or (table == "defaults" and stated is not None):
+        return
+    if score < _LEAST_ROOTLESS_SCORE and is_rootless(spec, host):
+        message = f"oom-score-adj is raised to {_LEAST_ROOTLESS_SCORE}, the least without root"
+        decision.warn("resources.ignored", field, message)
+        score = _LEAST_ROOTLESS_SCORE
+    if stated != score:
+        assign(spec, field, score)
+        decision.edit(f"{table}.resources", field, f"set oom-score-adj to {score}")

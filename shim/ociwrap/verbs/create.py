@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from ociwrap.bundle import Bundle
+from ociwrap.decision import Decision
+from ociwrap.errors import Failure
 from ociwrap.host import Host
-from ociwrap.judge import judge_config
+from ociwrap.judge import read_config, run_steps
 from ociwrap.policy.current import current_policy
-from ociwrap.records import Records
+from ociwrap.records import Records, describe, outline
 from ociwrap.runtime import choose_runtime
-from ociwrap.verbs.outcome import announce
+from ociwrap.step_order import CONFIG_STEPS
+from ociwrap.verbs.outcome import Audited, announce
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,13 +21,29 @@ if TYPE_CHECKING:
 def create(call: Call, reply: Reply) -> None:
     container_id = call.container_id()
     policy = current_policy()
-    runtime = choose_runtime(policy)
-    bundle = Bundle(call.flag("bundle"))
-    decision = judge_config(bundle.original, bundle.config_path, policy, Host(bundle.directory))
-    announce(decision, reply)
+    with Audited(call, Decision.blank(policy)) as audited:
+        runtime = choose_runtime(policy)
+        bundle = Bundle(call.flag("bundle"))
+        decision = audited.decision = read_config(bundle.original, bundle.config_path, policy)
+        as_given = outline(decision)
+        run_steps(CONFIG_STEPS, Host(bundle.directory, container_id, call.last_flags), decision)
+        told = announce(decision, reply)
 
-    # The record comes first: it turns a duplicate id away before its bundle is touched.
-    foreground = call.verb != "create" and not call.flag("detach")
-    Records(call.flag("root")).add(container_id, runtime, bundle.directory, decision, foreground)
-    bundle.write(decision.spec if decision.edits else None)
+        # The record comes first: it turns a duplicate id away before anything is touched.
+        record = describe(runtime, bundle.directory, decision, as_given, told)
+        foreground = call.verb != "create" and not call.flag("detach")
+        Records(call.flag("root")).add(container_id, record, foreground)
+        _carry_out_effects(decision)
+        bundle.write(decision.spec if decision.changes_spec else None)
     reply.run(runtime)
+
+
+def _carry_out_effects(decision: Decision) -> None:
+    for finding, action in decision.effects:
+        try:
+            action()
+        except OSError as error:
+            raise Failure(
+                f"[{finding.rule}] failed at {error.filename}: {error.strerror}; "
+                f"this was to have {finding.message}"
+            ) from None

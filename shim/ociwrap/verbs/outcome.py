@@ -1,25 +1,55 @@
-"""Tells the engine of a decision: warnings for --log, or the one line of a refusal."""
+"""Tells of a decision: the audit log, warnings for --log, or the one line of a refusal."""
 
 from __future__ import annotations
 
 from ociwrap.errors import Failure, summarise
+from ociwrap.lean import digest
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ociwrap.call import Reply
+    from collections.abc import Sequence
+
+    from ociwrap.call import Call, Reply
     from ociwrap.decision import Decision, Finding
 
 # A privileged container has a finding for every device of the host.
 _SHOWN_PER_RULE = 3
 
 
-def announce(decision: Decision, reply: Reply) -> None:
+class Audited:
+    """Logs the decision when the block ends, with the failure if there is one."""
+
+    def __init__(self, call: Call, decision: Decision) -> None:
+        self.call = call
+        self.decision = decision
+
+    def __enter__(self) -> Audited:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        decision = self.decision
+        if error or decision.edits or decision.warnings:
+            from ociwrap.audit import log_decision
+
+            cause = str(error) if isinstance(error, Failure) else error and "ociwrap crashed"
+            log_decision(self.call.verb, self.call.container_id(), decision, cause or None)
+
+
+def announce(decision: Decision, reply: Reply, told: Sequence[str] = ()) -> list[str]:
+    """Returns a mark for each warning. `told` has earlier marks: a probe must not fill --log."""
     if decision.violations:
         reasons = "; ".join(_line_per_rule(decision.violations))
         raise Failure(f"refused by policy {decision.policy}: {reasons}")
-    removals = [edit for edit in decision.edits if edit.remedy]
-    for line in _line_per_rule(removals + decision.warnings):
+    findings = [edit for edit in decision.edits if edit.remedy] + decision.warnings
+    marks = [digest(ascii((found.rule, found.message)).encode()) for found in findings]
+    new = [found for found, mark in zip(findings, marks, strict=True) if mark not in told]
+    for line in _line_per_rule(new):
         reply.warn(line)
+    return [
+        mark
+        for found, mark in zip(findings, marks, strict=True)
+        if found.path.startswith("process")
+    ]
 
 
 def _line_per_rule(findings: list[Finding]) -> list[str]:

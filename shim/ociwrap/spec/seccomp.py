@@ -1,0 +1,83 @@
+"""Reads a seccomp profile: the OCI form, or Docker's, whose conditions are resolved here."""
+
+from __future__ import annotations
+
+import posix
+
+from ociwrap import files
+from ociwrap.errors import Failure
+from ociwrap.spec import schema
+from ociwrap.spec.reader import Reader
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from ociwrap.spec.access import Json
+
+_OCI: Any = schema.SECCOMP
+_CONDITION = {"arches": [str], "caps": [str], "minKernel": str}
+# podman's profiles give each errno a name beside its number.
+_DOCKER_RULE = {"name": str, "comment": str, "errno": str}
+_PROFILE = {name: shape for name, shape in _OCI.items() if name != "defaultAction"} | {
+    "defaultAction!": str,
+    "defaultErrno": str,
+    "archMap": [{"architecture!": str, "subArchitectures": [str]}],
+    "syscalls": [
+        _OCI["syscalls"][0] | _DOCKER_RULE | {"includes": _CONDITION, "excludes": _CONDITION}
+    ],
+}
+# From uname's word to Go's and libseccomp's.
+_ARCHITECTURES = {"x86_64": ("amd64", "X86_64"), "aarch64": ("arm64", "AARCH64")}
+
+
+def read_profile(path: str) -> Json:
+    try:
+        data, _ = files.read_file(path)
+    except OSError as error:
+        raise Failure(
+            f"cannot read {path}: {error.strerror}; put a seccomp profile there"
+        ) from None
+    reader = Reader(path)
+    profile = reader.read(data.removeprefix(b"\xef\xbb\xbf"), _PROFILE)
+    if reader.unknown_fields:  # a misspelt "args" would allow the call whatever its arguments
+        raise Failure(f"{path}: {reader.unknown_fields[0][0]} is no field of a profile; correct it")
+    return profile
+
+
+def resolve_profile(profile: Json, capabilities: list[str]) -> Json:
+    """The profile for a container with this bounding set, on this machine."""
+    machine = posix.uname().machine
+    go_name, seccomp_name = _ARCHITECTURES.get(machine, (machine, machine.upper()))
+
+    def tests(condition: Json) -> list[bool]:
+        found = [name in capabilities for name in condition.get("caps") or ()]
+        if condition.get("arches"):
+            found.append(go_name in condition["arches"])
+        if condition.get("minKernel"):
+            found.append(_version(posix.uname().release) >= _version(condition["minKernel"]))
+        return found
+
+    resolved = {name: value for name, value in profile.items() if name in _OCI}
+    for entry in profile.get("archMap") or ():
+        if entry["architecture"] == f"SCMP_ARCH_{seccomp_name}":
+            others = entry.get("subArchitectures") or []
+            resolved["architectures"] = [entry["architecture"], *others]
+    if profile.get("syscalls"):
+        resolved["syscalls"] = [
+            _oci_rule(rule)
+            for rule in profile["syscalls"]
+            if all(tests(rule.get("includes") or {})) and not any(tests(rule.get("excludes") or {}))
+        ]
+    return resolved
+
+
+def _oci_rule(rule: Json) -> Json:
+    names = (rule.get("names") or []) + ([rule["name"]] if rule.get("name") else [])
+    known = _OCI["syscalls"][0]
+    return {key: value for key, value in rule.items() if key in known} | {"names": names}
+
+
+def _version(text: str) -> list[int]:
+    words = "".join(char if char in "0123456789" else " " for char in text[:40]).split()
+    return [int(word) for word in words[:2]]

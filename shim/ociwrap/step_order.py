@@ -1,0 +1,148 @@
+"""The steps of each judged verb, in their order."""
+
+from __future__ import annotations
+
+from ociwrap.spec.access import runtime_annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from ociwrap.decision import Decision
+    from ociwrap.host import Host
+
+    Need = Callable[[Decision], object]
+
+
+class Step:
+    """A function in ociwrap.steps. Its module is imported only when there is work for it."""
+
+    def __init__(
+        self,
+        name: str,
+        needed: Need = lambda decision: True,
+        *,
+        sandbox: bool = False,
+        audit: bool = False,
+    ) -> None:
+        self.module, _, self.function = name.partition(".")
+        self.needed = needed
+        self.applies_to_sandbox = sandbox
+        self.acts_in_audit_mode = audit
+
+    def applies(self, decision: Decision) -> bool:
+        is_meant = self.applies_to_sandbox or not decision.subject.is_sandbox
+        return is_meant and bool(self.needed(decision))
+
+    def run(self, host: Host, decision: Decision) -> None:
+        if self.applies(decision):
+            module = __import__(f"ociwrap.steps.{self.module}", fromlist=[self.function])
+            getattr(module, self.function)(decision.spec, decision.settings, host, decision)
+
+
+def _set(*keys: str) -> Need:
+    return lambda decision: any(decision.settings.get(key) for key in keys)
+
+
+def _given(*keys: str) -> Need:
+    """For keys whose zero or empty list counts."""
+    return lambda decision: any(decision.settings.get(key) is not None for key in keys)
+
+
+def _closed(gate: str) -> Need:
+    return lambda decision: not decision.settings.get(gate)
+
+
+def _injected(*names: str) -> Need:
+    return _set(*(f"{table}.{name}" for table in ("defaults", "force") for name in names))
+
+
+def _has_unknown_fields(decision: Decision) -> bool:
+    return bool(decision.unknown_fields) and decision.settings["unknown-fields"] != "keep"
+
+
+def _has_hostname(decision: Decision) -> bool:
+    return bool(decision.spec.get("hostname")) and not decision.settings["gates.invalid-hostname"]
+
+
+def _has_resources(decision: Decision) -> bool:
+    settings: Any = decision.settings
+    return any(".resources." in key for key, value in settings.items() if value or value == 0)
+
+
+def _may_ask_for_gpu(decision: Decision) -> bool:
+    spec = decision.spec
+    variables = (spec.get("process") or {}).get("env") or ()
+    return (
+        any(entry.startswith(("NVIDIA_VISIBLE_DEVICES=", "CUDA_VERSION=")) for entry in variables)
+        or any(
+            "nvidia-container-devices" in (mount.get("destination") or "")
+            for mount in spec.get("mounts") or ()
+        )
+        or any(name.startswith("cdi.k8s.io/") for name in spec.get("annotations") or ())
+    )
+
+
+_UNKNOWN_FIELDS = Step("unknown_fields.judge_unknown_fields", _has_unknown_fields, sandbox=True)
+_DROP = Step("drop_capabilities.drop_capabilities", _injected("drop-capabilities"))
+_PRIVILEGE = Step("privilege.judge_privilege", _closed("gates.privileged"), sandbox=True)
+_USER = Step("identity.judge_user", _set("gates.min-uid", "gates.min-gid"), sandbox=True)
+_PROCESS_EDITS = (
+    Step("process.inject_env", _injected("env")),
+    Step("process.inject_rlimits", _injected("rlimits")),
+    Step("process.add_groups", _injected("additional-gids")),
+    Step(
+        "process.adjust_oom_score",
+        _given("defaults.resources.oom-score-adj", "force.resources.oom-score-adj"),
+    ),
+    Step("hardening.forbid_new_privileges", _injected("no-new-privileges")),
+)
+_RESOURCES = Step("resources.inject_resources", _has_resources)
+_CEILINGS = Step(
+    "ceilings.enforce_ceilings", _set("ceilings.memory", "ceilings.cpus", "ceilings.pids-limit")
+)
+
+CONFIG_STEPS = (
+    _UNKNOWN_FIELDS,
+    # What the policy takes away is not held against the bundle.
+    _DROP,
+    Step("hardening.protect_paths", _injected("masked-paths", "read-only-paths")),
+    # The gates come before every addition, so they judge the bundle and not the policy.
+    _PRIVILEGE,
+    Step("namespaces.judge_host_namespaces", sandbox=True),
+    Step("namespaces.judge_hostname", _has_hostname, sandbox=True),
+    _USER,
+    Step("exposure.judge_propagation", _closed("gates.shared-mounts"), sandbox=True),
+    Step("exposure.judge_proc", _closed("gates.unmasked-proc"), sandbox=True),
+    Step("binds.judge_binds", _given("gates.allow-ro-binds", "gates.allow-rw-binds"), sandbox=True),
+    Step("allow_lists.judge_hooks", _given("gates.allow-hooks"), sandbox=True),
+    Step("allow_lists.judge_mount_types", _given("gates.allow-mount-types"), sandbox=True),
+    Step("allow_lists.judge_net_devices", _given("gates.allow-net-devices"), sandbox=True),
+    Step("allow_lists.judge_sysctls", _given("gates.allow-sysctls"), sandbox=True),
+    Step("allow_lists.judge_annotations", lambda d: runtime_annotations(d.spec), sandbox=True),
+    # Requests are read before defaults are injected, so a default never counts as a request.
+    Step("gpus.inject_gpus", _may_ask_for_gpu, audit=True),
+    Step("device_add.add_devices", _set("devices.add")),
+    # The filter follows the steps that grant devices, and leaves their grants in place.
+    Step("device_filter.filter_devices", sandbox=True),
+    *_PROCESS_EDITS,
+    Step("hardening.make_root_read_only", _injected("read-only-root")),
+    Step("hardening.apply_seccomp", _injected("seccomp")),
+    Step("mounts.inject_mounts", _injected("mounts", "tmpfs")),
+    Step("shm.resize_shm", _injected("shm-size")),
+    Step("additions.inject_sysctls", _injected("sysctls"), sandbox=True),
+    Step("additions.inject_annotations", _injected("annotations")),
+    Step("additions.inject_hooks", _injected("hooks")),
+    _RESOURCES,
+    _CEILINGS,
+    Step("knative.judge_contract", _set("knative.serving-containers")),
+)
+PROCESS_STEPS = (_DROP, _USER, *_PROCESS_EDITS)
+EXEC_STEPS = (_UNKNOWN_FIELDS, _DROP, _PRIVILEGE, _USER, *_PROCESS_EDITS)
+UPDATE_STEPS = (
+    _UNKNOWN_FIELDS,
+    Step("limits.complete_cpu_limit", lambda d: _has_resources(d) or _CEILINGS.needed(d)),
+    _RESOURCES,
+    _CEILINGS,
+)

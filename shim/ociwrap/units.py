@@ -1,0 +1,34 @@
+"""Amounts of memory and CPU: the kernel's units, and how messages spell them."""
+
+CPU_PERIOD = 100_000
+LEAST_QUOTA = 1000
+LARGEST_INT64 = (1 << 63) - 1
+_MULTIPLIERS = "kmgtp"
+
+
+def spell_size(count: int) -> str:
+    """Exact, and readable by the policy."""
+    for power in range(len(_MULTIPLIERS), 0, -1):
+        if count > 0 and count % 1024**power == 0:
+            return f"{count // 1024**power}{_MULTIPLIERS[power - 1]}"
+    return "unlimited" if count < 0 else str(count)
+
+
+def spell_cpus(quota: int, period: int = CPU_PERIOD) -> str:
+    """Rounded up, so that a ceiling of this many admits the quota."""
+    whole, part = divmod(-(-quota * CPU_PERIOD // period), CPU_PERIOD)
+    return f"{whole}.{part:05}".rstrip("0").rstrip(".")
+
+
+def kernel_number(text: str) -> int | None:
+    """A plain decimal. The kernel also reads octal and hex, which are None here like "max"."""
+    text = text.strip()
+    is_plain = text.isascii() and text.isdecimal() and len(text) < 20
+    return int(text) if is_plain and (text == "0" or text[0] != "0") else None
+
+
+def kernel_size(text: str) -> int | None:
+    text = text.strip().lower()
+    power = _MULTIPLIERS.find(text[-1:] or "?") + 1
+    number = kernel_number(text[:-1] if power else text)
+    return None if number is None else number << 10 * power

@@ -1,0 +1,57 @@
+"""What `exec` and `update` share: the container's settings, and handing over what was judged."""
+
+from __future__ import annotations
+
+import _stat
+import posix
+
+from ociwrap import files
+from ociwrap.decision import Decision
+from ociwrap.errors import Failure
+from ociwrap.host import Host
+from ociwrap.policy.select import Subject
+from ociwrap.records import Records
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ociwrap.call import Call
+    from ociwrap.spec.access import Json
+
+
+class Running:
+    """A container that exists. With a record, the current policy is not even read."""
+
+    def __init__(self, call: Call) -> None:
+        container_id = call.container_id()
+        record = Records(call.flag("root")).read(container_id)
+        if record is None or "outline" not in record:
+            from ociwrap.verbs.unrecorded import reconstruct
+
+            record = reconstruct(call, record)
+        self.record = record
+        self.host = Host(record["bundle"], container_id, call.last_flags)
+        self.outline: Json = record["outline"]
+        subject = Subject.of(self.outline, record["settings"]["kubernetes"])
+        self.decision = Decision(
+            {"linux": self.outline["linux"]},
+            record["policy"],
+            record["policy_hash"],
+            record["settings"],
+            subject,
+        )
+        self.decision.verb = call.verb
+        self.decision.matched_rules = record["matched_rules"]
+
+
+def read_input(path: str) -> tuple[bytes, bool]:
+    """Also returns whether the runtime can still read it: a pipe is empty afterwards."""
+    try:
+        if path == "-":
+            return files.read_all(0), False
+        if path.startswith(("/dev/", "/proc/self/fd/")) and not _stat.S_ISREG(
+            posix.stat(path).st_mode
+        ):
+            return files.read_all(posix.open(path, posix.O_RDONLY | posix.O_NOCTTY)), False
+        return files.read_file(path)[0], True
+    except OSError as error:
+        raise Failure(f"cannot read {path}: {error.strerror}; name a JSON file") from None

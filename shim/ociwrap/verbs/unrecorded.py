@@ -1,0 +1,62 @@
+"""A container with no record, or with one from before records had an outline."""
+
+from __future__ import annotations
+
+import subprocess
+
+from ociwrap.bundle import Bundle
+from ociwrap.call import Call
+from ociwrap.errors import Failure
+from ociwrap.judge import read_config
+from ociwrap.lean import load_json
+from ociwrap.policy.current import current_policy
+from ociwrap.records import describe, outline
+from ociwrap.runtime import choose_runtime
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ociwrap.policy.keys import Policy
+    from ociwrap.records import Record
+
+_STATE_TIMEOUT_SECONDS = 30
+
+
+def reconstruct(call: Call, partial: Record | None) -> Record:
+    policy: Policy
+    if partial:
+        from ociwrap.policy.loader import load_policy
+
+        runtime, directory = partial["runtime"], partial["bundle"]
+        name = partial["policy"]
+        settings = load_policy("default").compile()["settings"] | partial["settings"]
+        policy = {"name": name, "hash": "", "sources": [], "settings": settings, "rules": []}
+    else:
+        policy = current_policy()
+        runtime = choose_runtime(policy)
+        is_off = policy["settings"]["mode"] == "off" and not policy["rules"]
+        directory = "" if is_off else _ask_for_bundle(runtime, call)
+    if directory:
+        bundle = Bundle(directory)
+        decision = read_config(bundle.original, bundle.config_path, policy)
+    else:  # judged as a container with no namespace; the runtime will say what is wrong
+        decision = read_config(b"{}", "", policy)
+    return describe(runtime, directory, decision, outline(decision), [])
+
+
+def _ask_for_bundle(runtime: str, call: Call) -> str:
+    command = [runtime]
+    command += [f"--{name}={call.flag(name)}" for name in ("root", "rootless") if call.flag(name)]
+    try:
+        answer = subprocess.run(
+            [*command, "state", "--", call.container_id()],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_STATE_TIMEOUT_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise Failure(f"cannot ask {runtime} for the container's bundle: {error}") from None
+    try:
+        bundle = load_json(answer.stdout.decode())["bundle"]
+    except (ValueError, KeyError, TypeError):
+        return ""
+    return bundle if isinstance(bundle, str) else ""

@@ -1,0 +1,47 @@
+"""The resources of an `update` without --resources."""
+
+from collections.abc import Callable
+
+from ociwrap.call import Call
+from ociwrap.errors import Failure, shorten
+from ociwrap.policy import values
+from ociwrap.spec.access import assign
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ociwrap.spec.access import Json
+
+
+def _size(value: object) -> int:
+    return -1 if value == "-1" else values.size(value)
+
+
+_FLAGS: dict[str, tuple[str, Callable[[object], object]]] = {
+    "blkio-weight": ("blockIO.weight", values.integer(0, 65535)),
+    "cpu-burst": ("cpu.burst", values.integer(0)),
+    "cpu-idle": ("cpu.idle", values.integer(0, 1)),
+    "cpu-period": ("cpu.period", values.integer(0)),
+    "cpu-quota": ("cpu.quota", values.integer(-1)),
+    "cpu-rt-period": ("cpu.realtimePeriod", values.integer(0)),
+    "cpu-rt-runtime": ("cpu.realtimeRuntime", values.integer(-1)),
+    "cpu-share": ("cpu.shares", values.integer(0)),
+    "cpuset-cpus": ("cpu.cpus", values.text),
+    "cpuset-mems": ("cpu.mems", values.text),
+    "kernel-memory": ("memory.kernel", _size),
+    "kernel-memory-tcp": ("memory.kernelTCP", _size),
+    "memory": ("memory.limit", _size),
+    "memory-reservation": ("memory.reservation", _size),
+    "memory-swap": ("memory.swap", _size),
+    "pids-limit": ("pids.limit", values.integer(-1)),
+}
+
+
+def resources_of_flags(call: Call) -> "Json":
+    resources: Json = {}
+    for flag, (field, parse) in _FLAGS.items():
+        if text := call.flag(flag):
+            try:
+                assign(resources, field, parse(text))
+            except values.BadValue as fault:
+                raise Failure(f'update --{flag}: "{shorten(text)}" {fault}') from None
+    return resources

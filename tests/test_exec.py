@@ -1,0 +1,173 @@
+"""`exec` through the installed program, with a recorder as the runtime."""
+
+import json
+import os
+import shutil
+
+import pytest
+
+from tests.support import specs
+from tests.support.wrapper import handed, recorded, refusal
+
+EDITS = """
+[force]
+env.TZ = "UTC"
+drop-capabilities = "NET_RAW"
+no-new-privileges = true
+rlimits.core = 0
+additional-gids = 44
+resources.oom-score-adj = 900
+"""
+
+
+def start(wrapper, policy, spec=None):
+    wrapper.set_policy(policy)
+    wrapper.set_spec(spec or specs.pod())
+    recorded(wrapper.create())
+
+
+def exec_file(wrapper, container_id="c1", **changes):
+    path = wrapper.directory / "process.json"
+    path.write_text(json.dumps(specs.captured("containerd-exec-process") | changes))
+    return wrapper.as_containerd("exec", "--process", path, "--detach", container_id)
+
+
+def test_with_nothing_to_change_the_call_is_untouched_and_unlogged(wrapper):
+    start(wrapper, "")
+    path = str(wrapper.directory / "process.json")
+    assert recorded(exec_file(wrapper))["argv"][-5:] == [
+        "exec",
+        "--process",
+        path,
+        "--detach",
+        "c1",
+    ]
+    flags = ["exec", "-t", "--env", "A=1", "c1", "sh", "-c", "x"]
+    assert recorded(wrapper.as_containerd(*flags))["argv"][-8:] == flags
+    assert (wrapper.log_records, wrapper.audit_records) == ([], [])
+
+
+def test_a_process_gets_the_edits_that_its_container_got(wrapper):
+    start(wrapper, EDITS)
+    assert handed(exec_file(wrapper), "--process") == wrapper.spec["process"] | {"args": ["id"]}
+    given = json.loads((wrapper.directory / "process.json").read_text())
+    assert given == specs.captured("containerd-exec-process")
+
+
+def test_probes_fill_neither_the_log_nor_the_state_directory(wrapper):
+    start(wrapper, EDITS)
+    before = wrapper.log_records
+    for _ in range(3):
+        recorded(exec_file(wrapper))
+    assert wrapper.log_records == before != []
+    [copy] = (wrapper.state / "handoff").iterdir()
+    assert copy.stat().st_mode & 0o777 == 0o600
+    recorded(wrapper.create("c2"))
+    assert not copy.exists()
+
+
+@pytest.mark.parametrize("policy", ["[broken", 'force.env.TZ = "CET"'])
+def test_the_record_holds_whatever_the_policy_is_now(wrapper, policy):
+    start(wrapper, EDITS)
+    wrapper.set_policy(policy)
+    shutil.rmtree(wrapper.bundle)
+    assert handed(exec_file(wrapper), "--process")["env"][-1] == "TZ=UTC"
+
+
+def test_what_a_process_inherits_is_edited_too(wrapper):
+    start(wrapper, EDITS, specs.plain())
+    process = handed(exec_file(wrapper, capabilities=None), "--process")
+    for field in ("capabilities", "rlimits"):
+        assert process[field] == wrapper.spec["process"][field]
+
+
+def test_flags_become_a_process_as_in_runc(wrapper):
+    start(wrapper, EDITS)
+    flags = "-t --cwd /w -e TZ=CET -e A=1 -u 5:6 -g 7 -c CAP_NET_RAW -c CAP_SYS_NICE"
+    result = wrapper.as_containerd("exec", *flags.split(), "--no-new-privs=false", "c1", "ls", "-l")
+    process, made = handed(result, "--process"), wrapper.spec["process"]
+    assert process == made | {
+        "args": ["ls", "-l"],
+        "terminal": True,
+        "cwd": "/w",
+        "env": [*made["env"][:-1], "A=1", "TZ=UTC"],
+        "user": {"uid": 5, "gid": 6, "additionalGids": [0, 44, 7]},
+        "capabilities": {k: [*names, "CAP_SYS_NICE"] for k, names in made["capabilities"].items()},
+    }
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--cap CAP_SYS_ADMIN", "[gates.privileged]"),
+        ("--cap CAP_KILL,CAP_SYS_MODULE", "[gates.privileged]"),
+        ("--user 0", "[gates.min-uid]"),
+        ("--user 1000:0", "[gates.min-gid]"),
+        ("-g 0", "[gates.min-gid]"),
+        ("--user 4294967296", '"4294967296" is no id'),
+        ("--user -1", '"-1" is no id'),
+        ("--new-flag", "unknown flag --new-flag"),
+    ],
+)
+def test_the_gates_hold_against_flags(wrapper, flags, cause):
+    spec = specs.pod()
+    spec["process"]["user"] = {"uid": 1000, "gid": 1000}
+    start(wrapper, "gates = { min-uid = 1, min-gid = 1 }", spec)
+    recorded(wrapper.as_containerd("exec", "c1", "id"))
+    assert cause in refusal(wrapper.as_containerd("exec", *flags.split(), "c1", "id"))
+
+
+ADMIN = {"capabilities": {"bounding": ["CAP_SYS_ADMIN"]}}
+
+
+def test_the_gates_hold_against_a_file_unless_they_did_not_for_the_container(wrapper):
+    start(wrapper, "")
+    assert "[gates.privileged] process.capabilities" in refusal(exec_file(wrapper, **ADMIN))
+    for spec in (specs.pod(namespace="kube-system"), specs.with_user_namespace(specs.pod())):
+        start(wrapper, "", spec)
+        recorded(exec_file(wrapper, **ADMIN))
+
+
+def test_a_file_is_read_as_strictly_as_a_config(wrapper):
+    start(wrapper, 'unknown-fields = "refuse"')
+    assert 'read by runc as "capabilities"' in refusal(exec_file(wrapper, Capabilities={}))
+    assert "[spec.unknown-field] process.future" in refusal(exec_file(wrapper, future=1))
+    os.mkfifo(wrapper.directory / "fifo")
+    assert "not a regular file" in refusal(wrapper.as_containerd("exec", "-p", "fifo", "c1"))
+
+
+def test_a_pipe_is_handed_on_as_a_file(wrapper):
+    start(wrapper, "")
+    result = wrapper.as_containerd("exec", "-p", "/dev/stdin", "c1", input='{"args": ["id"]}')
+    assert handed(result, "--process") == {"args": ["id"]}
+
+
+def test_with_no_record_the_current_policy_holds(wrapper):
+    wrapper.set_spec(specs.pod())
+    script = wrapper.directory / "runtime"
+    script.write_text(
+        f'#!/bin/sh\n[ "$2" != state ] || exec echo \'{{"bundle": "{wrapper.bundle}"}}\'\n'
+        f'exec {wrapper.runtime} "$@"'
+    )
+    script.chmod(0o755)
+    wrapper.runtime = script
+    wrapper.set_policy('[[rule]]\nname = "r"\nmatch.namespace = "team-a"\nforce.env.TZ = "CET"')
+    assert handed(exec_file(wrapper), "--process")["env"][-1] == "TZ=CET"
+    wrapper.set_policy("[broken")
+    assert "broken policy" in refusal(exec_file(wrapper))
+
+
+@pytest.mark.parametrize("sample", ["record-1", "record-1-full"])
+def test_a_stored_record_of_each_format_is_obeyed(wrapper, sample):
+    start(wrapper, "")
+    [record] = wrapper.state.glob("containers/*/c1")
+    text = (specs.DATA / "stored" / sample).read_text().replace("/bin/echo", str(wrapper.runtime))
+    record.write_text(text.replace("/tmp/r/b", str(wrapper.bundle)))
+    assert handed(exec_file(wrapper), "--process")["env"][-1] == "TZ=UTC"
+
+
+def test_a_setting_that_is_newer_than_the_record_has_its_default(wrapper):
+    start(wrapper, EDITS)
+    [record] = wrapper.state.glob("containers/*/c1")
+    record.write_text(record.read_text().replace('"defaults.env":{},', ""))
+    assert handed(exec_file(wrapper), "--process")["env"][-1] == "TZ=UTC"
