@@ -14,7 +14,7 @@ export LIBRARY_PATH := $(abspath $(BUILD))/debian/usr/lib/$(shell uname -m)-linu
 
 # Without root no container can run, so the daemons are not fetched.
 ifeq ($(shell id -u),0)
-DAEMONS := $(BUILD)/daemons.done
+DAEMONS := $(BUILD)/daemons.done $(BUILD)/guest.done
 endif
 
 .PHONY: demo test lint clean
@@ -60,6 +60,12 @@ $(BUILD)/daemons.done: $(BUILD)/venv.done
 	@$(DEBIAN) unpack $(BUILD)/debian containerd containernetworking-plugins
 	@$(CONDA) $(BUILD)/conda etcd runc crun \
 		kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34
+	@touch $@
+
+$(BUILD)/guest.done: $(BUILD)/venv.done
+	@$(DEBIAN) gather $(BUILD)/qemu qemu-system-x86 qemu-system-common qemu-system-data seabios
+	@$(DEBIAN) gather $(BUILD)/guest systemd dbus-daemon
+	@$(DEBIAN) kernel $(BUILD)/kernel
 	@touch $@
 
 $(BUILD)/pythons.done: $(BUILD)/venv.done

@@ -9,6 +9,7 @@ from integration.lab.cluster import Cluster
 from integration.lab.components import RUNTIMES, Missing, need
 from integration.lab.container import Container
 from integration.lab.containerd import Containerd
+from integration.lab.guest import open_guest
 from integration.lab.images import build_rootfs
 from integration.lab.lab import open_lab
 from tests.support.stand_in_driver import StandInDriver
@@ -20,8 +21,16 @@ SETUPS = {
     "crun-1.8": ("debian-crun", "pure"),
     "runc-1.1-v2": ("debian-runc", "v2"),
 }
-if any(hierarchy.type == "cgroup" for hierarchy in hierarchies()):
+HAS_V1 = any(hierarchy.type == "cgroup" for hierarchy in hierarchies())
+if HAS_V1:
     SETUPS["crun-new"] = ("conda-crun", "pure")  # built without the v2 device program
+V1_SETUPS = [name for name, (_, layout) in SETUPS.items() if layout != "v2" and HAS_V1]
+# In the virtual machine, where a container takes seconds.
+GUEST_SETUPS = {
+    "runc-1.1-systemd": ("debian-runc", "guest", True),
+    "crun-1.8-systemd": ("debian-crun", "guest", True),
+    "runc-new-guest": ("conda-runc", "guest", False),
+}
 
 
 @pytest.hookimpl(wrapper=True)
@@ -36,7 +45,9 @@ def pytest_runtest_makereport(item, call):
 @pytest.fixture(scope="session")
 def labs():
     with ExitStack() as stack:
-        yield cache(lambda layout: stack.enter_context(open_lab(layout)))
+        yield cache(
+            lambda name: stack.enter_context(open_guest() if name == "guest" else open_lab(name))
+        )
 
 
 @pytest.fixture(scope="session")
@@ -49,12 +60,23 @@ def driver(labs):
     return StandInDriver(labs("host").work / "driver")
 
 
-@pytest.fixture(params=SETUPS)
-def container(request, labs, rootfs):
-    runtime, layout = SETUPS[request.param]
-    container = Container(labs(layout), need(RUNTIMES[runtime]), rootfs)
-    yield container
-    container.call("delete", "--force", container.id)
+def containers(name, setups):
+    @pytest.fixture(name=name, params=setups)
+    def fixture(request, labs, rootfs):
+        runtime, machine, *systemd = (SETUPS | GUEST_SETUPS)[request.param]
+        container = Container(labs(machine), need(RUNTIMES[runtime]), rootfs, *systemd)
+        yield container
+        container.call("delete", "--force", container.id)
+
+    return fixture
+
+
+container = containers("container", list(SETUPS))
+v1_container = containers("v1_container", V1_SETUPS)
+v2_container = containers("v2_container", list(GUEST_SETUPS))
+# Wherever there are controllers, and anywhere at all.
+limited_container = containers("limited_container", [*V1_SETUPS, *GUEST_SETUPS])
+any_container = containers("any_container", [*SETUPS, "runc-1.1-systemd", "crun-1.8-systemd"])
 
 
 @pytest.fixture(scope="session")

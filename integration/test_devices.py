@@ -12,14 +12,16 @@ from tests.support.wrapper import refusal
 DEFAULTS = "/dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/ptmx"
 
 
-def test_a_stripped_device_is_gone_and_cannot_be_made_again(container):
+def test_a_stripped_device_is_gone_and_cannot_be_made_again(any_container):
+    container = any_container
     specs.with_device(container.spec, "/dev/x", "c", UNUSED_MAJOR, 0)
     script = f"mknod /dev/y c {UNUSED_MAJOR} 0; probe open rw /dev/x /dev/y"
     assert container.words_unwrapped(script) == ["ENXIO", "ENXIO"]
     assert container.words(script) == ["ENOENT", "EPERM"]
 
 
-def test_allow_all_is_narrowed_to_the_defaults_and_the_allowed(container):
+def test_allow_all_is_narrowed_to_the_defaults_and_the_allowed(any_container):
+    container = any_container
     specs.rules(container.spec)[:] = [specs.ALLOW_ALL]
     for minor in (0, 1):
         specs.with_device(container.spec, f"/dev/x{minor}", "c", UNUSED_MAJOR, minor)

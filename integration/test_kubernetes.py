@@ -1,5 +1,7 @@
 """Pods, through a real API server, kubelet and containerd."""
 
+import json
+
 from integration.lab.containerd import CUDA_IMAGE
 from tests.support.stand_in_driver import CUDA_VERSION, GPUS
 
@@ -76,3 +78,100 @@ def test_a_pod_gets_the_gpu_of_its_volume_mount_not_those_of_its_image(
     unallocated = cluster.start_pod("unallocated", container)
     assert allocated.output() == f"/dev/nvidia3\nlibcuda.so.1 loaded, version {CUDA_VERSION}\n"
     assert unallocated.output().startswith("/dev/nvidia[0-9]\nlibcuda.so.1: cannot open")
+
+
+def test_exec_and_probes_get_the_edits_even_once_the_policy_is_broken(cluster, node_policy):
+    node_policy.write_text("""
+        [force]
+        env.TZ = "UTC"
+        drop-capabilities = "ALL"
+        no-new-privileges = true
+    """)
+    probe = {"exec": {"command": ["sh", "-c", '[ "$TZ" = UTC ] && echo >>/tmp/probes']}}
+    pod = cluster.start_pod("exec", {"readinessProbe": probe | {"periodSeconds": 1}})
+    pod.kubectl("wait", "--for=condition=Ready", "--timeout=120s", f"pod/{pod.name}")
+    node_policy.write_text("[broken")
+    script = "rm /tmp/probes; echo $TZ; grep -e CapBnd -e NoNewPrivs /proc/self/status"
+    assert pod.exec(script).split() == ["UTC", "CapBnd:", "0" * 16, "NoNewPrivs:", "1"]
+    cluster.lab.wait_for("another probe", lambda: pod.exec("ls /tmp"))
+    pod.kubectl("delete", "pod", pod.name, "--wait=false")
+
+    lines = cluster.lab.path("/var/log/ociwrap/audit.jsonl").read_text().splitlines()
+    logged = [line for line in map(json.loads, lines) if line["pod"] == "exec"]
+    assert {(line["verb"], line["container"]) for line in logged} == {
+        ("create", "main"),
+        ("exec", "main"),
+    }
+
+
+def test_a_resize_undoes_neither_a_forced_value_nor_a_ceiling(cluster, node_policy):
+    node_policy.write_text('force.resources.memory = "64Mi"\nceilings.cpus = 0.3')
+    resources = {"limits": {"cpu": "200m", "memory": "128Mi"}}
+    pod = cluster.start_pod("resize", {"resources": resources})
+    files = (
+        "memory.max cpu.max"
+        if cluster.lab.is_cgroup_v2
+        else "memory/memory.limit_in_bytes cpu/cpu.cfs_quota_us"
+    )
+
+    def limits():
+        return [int(word) for word in pod.exec(f"cd /sys/fs/cgroup; cat {files}").split()[:2]]
+
+    assert limits() == [64 << 20, 20000]
+    resized = {
+        "name": "main",
+        "resources": {key: {"cpu": "500m"} for key in ("limits", "requests")},
+    }
+    patch = json.dumps({"spec": {"containers": [resized]}})
+    pod.kubectl("patch", "pod", pod.name, "--subresource=resize", "--patch", patch)
+    cluster.lab.wait_for("the resize", lambda: limits()[1] != 20000)
+    assert limits() == [64 << 20, 30000]
+
+
+def test_a_pods_shm_and_sysctls(cluster, node_policy):
+    node_policy.write_text("""
+        defaults.shm-size = "96m"
+        defaults.sysctls = ["net.core.somaxconn=77", "net.ipv4.ip_unprivileged_port_start=77"]
+        force.sysctls.kernel.shmmni = 77
+    """)
+    script = """
+        cd /proc/sys; cat net/core/somaxconn net/ipv4/ip_unprivileged_port_start kernel/shmmni
+        df -m /dev/shm | awk 'END { print $2 }'
+    """
+    own = {"sysctls": [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "5"}]}
+    pod = cluster.start_pod("shm", running(script), securityContext=own)
+    assert pod.output().split() == ["77", "5", "77", "96"]
+
+
+def test_host_network_is_told_from_a_pods_own_by_inode(cluster, node_policy):
+    node_policy.write_text(
+        '[[rule]]\nname = "r"\nmatch.container = "main"\ngates.host-network = false'
+    )
+    own = cluster.start_pod("own-network", running("echo ran"))
+    shared = cluster.start_pod("host-network", {}, hostNetwork=True)
+    assert own.output() == "ran\n"
+    assert "[gates.host-network] linux.namespaces[4].path" in shared.warning_event()
+
+
+def test_a_sub_path_does_not_get_round_the_bind_lists(cluster, node_policy):
+    node_policy.write_text('gates.allow-rw-binds = "/run/allowed"')
+    cluster.lab.output("mkdir", "-p", "/run/allowed", "/run/forbidden")
+    pods = {}
+    for name in ("allowed", "forbidden"):
+        arguments = host_paths(running("echo ran"), {"/m": "/run"})
+        arguments["container"]["volumeMounts"][0]["subPath"] = name
+        pods[name] = cluster.start_pod(f"sub-path-{name}", **arguments)
+    assert pods["allowed"].output() == "ran\n"
+    assert "binds the host's /run/forbidden writable" in pods["forbidden"].warning_event()
+
+
+def test_a_serving_pod_runs_under_the_knative_policy(cluster):
+    container = running("echo $PORT >/tmp/port; cat /tmp/port") | {
+        "name": "user-container",
+        "env": [{"name": "PORT", "value": "8080"}],
+        "securityContext": {"readOnlyRootFilesystem": True},
+    }
+    assert (
+        cluster.start_pod("serving", container, runtimeClassName="ociwrap-knative").output()
+        == "8080\n"
+    )

@@ -34,14 +34,14 @@ def test_transcripts_are_real(wrapper, text):
 
 
 def test_every_key_is_explained():
-    named = set(re.findall(r"`([a-z.-]+)`", (PROJECT / "docs/policy.md").read_text()))
+    named = set(re.findall(r"`([a-z.-]+)`", "".join(page.read_text() for page in PAGES)))
     shared = re.compile(r"^(defaults|force)\.(resources\.)?")
     assert [key for key in KEYS if shared.sub("", key) not in named] == []
 
 
 def test_every_rule_id_is_explained():
     source = "".join(path.read_text() for path in (PROJECT / "shim").rglob("*.py"))
-    used = set(re.findall(r'\.(?:edit|refuse|warn|reject)\(\s*"([a-z.-]+)"', source))
+    used = set(re.findall(r'\.(?:edit|effect|refuse|warn|reject)\(\s*"([a-z]+\.[a-z.-]+)"', source))
     assert len(used) > 15
     assert used <= set(re.findall(r"`([a-z.-]+)`", (PROJECT / "docs/rules.md").read_text()))
 

@@ -86,6 +86,7 @@ def test_flags_become_a_process_as_in_runc(wrapper):
     flags = "-t --cwd /w -e TZ=CET -e A=1 -u 5:6 -g 7 -c CAP_NET_RAW -c CAP_SYS_NICE"
     result = wrapper.as_containerd("exec", *flags.split(), "--no-new-privs=false", "c1", "ls", "-l")
     process, made = handed(result, "--process"), wrapper.spec["process"]
+    assert recorded(result)["argv"][-7:-4] == ["exec", "-t", "--process"]
     assert process == made | {
         "args": ["ls", "-l"],
         "terminal": True,

@@ -1,14 +1,12 @@
 """One bundle, run through ociwrap and a real runtime, with no engine."""
 
 import json
-import os
-import stat
 import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from integration.lab.lab import Lab, Result
+from integration.lab.lab import Machine, Result
 from tests.support import specs
 from tests.support.programs import OCIWRAP
 
@@ -18,7 +16,8 @@ UNUSED_MAJOR = 62
 
 
 class Container:
-    def __init__(self, lab: Lab, runtime: Path, rootfs: Path) -> None:
+    def __init__(self, lab: Machine, runtime: Path, rootfs: Path, systemd: bool = False) -> None:
+        self.systemd = systemd
         self.lab = lab
         self.runtime = runtime
         self.bundle = Path(tempfile.mkdtemp(dir=lab.work, prefix="bundle-"))
@@ -30,7 +29,9 @@ class Container:
         self.set_policy("")
         self.spec = specs.plain()
         self.spec["process"]["env"] = ["PATH=/bin:/usr/bin"]
-        self.spec["linux"]["cgroupsPath"] = f"/{self.id}"
+        self.spec["linux"]["cgroupsPath"] = (
+            f"system.slice:lab:{self.id}" if systemd else f"/{self.id}"
+        )
         del self.spec["linux"]["resources"]["cpu"]  # a lab may have no CPU controller
 
     def set_policy(self, text: str) -> None:
@@ -39,8 +40,7 @@ class Container:
     def host_node(self, name: str, minor: int, mode: int = 0o600) -> Path:
         """In the lab's /run, because /tmp is often mounted nodev."""
         path = f"/run/{self.id}-{name}"
-        os.mknod(self.lab.path(path), stat.S_IFCHR, os.makedev(UNUSED_MAJOR, minor))
-        self.lab.path(path).chmod(mode)
+        self.lab.output("mknod", "-m", f"{mode:o}", path, "c", UNUSED_MAJOR, minor)
         return Path(path)
 
     def write(self, script: str) -> None:
@@ -49,17 +49,17 @@ class Container:
 
     def call(self, *arguments: object, program: Path = OCIWRAP, **options: Any) -> Result:
         env = {"OCIWRAP_POLICY": str(self.policy)}
-        return self.lab.run(program, "--root", "/run/containers", *arguments, env=env, **options)
+        flags: tuple[str, ...] = "--root", "/run/containers", *["--systemd-cgroup"] * self.systemd
+        if self.systemd:  # runc 1.1 warns of each device that has no link in /dev/char
+            flags += "--log", str(self.bundle / "log")
+        return self.lab.run(program, *flags, *arguments, env=env, **options)
 
     def run(self, script: str, program: Path = OCIWRAP) -> Result:
         self.write(script)
         return self.call("run", "--bundle", self.bundle, self.id, program=program)
 
     def words(self, script: str, program: Path = OCIWRAP) -> list[str]:
-        result = self.run(script, program)
-        if result.returncode or result.stderr:
-            raise RuntimeError(f"exit status {result.returncode}: {result.stderr}{result.stdout}")
-        return result.stdout.split()
+        return _words(self.run(script, program))
 
     def words_unwrapped(self, script: str) -> list[str]:
         """The control: the same bundle under the bare runtime."""
@@ -72,7 +72,36 @@ class Container:
             if result.returncode or result.stdout or result.stderr:
                 raise RuntimeError(f"{arguments[0]}: {result.stderr}{result.stdout}")
 
+    def exec(self, script: str, *flags: str) -> list[str]:
+        return _words(self.call("exec", *flags, self.id, "sh", "-c", script))
+
+    def exec_as_containerd(self, script: str, program: Path = OCIWRAP) -> list[str]:
+        """With the process of the spec as it was given."""
+        path = self.bundle / "process.json"
+        path.write_text(json.dumps(self.spec["process"] | {"args": ["sh", "-c", script]}))
+        return _words(self.call("exec", "--process", path, self.id, program=program))
+
+    def show_cgroup(self) -> None:
+        """Mounts the container's own cgroup at /sys/fs/cgroup."""
+        self.spec["linux"]["namespaces"].append({"type": "cgroup"})
+        mount = {"destination": "/sys/fs/cgroup", "type": "cgroup", "source": "cgroup"}
+        self.spec["mounts"].append(mount | {"options": ["ro"]})
+
+    def cgroup_files(self, *names: str) -> dict[str, str]:
+        """Of a started container, read from inside. On v1 a file is found in its hierarchy."""
+        directory = "/sys/fs/cgroup" if self.lab.is_cgroup_v2 else "/sys/fs/cgroup/${name%%.*}"
+        script = f"for name in {' '.join(names)}; do echo $(cat {directory}/$name); done"
+        result = self.call("exec", self.id, "sh", "-c", script, program=self.runtime)
+        _words(result)
+        return dict(zip(names, result.stdout.splitlines(), strict=True))
+
     @property
     def status(self) -> str | None:
         result = self.call("state", self.id)
         return None if result.returncode else str(json.loads(result.stdout)["status"])
+
+
+def _words(result: Result) -> list[str]:
+    if result.returncode or result.stderr:
+        raise RuntimeError(f"exit status {result.returncode}: {result.stderr}{result.stdout}")
+    return result.stdout.split()

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import tempfile
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -21,13 +22,45 @@ _Value = TypeVar("_Value")
 _NAMESPACES = ("--net", "--mount", "--pid", "--uts", "--ipc", "--cgroup")
 
 
-class Lab:
+class Machine(ABC):
+    """Where a test runs its commands. Both sides see `work` at the same path."""
+
+    work: Path
+    env: dict[str, str]
+    is_cgroup_v2: bool
+
+    @abstractmethod
+    def run(
+        self, *command: object, env: dict[str, str] | None = None, **options: Any
+    ) -> Result: ...
+
+    def output(self, *command: object, **options: Any) -> str:
+        result = self.run(*command, **options)
+        if result.returncode:
+            raise RuntimeError(f"{' '.join(result.args)}: {result.stderr}{result.stdout}")
+        return result.stdout
+
+    def wait_for(self, what: str, attempt: Callable[[], _Value | None]) -> _Value:
+        deadline = time.monotonic() + 120
+        while not (value := attempt()):
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"timed out waiting for {what}\n{self.log_tails()}")
+            time.sleep(0.2)
+        return value
+
+    def log_tails(self) -> str:
+        logs = self.work.glob("*.log")
+        return "\n".join(f"{log.name}:\n{log.read_text(errors='replace')[-1500:]}" for log in logs)
+
+
+class Lab(Machine):
     def __init__(self, work: Path, cgroup: Cgroup, init_pid: int, cleanup: ExitStack) -> None:
         self.work = work
         self.etc = work / "etc"  # the lab's /etc/ociwrap
         self._enter = [*cgroup.join_command(), "nsenter", "-t", str(init_pid), *_NAMESPACES]
         self._init_pid = init_pid
         self._cleanup = cleanup
+        self.is_cgroup_v2 = self.path("/sys/fs/cgroup/cgroup.controllers").exists()
         self.env = {
             "PATH": f"{DEBIAN}/usr/sbin:{DEBIAN}/usr/bin:{SYSTEM_PATH}",
             "LD_LIBRARY_PATH": f"{DEBIAN}/usr/lib/{platform.machine()}-linux-gnu",
@@ -36,10 +69,6 @@ class Lab:
 
     def path(self, inside: str) -> Path:
         return Path(f"/proc/{self._init_pid}/root{inside}")
-
-    @property
-    def is_cgroup_v2(self) -> bool:
-        return self.path("/sys/fs/cgroup/cgroup.controllers").exists()
 
     def command(self, *command: object) -> list[str]:
         return [*self._enter, "env", f"--chdir={self.work}", *map(str, command)]
@@ -58,12 +87,6 @@ class Lab:
             err.seek(0)
             return Result(list(map(str, command)), status, out.read(), err.read())
 
-    def output(self, *command: object, **options: Any) -> str:
-        result = self.run(*command, **options)
-        if result.returncode:
-            raise RuntimeError(f"{' '.join(result.args)}: {result.stderr}{result.stdout}")
-        return result.stdout
-
     def start(self, name: str, *command: object) -> None:
         with (self.work / f"{name}.log").open("w") as log:
             daemon = subprocess.Popen(
@@ -74,17 +97,6 @@ class Lab:
                 stderr=log,
             )
         self._cleanup.callback(daemon.wait)
-
-    def wait_for(self, what: str, attempt: Callable[[], _Value | None]) -> _Value:
-        deadline = time.monotonic() + 120
-        while not (value := attempt()):
-            if time.monotonic() > deadline:
-                tails = [
-                    f"{log.name}:\n{log.read_text()[-1500:]}" for log in self.work.glob("*.log")
-                ]
-                raise TimeoutError("\n".join([f"timed out waiting for {what}", *tails]))
-            time.sleep(0.2)
-        return value
 
 
 def _visible(layout: Layout) -> list[Hierarchy]:

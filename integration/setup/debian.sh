@@ -3,6 +3,7 @@
 #   debian.sh tools             installs the compiler and other tools, where they are missing
 #   debian.sh unpack DIR PKG... unpacks packages into DIR, so that no service is set up or started
 #   debian.sh gather DIR PKG... the same, with the dependencies that this system lacks
+#   debian.sh kernel DIR        unpacks the current kernel for virtual machines
 set -eu
 
 tools() {
@@ -46,7 +47,14 @@ gather() {
     shift
     lacking=$(apt_get --simulate --no-install-recommends install "$@" | awk '/^Inst / { print $2 }')
     # shellcheck disable=SC2046,SC2086
-    unpack "$target" $(printf '%s\n' "$@" $lacking | grep -v -e '-$' | sort -u)
+    unpack "$target" $(printf '%s\n' "$@" $lacking | sort -u)
+}
+
+kernel() {
+    rm -rf "$1"
+    prepare "$1"
+    unpack "$target" "$(apt-cache -o Dir::State::Lists="$apt/lists" -o Dir::Cache="$apt" \
+        depends linux-image-cloud-amd64 | awk '/Depends:/ { print $2; exit }')"
 }
 
 unpack() {

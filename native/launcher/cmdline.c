@@ -190,7 +190,8 @@ void replace_option(struct cmdline *cmdline, const char *setting)
     size_t length = strcspn(setting, "=");
     const struct flag *flag = find_flag(find_verb(cmdline->verb)->flags, setting, length);
     remove_option(&cmdline->flags, flag);
-    add_option(&cmdline->flags, (struct option){.flag = flag, .value = setting + length + 1});
+    if (flag && setting[length])
+        add_option(&cmdline->flags, (struct option){.flag = flag, .value = setting + length + 1});
 }
 
 /* To crun, "-bundle=X" is "-b undle=X": passed on as it came, it would run an unjudged bundle. */

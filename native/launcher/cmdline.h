@@ -33,7 +33,7 @@ struct cmdline parse_cmdline(char **arguments);
 const char *option_value(const struct options *options, const char *name);
 bool has_option(const struct options *options, const char *name);
 
-/* Gives a flag of the verb the one value in "NAME=VALUE". */
+/* Gives a flag of the verb the one value in "NAME=VALUE". "NAME" alone removes it. */
 void replace_option(struct cmdline *cmdline, const char *setting);
 
 /* Arguments in a spelling that runc and crun read alike. What engines send is unchanged. */

@@ -101,8 +101,8 @@ static _Noreturn void judge(struct cmdline *cmdline, const struct python_call *c
         report_warning(reply.warnings.items[i]);
     if (reply.refusal)
         report_refusal(reply.refusal);
-    if (reply.input)
-        replace_option(cmdline, reply.input);
+    for (size_t i = 0; i < reply.flags.count; i++)
+        replace_option(cmdline, reply.flags.items[i]);
     fail(exec_runtime(reply.runtime, cmdline));
 }
 

@@ -128,7 +128,7 @@ static struct reply parse_reply(const char *data, size_t size)
         else if (field[0] == 'e')
             reply.refusal = field + 1;
         else if (field[0] == 'f')
-            reply.input = field + 1;
+            append(&reply.flags, field + 1);
         else if (field[0] == 'x')
             reply.runtime = field + 1;
     }

@@ -18,7 +18,7 @@ struct reply {
     const char *refusal;
     const char *crash;
     struct strings warnings;
-    const char *input; /* FLAG=PATH: the file that the runtime is to read, in place of the given one */
+    struct strings flags; /* changes to the command line, for replace_option */
 };
 
 /* Runs Python as a child. Its own exec would leak an ignored SIGPIPE and LC_CTYPE to the runtime. */

@@ -6,6 +6,10 @@ import posix
 
 from ociwrap.errors import Failure, printable
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
 _ID_PUNCTUATION = "_+-."
 
 
@@ -54,9 +58,9 @@ class Reply:
     def refuse(self, message: str) -> None:
         self._fields.append("e" + printable(message))
 
-    def replace_input(self, flag: str, path: str) -> None:
-        """The runtimes let --process and --resources win over the flags that say the same."""
-        self._fields.append(f"f{flag}={path}")
+    def replace_input(self, flag: str, path: str, superseded: Iterable[str]) -> None:
+        """Has the runtime read a file, in place of the flags that went into it."""
+        self._fields += [f"f{name}" for name in superseded] + [f"f{flag}={path}"]
 
     def run(self, runtime: str) -> None:
         self._fields.append("x" + runtime)

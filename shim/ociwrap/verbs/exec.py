@@ -15,6 +15,17 @@ if TYPE_CHECKING:
     from ociwrap.call import Call, Reply
     from ociwrap.spec.access import Json
 
+_PROCESS_FLAGS = (
+    "additional-gids",
+    "apparmor",
+    "cap",
+    "cwd",
+    "env",
+    "no-new-privs",
+    "process-label",
+    "user",
+)
+
 
 def judge_exec(call: Call, reply: Reply) -> None:
     running = Running(call)
@@ -26,7 +37,7 @@ def judge_exec(call: Call, reply: Reply) -> None:
             if copy:
                 from ociwrap.verbs.handoff import hand_off
 
-                reply.replace_input("process", hand_off(copy))
+                reply.replace_input("process", hand_off(copy), _PROCESS_FLAGS)
     reply.run(running.record["runtime"])
 
 

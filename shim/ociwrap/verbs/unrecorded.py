@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
+from pathlib import Path
 
 from ociwrap.bundle import Bundle
 from ociwrap.call import Call
-from ociwrap.errors import Failure
+from ociwrap.errors import Failure, shorten
 from ociwrap.judge import read_config
 from ociwrap.lean import load_json
 from ociwrap.policy.current import current_policy
@@ -38,7 +40,7 @@ def reconstruct(call: Call, partial: Record | None) -> Record:
     if directory:
         bundle = Bundle(directory)
         decision = read_config(bundle.original, bundle.config_path, policy)
-    else:  # judged as a container with no namespace; the runtime will say what is wrong
+    else:
         decision = read_config(b"{}", "", policy)
     return describe(runtime, directory, decision, outline(decision), [])
 
@@ -46,17 +48,28 @@ def reconstruct(call: Call, partial: Record | None) -> Record:
 def _ask_for_bundle(runtime: str, call: Call) -> str:
     command = [runtime]
     command += [f"--{name}={call.flag(name)}" for name in ("root", "rootless") if call.flag(name)]
+    name = call.container_id()
     try:
         answer = subprocess.run(
-            [*command, "state", "--", call.container_id()],
+            [*command, "state", *(["--"] if name.startswith("-") else []), name],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=_STATE_TIMEOUT_SECONDS,
+            env=_launchers_environment(),
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise Failure(f"cannot ask {runtime} for the container's bundle: {error}") from None
+    if answer.returncode:
+        said = shorten(answer.stderr.decode(errors="replace").strip())
+        raise Failure(f"cannot {call.verb}: {runtime} has no state for {name}: {said}")
     try:
         bundle = load_json(answer.stdout.decode())["bundle"]
     except (ValueError, KeyError, TypeError):
         return ""
     return bundle if isinstance(bundle, str) else ""
+
+
+def _launchers_environment() -> dict[bytes, bytes]:
+    """Python's own has been cleaned, and the runtime may need what the engine gave it."""
+    entries = Path(f"/proc/{os.getppid()}/environ").read_bytes().split(b"\0")
+    return dict(entry.partition(b"=")[::2] for entry in entries if entry.find(b"=") > 0)

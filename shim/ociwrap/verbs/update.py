@@ -15,6 +15,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ociwrap.call import Call, Reply
 
+_RESOURCE_FLAGS = ("blkio-", "cpu", "kernel-memory", "memory", "pids-")
+
 
 def judge_update(call: Call, reply: Reply) -> None:
     running = Running(call)
@@ -25,7 +27,8 @@ def judge_update(call: Call, reply: Reply) -> None:
             copy = _judge(call, running)
             announce(decision, reply)
             if copy:
-                reply.replace_input("resources", hand_off(copy))
+                superseded = [name for name in call.flags if name.startswith(_RESOURCE_FLAGS)]
+                reply.replace_input("resources", hand_off(copy), superseded)
     reply.run(running.record["runtime"])
 
 

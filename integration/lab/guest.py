@@ -1,0 +1,93 @@
+"""A virtual machine with systemd and cgroup v2 only, as most nodes are. It has no network.
+
+It sees a throwaway overlay of this machine's root, and shares the lab's work directory.
+"""
+
+import json
+import platform
+import re
+import shutil
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from integration.lab.components import BUILD, DEBIAN, Missing, need
+from integration.lab.lab import Lab, Machine, Result, open_lab
+from tests.support.programs import PROJECT
+
+_FILES = Path(__file__).with_name("guest_files")
+_MODULES = ("virtio_pci", "virtiofs", "virtio_console", "bfq", "loop", "fuse", "veth", "sch_tbf")
+_KERNEL_OPTIONS = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"
+_BOOT_SECONDS = 300
+
+
+class Guest(Machine):
+    is_cgroup_v2 = True
+
+    def __init__(self, lab: Lab, agent: socket.socket) -> None:
+        self.work, self.env = lab.work, lab.env
+        self._agent = agent.makefile("rw")
+        try:
+            greeting = self._agent.readline()
+        except TimeoutError:
+            greeting = ""
+        if greeting != "ready\n":
+            raise RuntimeError(f"the guest did not boot\n{self.log_tails()}")
+
+    def run(self, *command: object, env: dict[str, str] | None = None, **options: Any) -> Result:
+        words = list(map(str, command))
+        request = {"args": words, "env": self.env | (env or {}), "cwd": str(self.work), **options}
+        print(json.dumps(request), file=self._agent, flush=True)
+        return Result(words, *json.loads(self._agent.readline()))
+
+
+@contextmanager
+def open_guest() -> Iterator[Guest]:
+    if platform.machine() != "x86_64":
+        raise Missing("the guest is built for x86-64 only")
+    qemu, packages = need(BUILD / "qemu"), need(BUILD / "guest")
+    [kernel] = need(BUILD / "kernel" / "boot").glob("vmlinuz-*")
+    with open_lab() as lab, socket.socket(socket.AF_UNIX) as listener:
+        listener.settimeout(_BOOT_SECONDS)
+        listener.bind(str(lab.work / "agent.sock"))
+        listener.listen()
+        _write_initramfs(lab.work)
+        shared = (PROJECT, sys.base_prefix, sys.prefix)
+        lab.output("sh", _FILES / "root.sh", packages, sys.executable, *shared)
+        lab.start(
+            "qemu", "sh", _FILES / "boot.sh", qemu, kernel, f"{_KERNEL_OPTIONS} work={lab.work}"
+        )
+        try:
+            agent, _ = listener.accept()
+        except TimeoutError:
+            raise RuntimeError(f"qemu did not start\n{lab.log_tails()}") from None
+        with agent:
+            agent.settimeout(_BOOT_SECONDS)
+            yield Guest(lab, agent)
+
+
+def _write_initramfs(work: Path) -> None:
+    root = work / "initramfs"
+    (root / "modules").mkdir(parents=True)
+    busybox = shutil.copy(need(DEBIAN / "bin/busybox"), root)
+    shutil.copy(_FILES / "init", root)
+    available = {path.stem.replace("-", "_"): path for path in (BUILD / "kernel").rglob("*.ko")}
+    ordered: dict[str, Path] = {}
+
+    def add(name: str) -> None:
+        if path := available.get(name):  # the others are built in
+            needs = re.findall(rb"\0depends=([\w,-]+)", path.read_bytes())
+            for other in needs[0].decode().split(",") if needs else ():
+                add(other.replace("-", "_"))
+            ordered.setdefault(name, path)
+
+    for name in _MODULES:
+        add(name)
+    for index, path in enumerate(ordered.values()):
+        shutil.copy(path, root / "modules" / f"{index:02}-{path.name}")
+    script = '"$0" find . | "$0" cpio -o -H newc >../initramfs.cpio'
+    subprocess.run(["sh", "-c", script, busybox], cwd=root, check=True, capture_output=True)

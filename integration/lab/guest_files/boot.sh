@@ -1,0 +1,22 @@
+#!/bin/sh
+# Runs in a lab's work directory, after root.sh.   boot.sh QEMU_DIR KERNEL KERNEL_OPTIONS
+set -eu
+qemu=$1
+export LD_LIBRARY_PATH="$qemu/usr/lib/x86_64-linux-gnu:$qemu/lib/x86_64-linux-gnu"
+export QEMU_MODULE_DIR="$qemu/usr/lib/x86_64-linux-gnu/qemu"
+
+share() {
+    "$qemu/usr/lib/qemu/virtiofsd" --socket-path="/run/$1.sock" --rlimit-nofile="$(ulimit -Hn)" \
+        -o source="$2",cache="$3",sandbox=chroot &
+    until [ -S "/run/$1.sock" ]; do kill -0 $!; sleep 0.05; done
+}
+share root /run/guest always
+share work "$PWD" none # both sides write here
+
+exec "$qemu/usr/bin/qemu-system-x86_64" -L "$qemu/usr/share/qemu" -L "$qemu/usr/share/seabios" \
+    -nodefaults -display none -no-reboot -serial stdio -nic none -accel tcg -smp 2 -m 1G \
+    -object memory-backend-memfd,id=memory,size=1G,share=on -machine q35,memory-backend=memory \
+    -chardev socket,id=root,path=/run/root.sock -device vhost-user-fs-pci,chardev=root,tag=root \
+    -chardev socket,id=work,path=/run/work.sock -device vhost-user-fs-pci,chardev=work,tag=work \
+    -chardev socket,id=agent,path=agent.sock -device virtio-serial -device virtserialport,chardev=agent \
+    -kernel "$2" -initrd initramfs.cpio -append "$3"

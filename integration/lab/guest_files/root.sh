@@ -1,0 +1,29 @@
+#!/bin/sh
+# Runs in a lab, and makes the guest's root at /run/guest. All that is written stays in a tmpfs.
+#   root.sh PACKAGES_DIR PYTHON DIR...    each DIR is needed, and may be on another filesystem
+set -eu
+here=$(dirname "$0") packages=$1 python=$2 root=/run/guest
+shift 2
+mkdir $root /run/guest-upper /run/guest-work
+mount -n -t overlay -o lowerdir=/,upperdir=/run/guest-upper,workdir=/run/guest-work overlay $root
+mount -n --make-private $root
+tar -C "$packages" -c . | tar -C $root -x --keep-directory-symlink
+for directory; do
+    [ "$(stat -c %d "$directory")" != "$(stat -c %d /)" ] || continue
+    mkdir -p "$root$directory"
+    mount -n -o bind,ro "$directory" "$root$directory"
+done
+
+# Nothing of this machine's own set-up is to start.
+cd $root
+rm -rf .dockerenv etc/fstab etc/ociwrap etc/systemd lib/systemd/system-generators etc/machine-id
+mkdir -p etc/systemd/system
+echo 0123456789abcdef0123456789abcdef >etc/machine-id
+cd etc/systemd/system
+unit() { name=$1; shift; printf '%s\n' '[Unit]' DefaultDependencies=no "$@" >"$name"; }
+unit lab.target Wants=agent.service
+unit dbus.socket '[Socket]' ListenStream=/run/dbus/system_bus_socket
+unit dbus.service Requires=dbus.socket After=dbus.socket '[Service]' Type=notify \
+    "ExecStart=/usr/bin/dbus-daemon --config-file=$here/dbus.conf --address=systemd: --nofork"
+unit agent.service Requires=dbus.service After=dbus.service '[Service]' StandardError=tty \
+    "ExecStart=$python -I $here/agent.py"

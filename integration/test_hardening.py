@@ -1,0 +1,122 @@
+"""The other defaults and the gates, in real containers and their `exec`s."""
+
+import json
+
+import pytest
+
+from tests.support import specs
+from tests.support.wrapper import refusal
+
+LOOK = """
+    echo $TZ; ulimit -c; ulimit -n; id -G
+    awk '/CapBnd|NoNewPrivs/ { print $2 }' /proc/self/status
+"""
+PROCESS_EDITS = """
+    [force]
+    env.TZ = "UTC"
+    rlimits.core = 0
+    drop-capabilities = "ALL"
+    no-new-privileges = true
+    additional-gids = 44
+"""
+EDITED = ["UTC", "0", "1024", "0", "44", "0" * 16, "1"]
+
+
+def test_exec_gets_the_edits_that_the_bare_runtime_would_lose(container):
+    del container.spec["process"]["noNewPrivileges"]
+    container.set_policy(PROCESS_EDITS)
+    container.start()
+    container.policy.write_text("[broken")
+    assert container.exec_as_containerd("echo [$TZ]", container.runtime) == ["[]"]
+    assert container.exec_as_containerd(LOOK) == EDITED
+    assert (
+        container.exec(LOOK, "-c", "CAP_NET_RAW", "-e", "TZ=CET", "--no-new-privs=false") == EDITED
+    )
+    for inherited in ("capabilities", "rlimits"):
+        del container.spec["process"][inherited]
+    assert container.exec_as_containerd(LOOK) == EDITED
+
+
+def test_a_container_with_no_record_is_judged_by_the_current_policy(container):
+    container.spec["annotations"] = specs.pod()["annotations"]
+    container.write("exec sleep 600")
+    arguments = "run", "--detach", "--bundle", container.bundle, container.id
+    container.call(*arguments, program=container.runtime).check_returncode()
+    container.set_policy('[[rule]]\nname = "r"\nmatch.namespace = "team-a"\nforce.env.TZ = "UTC"')
+    assert container.exec_as_containerd("echo $TZ") == container.exec("echo $TZ") == ["UTC"]
+    escalation = container.call("exec", "--cap", "CAP_SYS_ADMIN", container.id, "true")
+    assert "[gates.privileged]" in refusal(escalation)
+    assert "has no state for absent" in refusal(container.call("exec", "absent", "true"))
+
+
+def test_the_defaults_that_confine(container):
+    profile, noted = container.bundle / "profile.json", container.bundle / "noted"
+    rule = {"names": ["mkdir", "mkdirat"], "action": "SCMP_ACT_ERRNO", "errnoRet": 38}
+    profile.write_text(json.dumps({"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [rule]}))
+    (container.rootfs / "etc" / "secret").write_text("shown")
+    (container.rootfs / "etc" / "plain").touch()
+    container.set_policy(f"""
+        [defaults]
+        shm-size = "96m"
+        sysctls = {{ net.core.somaxconn = 77, kernel.shmmni = 78 }}
+        annotations."a.example/b" = "c"
+        read-only-root = true
+        masked-paths = "/etc/secret"
+        read-only-paths = "/run"
+        seccomp = "{profile}"
+        [[defaults.hooks]]
+        stage = "createRuntime"
+        path = "/bin/sh"
+        args = ["sh", "-c", "cat >$NOTED"]
+        env.NOTED = "{noted}"
+    """)
+    script = """
+        df -m /dev/shm | awk 'END { print $2 }'; cat /proc/sys/net/core/somaxconn
+        cat /proc/sys/kernel/shmmni /etc/secret; probe open w /etc/plain
+        touch /run/a 2>&1 | grep -o Read-only; mkdir /dev/shm/a 2>&1 | grep -o implemented
+    """
+    assert container.words(script) == ["96", "77", "78", "EROFS", "Read-only", "implemented"]
+    assert json.loads(noted.read_text())["annotations"] == {"a.example/b": "c"}
+
+
+def test_the_least_uid_is_the_hosts(container):
+    container.set_policy("gates = { min-uid = 1000, min-gid = 1000 }")
+    assert "[gates.min-uid] process.user.uid: uid 0 is below" in refusal(container.run("true"))
+    specs.with_user_namespace(container.spec)
+    container.lab.output("chown", "-hR", "100000:100000", container.rootfs)
+    assert container.words("id -u; touch /tmp/made") == ["0"]
+    assert (container.rootfs / "tmp" / "made").stat().st_uid == 100000
+
+
+def test_a_read_only_bind_must_cover_the_mounts_below_it(container):
+    top = f"/run/{container.id}"
+    container.lab.output("sh", "-c", f"mkdir -p {top}/below && mount -t tmpfs tmpfs {top}/below")
+    specs.with_bind(container.spec, top, "/m", "rbind", "ro")
+    container.set_policy(f'gates.allow-ro-binds = "{top}"')
+    script = "touch /m/below/a 2>/dev/null; echo $?"
+    assert container.words_unwrapped(script) == ["0"]
+    assert f"leaves the mount at {top}/below writable" in refusal(container.run(script))
+    container.spec["mounts"][-1]["options"].append("rro")
+    result = container.run(script)  # conda's crun is built without mount_setattr, and says so
+    assert result.stdout == "1\n" or "mount_setattr" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("change", "closed", "opened"),
+    [
+        ({"hostname": "a b"}, "", "gates.invalid-hostname = true"),
+        ({"hostnam": "a"}, 'unknown-fields = "refuse"', 'unknown-fields = "warn"'),
+        (
+            {"hooks": {"poststop": [{"path": "/bin/true"}]}},
+            "gates.allow-hooks = []",
+            'gates.allow-hooks = ["/bin/true"]',
+        ),
+    ],
+    ids=["hostname", "unknown-field", "hook"],
+)
+def test_a_gate_refuses_until_it_is_opened(container, change, closed, opened):
+    container.spec |= change
+    container.set_policy(closed)
+    assert f"(to allow: {opened.replace('warn', 'keep')})" in refusal(container.run("echo ran"))
+    container.set_policy(opened)
+    assert container.words("echo ran") == ["ran"]
