@@ -13,7 +13,8 @@ add_executable(ociwrap ${launcher_sources})
 target_compile_definitions(ociwrap PRIVATE _GNU_SOURCE)
 target_link_options(ociwrap PRIVATE -static)
 install(TARGETS ociwrap DESTINATION ${SKBUILD_SCRIPTS_DIR})
-install(PROGRAMS shim/_ociwrap_python DESTINATION ${SKBUILD_SCRIPTS_DIR})
+install(PROGRAMS shim/_ociwrap_python shim/nvidia-container-runtime-hook
+        DESTINATION ${SKBUILD_SCRIPTS_DIR})
 
 set(extension_dir ${CMAKE_CURRENT_SOURCE_DIR}/native/extension)
 file(GLOB extension_sources CONFIGURE_DEPENDS ${extension_dir}/*.c)
@@ -25,4 +26,5 @@ add_custom_command(
   VERBATIM)
 Python_add_library(_native MODULE WITH_SOABI binding.c ${extension_sources})
 target_include_directories(_native PRIVATE ${extension_dir})
+set_source_files_properties(${extension_sources} PROPERTIES COMPILE_DEFINITIONS _GNU_SOURCE)
 install(TARGETS _native DESTINATION ociwrap)

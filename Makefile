@@ -17,7 +17,7 @@ ifeq ($(shell id -u),0)
 DAEMONS := $(BUILD)/daemons.done $(BUILD)/guest.done
 endif
 
-.PHONY: demo test lint clean
+.PHONY: demo test gpu-check lint clean
 .NOTPARALLEL:
 
 demo: $(BUILD)/ociwrap.done $(BUILD)/runtimes.done
@@ -27,6 +27,9 @@ demo: $(BUILD)/ociwrap.done $(BUILD)/runtimes.done
 test: $(BUILD)/ociwrap.done
 	-@$(MAKE) --no-print-directory --keep-going --silent $(BUILD)/runtimes.done $(BUILD)/pythons.done $(DAEMONS)
 	$(BIN)/pytest $(TESTS)
+
+gpu-check: $(BUILD)/ociwrap.done $(BUILD)/runtimes.done
+	@$(BIN)/python -m integration.gpu_check
 
 lint: $(BUILD)/venv.done
 	$(BIN)/ruff check
@@ -57,7 +60,8 @@ $(BUILD)/runtimes.done: $(BUILD)/venv.done
 	@touch $@
 
 $(BUILD)/daemons.done: $(BUILD)/venv.done
-	@$(DEBIAN) unpack $(BUILD)/debian containerd containernetworking-plugins
+	@$(DEBIAN) unpack $(BUILD)/debian containerd containernetworking-plugins docker.io musl musl-dev
+	@$(CONDA) $(BUILD)/rhel sysroot_linux-$(subst x86_,,$(shell uname -m))=2.28
 	@$(CONDA) $(BUILD)/conda etcd runc crun \
 		kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34
 	@touch $@

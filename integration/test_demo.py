@@ -23,3 +23,12 @@ def test_the_demo_looks_inside():
 def test_without_root_the_demo_says_what_it_left_out():
     output = demo("unshare", "--user", "--map-user=1000", "--map-group=1000")
     assert "ADMITTED" in output and "Left out: running the bundle" in output
+
+
+def test_the_gpu_check_fails_where_cuda_does_not_work(driver):
+    """The stand-in has an nvidia-smi, and a libcuda with no GPU behind it."""
+    need_root()
+    command = sys.executable, "-m", "integration.gpu_check", driver.policy
+    result = subprocess.run(command, cwd=PROJECT, capture_output=True, text=True)
+    assert "stand-in nvidia-smi" in result.stdout, result.stderr
+    assert result.returncode == 1 and result.stdout.endswith("cuInit: missing -1\n\nFAILED: CUDA\n")

@@ -3,7 +3,7 @@
 import json
 
 from integration.lab.containerd import CUDA_IMAGE
-from tests.support.stand_in_driver import CUDA_VERSION, GPUS
+from tests.support.stand_in_driver import BY_VARIABLE, CUDA_VERSION, GPUS
 
 PRIVILEGED = {"securityContext": {"privileged": True}}
 
@@ -175,3 +175,16 @@ def test_a_serving_pod_runs_under_the_knative_policy(cluster):
         cluster.start_pod("serving", container, runtimeClassName="ociwrap-knative").output()
         == "8080\n"
     )
+
+
+def test_the_variable_strategy_for_the_namespace_that_may_use_it(cluster, node_policy, driver):
+    rule = '[[rule]]\nname = "r"\nmatch.namespace = "gpu"\nnvidia.max-gpus = 1\n'
+    node_policy.write_text(driver.policy + rule + BY_VARIABLE)
+    container = running("echo /dev/nvidia[0-9]; probe cuda; true") | {"image": CUDA_IMAGE}
+    allocated = container | {"env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": GPUS[2].uuid}]}
+    trusted = cluster.start_pod("trusted", allocated, "gpu")
+    greedy = cluster.start_pod("greedy", container, "gpu")
+    elsewhere = cluster.start_pod("elsewhere", allocated)
+    assert trusted.output() == f"/dev/nvidia1\nlibcuda.so.1 loaded, version {CUDA_VERSION}\n"
+    assert "[nvidia.too-many]" in greedy.warning_event()
+    assert elsewhere.output().startswith("/dev/nvidia[0-9]\n")

@@ -63,3 +63,16 @@ def wrapper(tmp_path, recorder):
 @pytest.fixture(scope="session")
 def driver(tmp_path_factory):
     return StandInDriver(tmp_path_factory.mktemp("driver"))
+
+
+@pytest.fixture
+def own_driver(tmp_path):
+    """For a test that changes it."""
+    return StandInDriver(tmp_path / "driver")
+
+
+@pytest.fixture
+def rootfs(tmp_path):
+    """The image of the bundle that `judge` judges."""
+    (tmp_path / "rootfs").mkdir()
+    return tmp_path / "rootfs"

@@ -10,7 +10,7 @@ from tests.support.wrapper import recorded
 LIBRARY = {"__future__", "_blake2", "_json", "_stat", "errno", "marshal", "posix", "time"}
 ALWAYS = {
     "ociwrap",
-    *("bundle", "call", "capabilities", "decision", "devices", "entry", "errors", "files"),
+    *("bundle", "cache", "call", "capabilities", "decision", "devices", "entry", "errors", "files"),
     *("globs", "host", "judge", "lean", "records", "runtime", "step_order"),
     *("policy", "policy.current", "policy.select"),
     *("spec", "spec.access", "spec.reader", "spec.schema"),
@@ -19,8 +19,12 @@ ALWAYS = {
     *("verbs", "verbs.create", "verbs.outcome"),
 }
 FOR_A_GPU = {
-    *("audit", "_cffi_backend", "_native", "native", "nvidia", "nvidia.driver", "nvidia.elf"),
-    *("nvidia.request", "steps.gpus", "steps.granting"),
+    *("_cffi_backend", "_native", "audit", "cgroups", "native", "units"),
+    *("image", "image.ld_cache", "image.loader", "image.root"),
+    *("nvidia", "nvidia.contents", "nvidia.driver", "nvidia.hook_names", "nvidia.installation"),
+    *("nvidia.kernel", "nvidia.nvml", "nvidia.request"),
+    *("steps.device_links", "steps.driver_files", "steps.driver_nodes", "steps.gpus"),
+    *("steps.granting", "steps.image_loader", "steps.requests"),
 }
 
 

@@ -21,6 +21,8 @@ static const char usage[] =
     "  ociwrap spec --check [-b BUNDLE] [PATH...]           explain what would happen\n"
     "  ociwrap policy show [P]                              the policy, and each value's origin\n"
     "  ociwrap policy check [P]                             the policy's faults\n"
+    "  ociwrap policy import FILE                           a policy from NVIDIA's config.toml\n"
+    "  ociwrap gpu list                                     the GPUs and the driver's files\n"
     "\n"
     "P is a file, or one of default, knative, nvidia and passthrough.\n";
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
     from ociwrap.devices import Devices
     from ociwrap.host import Unreadable
+    from ociwrap.image.loader import LoaderPlan
     from ociwrap.policy.keys import Policy, Settings
     from ociwrap.spec.access import Json
 
@@ -34,8 +35,8 @@ class Finding:
 
     @property
     def quotes_environment(self) -> bool:
-        """A request for GPUs is the one variable whose value a message may repeat."""
-        return self.path == "process.env" and self.rule.startswith("nvidia.")
+        """Requests for devices are the only variables whose values a message may repeat."""
+        return self.path == "process.env" and self.rule.startswith(("nvidia.", "cdi."))
 
     def as_json(self) -> Json:
         return {
@@ -59,9 +60,15 @@ class Decision:
         self.advisory = False
         self.matched_rules: list[str] = []
         self.unknown_fields: list[tuple[str, str, list[str]]] = []
-        # For an update, the outline in the container's record.
+        # For a running container, the outline in the container's record.
         self.made_with: Json = {}
-        self.effects: list[tuple[Finding, Callable[[], None]]] = []
+        self.is_enforcing = settings["mode"] == "enforce"
+        self.effects: list[tuple[Finding, Callable[[], None] | None, bool]] = []
+        self.plan: LoaderPlan | None = None
+        # The variables and groups that CDI files added.
+        self.carried_to_exec: Json = {}
+        # The host's node for each granted device, by its numbers.
+        self.host_nodes: dict[str, str] = {}
         self.edits: list[Finding] = []
         self.violations: list[Finding] = []
         self.warnings: list[Finding] = []
@@ -80,18 +87,36 @@ class Decision:
         trial = Decision(
             deep_copy(self.spec), self.policy, self.policy_hash, self.settings, self.subject
         )
-        trial.verb, trial.advisory = self.verb, self.advisory
+        trial.verb, trial.advisory, trial.is_enforcing = self.verb, self.advisory, True
         trial.unknown_fields, trial.made_with = self.unknown_fields, self.made_with
         return trial
 
     @property
     def changes_spec(self) -> bool:
-        return len(self.edits) > len(self.effects)
+        on_host = [finding for finding, _, _ in self.effects]
+        return any(edit not in on_host for edit in self.edits)
 
-    def effect(self, rule: str, path: str, message: str, action: Callable[[], None]) -> None:
-        """An edit of the host. It is made only once the container is admitted."""
-        self.edit(rule, path, message)
-        self.effects.append((self.edits[-1], action))
+    def effect(
+        self,
+        rule: str,
+        path: str,
+        message: str,
+        action: Callable[[], None] | None,
+        is_needed: bool = True,
+    ) -> None:
+        """An edit of the host or the image, made only once the container is admitted.
+
+        With no action it is part of another effect. If it is not needed, its failure only warns.
+        """
+        if not any(finding.message == message for finding, _, _ in self.effects):
+            self.edit(rule, path, message)
+            self.effects.append((self.edits[-1], action, is_needed))
+
+    def loader_plan(self) -> LoaderPlan:
+        from ociwrap.image.loader import LoaderPlan
+
+        self.plan = self.plan or LoaderPlan()
+        return self.plan
 
     def edit(self, rule: str, path: str, message: str, remedy: str = "") -> None:
         """A removal has a remedy, and is logged as a warning. An addition has none."""

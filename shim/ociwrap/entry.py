@@ -11,7 +11,7 @@ def main() -> None:
     arguments = sys.argv[1:]
     if not arguments:
         sys.exit("this script is run by ociwrap; run that instead")
-    if arguments[0] in ("spec", "policy"):
+    if arguments[0] in ("spec", "policy", "gpu"):
         from ociwrap.cli.main import run_command
 
         sys.exit(run_command(arguments))

@@ -59,15 +59,19 @@ def make_private_directory(path: str) -> None:
         make_private_directory(path)
 
 
+def write_all(fd: int, data: bytes) -> None:
+    remaining = memoryview(data)
+    while remaining:
+        remaining = remaining[posix.write(fd, remaining) :]
+
+
 def write_atomically(path: str, data: bytes, like: stat_result | None = None) -> None:
     """Readers see the old file or the new one. It is private, or has `like`'s owner and mode."""
     temporary = f"{path}~tmp{posix.urandom(6).hex()}"
     fd = posix.open(temporary, posix.O_WRONLY | posix.O_CREAT | posix.O_EXCL, 0o600)
     try:
         try:
-            remaining = memoryview(data)
-            while remaining:
-                remaining = remaining[posix.write(fd, remaining) :]
+            write_all(fd, data)
             if like:
                 posix.fchown(fd, like.st_uid, like.st_gid)
             posix.fchmod(fd, _stat.S_IMODE(like.st_mode) if like else 0o600)

@@ -15,9 +15,12 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from os import stat_result
 
+    from ociwrap.cdi.registry import Registry
+    from ociwrap.image.root import ImageRoot
     from ociwrap.mount_table import MountTable
     from ociwrap.nvidia.driver import Driver
     from ociwrap.policy.keys import Settings
+    from ociwrap.records import Records
     from ociwrap.spec.access import Json
 
 _ABSENT = (errno.ENOENT, errno.ENOTDIR)
@@ -43,6 +46,8 @@ class Host:
         self._mount_table: MountTable | None = None
         self._statuses: dict[str, stat_result | None] = {}
         self._driver: Driver | None = None
+        self._cdi: Registry | None = None
+        self.records: Records | None = None
 
     def stat(self, path: str) -> stat_result | None:
         if path not in self._statuses:
@@ -81,9 +86,13 @@ class Host:
         parent = self.stat(mount_point.rpartition("/")[0] or "/")
         return bool(one and top and parent and one.st_dev == top.st_dev != parent.st_dev)
 
-    def expand(self, pattern: str) -> list[str]:
-        """The existing paths that an absolute pattern matches."""
-        paths = [""]
+    def is_regular(self, path: str) -> bool:
+        status = self.stat(path)
+        return bool(status and _stat.S_ISREG(status.st_mode))
+
+    def expand(self, pattern: str, top: str = "") -> list[str]:
+        """The existing paths that a pattern matches, below a directory whose name is no pattern."""
+        paths = [top.rstrip("/")]
         for part in filter(None, pattern.split("/")):
             paths = [
                 f"{path}/{name}"
@@ -136,17 +145,19 @@ class Host:
 
         return read_profile(path)
 
-    def image_has(self, root: str, path: str) -> bool:
-        from ociwrap.native import open_in_root
+    def image(self, root: str) -> ImageRoot | None:
+        from ociwrap.image.root import ImageRoot
 
-        root = join_path(self.bundle, root)
-        try:
-            posix.close(open_in_root(root, path, posix.O_PATH))
-        except OSError as error:
-            if error.filename == root or error.errno not in (*_ABSENT, errno.ELOOP):
-                raise Unreadable(f"the image at {root}", error) from None
-            return False
-        return True
+        return _unless_absent(ImageRoot, join_path(self.bundle, root))
+
+    def cdi(self, settings: Settings) -> Registry:
+        from ociwrap.cdi.registry import Registry
+
+        self._cdi = self._cdi or Registry(self, settings["cdi.spec-dirs"])
+        return self._cdi
+
+    def has_nvidia_module(self, settings: Settings) -> bool:
+        return self.is_directory(join_path(settings["nvidia.proc-root"], "proc/driver/nvidia"))
 
     def nvidia_driver(self, settings: Settings) -> Driver:
         from ociwrap.nvidia.driver import Driver
@@ -155,9 +166,19 @@ class Host:
         return self._driver
 
     def soname(self, library: str) -> str | None:
-        from ociwrap.nvidia.elf import read_soname
+        from ociwrap.elf import read_soname
 
         return _unless_absent(read_soname, library)
+
+    def device_rules_in(self, namespace: str) -> list[list[Json]]:
+        """Those of the namespace's other live containers. `spec --check` sees none."""
+        live = self.records.live_and_locked() if self.records else {}
+        return [
+            outline.get("device_rules") or []
+            for name, record in live.items()
+            if name != self.container_id and (outline := record.get("outline"))
+            if outline["annotations"].get("io.kubernetes.cri.sandbox-namespace") == namespace
+        ]
 
 
 if TYPE_CHECKING:

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+STANDARD_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
 
 def clean_path(path: str) -> str:
     """Go's filepath.Clean of "/" + path: lexical, as runc treats a path inside the container."""

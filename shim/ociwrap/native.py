@@ -1,18 +1,21 @@
 """The typed face of the cffi extension."""
 
+import _stat
 import posix
 
 from ociwrap._native import lib
+from ociwrap.devices import Devices
 
 
-def open_in_root(root: str, path: str, flags: int) -> int:
+def open_in_root(root_fd: int, path: str, flags: int) -> int:
     """Opens a path of an image. Its links resolve as in the container, never to the host."""
-    root_fd = posix.open(root, posix.O_PATH | posix.O_DIRECTORY)
-    try:
-        fd = lib.ociwrap_open_in_root(root_fd, _encode(path), flags)
-    finally:
-        posix.close(root_fd)
-    return _checked(fd, path)
+    return _checked(lib.ociwrap_open_in_root(root_fd, _encode(path), flags), path)
+
+
+def make_node(directory_fd: int, name: str, device: Devices, mode: int, uid: int, gid: int) -> None:
+    mode |= _stat.S_IFCHR if device.kind == "c" else _stat.S_IFBLK
+    numbers = device.major, device.minor
+    _checked(lib.ociwrap_make_node(directory_fd, _encode(name), mode, *numbers, uid, gid), name)
 
 
 def resize_tmpfs(path: str, size: int) -> None:

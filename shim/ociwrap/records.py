@@ -70,7 +70,12 @@ def describe(
         "settings": decision.settings,
         "policy_hash": decision.policy_hash,
         "matched_rules": decision.matched_rules,
-        "outline": as_given | {"cpu": lookup(decision.spec, "linux.resources.cpu")},
+        "outline": as_given
+        | {
+            "cpu": lookup(decision.spec, "linux.resources.cpu"),
+            "device_rules": lookup(decision.spec, "linux.resources.devices"),
+            "carried": decision.carried_to_exec,
+        },
         "told": told,
     }
 
@@ -90,6 +95,7 @@ class Records:
 
     def __init__(self, root: str) -> None:
         self._directory = variable("OCIWRAP_RECORDS")
+        self._lock_fd: int | None = None
         if root:
             self._roots = [absolute_path(root)]
         else:
@@ -100,26 +106,46 @@ class Records:
         if not self._directory:
             return
         try:
-            files.make_private_directory(variable("OCIWRAP_STATE_DIR") or "")
-            files.make_private_directory(self._directory)
-            lock = posix.open(f"{self._directory}.lock", posix.O_RDWR | posix.O_CREAT, 0o600)
-            try:
-                posix.lockf(lock, posix.F_LOCK, 0)
-                if self._is_live(container_id):
-                    raise Failure(
-                        f"container {container_id} already exists; delete it or choose another id"
-                    )
-                self._sweep()
-                self._write(container_id, record)
-                if foreground:  # no `delete` will come to backdate it
-                    posix.utime(self._path(container_id), (0, 0))
-            finally:
-                posix.close(lock)
+            self._lock()
+            if self._is_live(container_id):
+                raise Failure(
+                    f"container {container_id} already exists; delete it or choose another id"
+                )
+            self._sweep()
+            self._write(container_id, record)
+            if foreground:  # no `delete` will come to backdate it
+                posix.utime(self._path(container_id), (0, 0))
         except OSError as error:
-            raise Failure(
-                f"cannot record the container in {error.filename or self._directory}: "
-                f"{error.strerror}; the state directory must be private and have free space"
-            ) from None
+            raise self._failure(error) from None
+        finally:
+            if self._lock_fd is not None:
+                posix.close(self._lock_fd)
+                self._lock_fd = None
+
+    def live_and_locked(self) -> dict[str, Record]:
+        """No other record is added until add(), so two containers cannot both take the last GPU."""
+        if not self._directory:
+            return {}
+        try:
+            self._lock()
+            names = filter(self._is_live, posix.listdir(self._directory))
+            return {name: record for name in names if (record := self.read(name))}
+        except OSError as error:
+            raise self._failure(error) from None
+
+    def _lock(self) -> None:
+        if self._lock_fd is None:
+            files.make_private_directory(variable("OCIWRAP_STATE_DIR") or "")
+            files.make_private_directory(self._directory or "")
+            flags = posix.O_RDWR | posix.O_CREAT
+            self._lock_fd = posix.open(f"{self._directory}.lock", flags, 0o600)
+            posix.lockf(self._lock_fd, posix.F_LOCK, 0)
+
+    def _failure(self, error: OSError) -> Failure:
+        return Failure(
+            f"cannot record the container in {error.filename or self._directory}: "
+            f"{error.strerror}; the state directory must be private and have free space"
+        )
 
     def _path(self, container_id: str) -> str:
         return f"{self._directory}/{container_id}"

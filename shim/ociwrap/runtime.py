@@ -8,13 +8,12 @@ import posix
 from ociwrap import files
 from ociwrap.call import variable
 from ociwrap.errors import Failure
+from ociwrap.lean import STANDARD_PATH
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ociwrap.policy.keys import Policy
 
-# podman gives some calls no PATH at all.
-_STANDARD_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _DEFAULT_RUNTIMES = ("runc", "crun")
 
 
@@ -29,7 +28,8 @@ def find_runtime(policy: Policy) -> str:
     if wanted and wanted.startswith("/"):
         candidates = [wanted]
     else:
-        directories = f"{variable('PATH') or ''}:{_STANDARD_PATH}".split(":")
+        # podman gives some calls no PATH at all.
+        directories = f"{variable('PATH') or ''}:{STANDARD_PATH}".split(":")
         candidates = [
             f"{directory}/{name}"
             for name in ((wanted,) if wanted else _DEFAULT_RUNTIMES)

@@ -71,17 +71,26 @@ def _has_resources(decision: Decision) -> bool:
     return any(".resources." in key for key, value in settings.items() if value or value == 0)
 
 
-def _may_ask_for_gpu(decision: Decision) -> bool:
-    spec = decision.spec
+def _has_nvidia_hook(decision: Decision) -> bool:
+    stages = (decision.spec.get("hooks") or {}).values()
+    hooks = [hook for stage in stages if isinstance(stage, list) for hook in stage]
+    return any(isinstance(hook, dict) and "nvidia-c" in str(hook.get("path")) for hook in hooks)
+
+
+def _may_ask_for_devices(decision: Decision) -> bool:
+    spec, settings = decision.spec, decision.settings
+    names = ("NVIDIA_VISIBLE_DEVICES", "CUDA_VERSION", *settings["nvidia.swarm-resources"])
     variables = (spec.get("process") or {}).get("env") or ()
+    prefixes = tuple(settings["cdi.annotation-prefixes"])
     return (
-        any(entry.startswith(("NVIDIA_VISIBLE_DEVICES=", "CUDA_VERSION=")) for entry in variables)
-        or any(
-            "nvidia-container-devices" in (mount.get("destination") or "")
-            for mount in spec.get("mounts") or ()
-        )
-        or any(name.startswith("cdi.k8s.io/") for name in spec.get("annotations") or ())
+        any(entry.startswith(names) for entry in variables)
+        or any("nvidia-container-devices" in m["destination"] for m in spec.get("mounts") or ())
+        or any(name.startswith(prefixes) for name in spec.get("annotations") or ())
     )
+
+
+def _may_lack_links(decision: Decision) -> bool:
+    return bool(decision.grants or (decision.spec.get("linux") or {}).get("devices"))
 
 
 _UNKNOWN_FIELDS = Step("unknown_fields.judge_unknown_fields", _has_unknown_fields, sandbox=True)
@@ -98,6 +107,7 @@ _PROCESS_EDITS = (
     ),
     Step("hardening.forbid_new_privileges", _injected("no-new-privileges")),
 )
+_CARRY = Step("process.carry_device_edits", lambda d: d.made_with.get("carried"), audit=True)
 _RESOURCES = Step("resources.inject_resources", _has_resources)
 _CEILINGS = Step(
     "ceilings.enforce_ceilings", _set("ceilings.memory", "ceilings.cpus", "ceilings.pids-limit")
@@ -122,10 +132,17 @@ CONFIG_STEPS = (
     Step("allow_lists.judge_sysctls", _given("gates.allow-sysctls"), sandbox=True),
     Step("allow_lists.judge_annotations", lambda d: runtime_annotations(d.spec), sandbox=True),
     # Requests are read before defaults are injected, so a default never counts as a request.
-    Step("gpus.inject_gpus", _may_ask_for_gpu, audit=True),
+    Step("requests.inject_requested", _may_ask_for_devices, audit=True),
+    Step("nvidia_hooks.remove_hooks", _has_nvidia_hook, sandbox=True, audit=True),
     Step("device_add.add_devices", _set("devices.add")),
     # The filter follows the steps that grant devices, and leaves their grants in place.
     Step("device_filter.filter_devices", sandbox=True),
+    Step(
+        "gpu_limits.limit_gpus",
+        _given("nvidia.allow-gpus", "nvidia.max-gpus", "nvidia.max-gpus-per-namespace"),
+    ),
+    Step("device_links.link_devices", _may_lack_links, audit=True),
+    Step("image_loader.prepare_loader", lambda decision: decision.plan, audit=True),
     *_PROCESS_EDITS,
     Step("hardening.make_root_read_only", _injected("read-only-root")),
     Step("hardening.apply_seccomp", _injected("seccomp")),
@@ -139,7 +156,7 @@ CONFIG_STEPS = (
     Step("knative.judge_contract", _set("knative.serving-containers")),
 )
 PROCESS_STEPS = (_DROP, _USER, *_PROCESS_EDITS)
-EXEC_STEPS = (_UNKNOWN_FIELDS, _DROP, _PRIVILEGE, _USER, *_PROCESS_EDITS)
+EXEC_STEPS = (_UNKNOWN_FIELDS, _DROP, _PRIVILEGE, _USER, _CARRY, *_PROCESS_EDITS)
 UPDATE_STEPS = (
     _UNKNOWN_FIELDS,
     Step("limits.complete_cpu_limit", lambda d: _has_resources(d) or _CEILINGS.needed(d)),

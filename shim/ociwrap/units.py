@@ -1,4 +1,4 @@
-"""Amounts of memory and CPU: the kernel's units, and how messages spell them."""
+"""Amounts of memory and CPU, and versions: how they are read, and how messages spell them."""
 
 CPU_PERIOD = 100_000
 LEAST_QUOTA = 1000
@@ -32,3 +32,14 @@ def kernel_size(text: str) -> int | None:
     power = _MULTIPLIERS.find(text[-1:] or "?") + 1
     number = kernel_number(text[:-1] if power else text)
     return None if number is None else number << 10 * power
+
+
+def version_numbers(text: str) -> list[int]:
+    """Without trailing zeros, so that 12.0 equals 12. Empty unless it is dotted numbers."""
+    parts = text.split(".")
+    if not all(part.isascii() and part.isdecimal() and len(part) < 10 for part in parts):
+        return []
+    numbers = [int(part) for part in parts]
+    while len(numbers) > 1 and not numbers[-1]:
+        numbers.pop()
+    return numbers

@@ -82,6 +82,10 @@ def with_capability(spec: Json, name: str) -> Json:
     return spec
 
 
+def asking_for(names: str) -> Json:
+    return with_env(pod(), f"NVIDIA_VISIBLE_DEVICES={names}")
+
+
 def with_gpu_marker(spec: Json, name: str) -> Json:
     return with_bind(spec, "/dev/null", f"/var/run/nvidia-container-devices/{name}")
 

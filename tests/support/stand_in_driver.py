@@ -1,6 +1,8 @@
-"""A stand-in for an NVIDIA driver: its /proc files, and real ELF libraries that drive nothing."""
+"""A stand-in for an NVIDIA driver: /proc files, NVML, and real ELF libraries that drive nothing."""
 
+import json
 import platform
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,8 +12,9 @@ VERSION = "570.86.15"
 CUDA_VERSION = 12080
 # Majors that Linux keeps for local use. No driver answers there, so an open that the cgroup
 # allows gives ENXIO, and a real GPU on the machine is never touched.
-MAJOR, UVM_MAJOR = 60, 61
+MAJOR, UVM_MAJOR, CAPS_MAJOR = 60, 61, 63
 MULTIARCH = f"usr/lib/{platform.machine()}-linux-gnu"
+BY_VARIABLE = "nvidia.visible-devices-envvar-when-unprivileged = true\n"
 
 
 @dataclass(frozen=True)
@@ -28,8 +31,31 @@ GPUS = (
     Gpu("0000:ca:00.0", 1, "GPU-cccccccc-2222-4222-8222-222222222222"),
 )
 
-_CUDA = f"int cuDriverGetVersion(int *version) {{ *version = {CUDA_VERSION}; return 0; }}"
-_NVML = f'const char *standInVersion(void) {{ return "{VERSION}"; }}'
+# The MIG devices of the last GPU once it is split: UUID, GPU instance, compute instance.
+MIGS = (
+    ("MIG-dddddddd-3333-5333-8333-333333333333", 9, 0),
+    ("MIG-eeeeeeee-4444-5444-8444-444444444444", 2, 0),
+)
+
+
+def cuda_source(version: int = CUDA_VERSION) -> str:
+    return f"int cuDriverGetVersion(int *version) {{ *version = {version}; return 0; }}\n"
+
+
+def capability_minors(gpu_instance: int) -> list[int]:
+    """Of the last GPU's instance, and of its first compute instance, as the driver counts them."""
+    first = 3 + GPUS[-1].minor * 135 + gpu_instance * 9
+    return [first, first + 1]
+
+
+def compile_library(source: str, path: Path, soname: str, *flags: str) -> Path:
+    """With no flags it needs no C library, and so loads under any."""
+    compile_c(source, path, "-shared", "-fPIC", f"-Wl,-soname,{soname}", *(flags or ["-nostdlib"]))
+    if not path.with_name(soname).exists():
+        path.with_name(soname).symlink_to(path.name)
+    return path
+
+
 _SMI = """
 #include <stdio.h>
 const char *standInVersion(void);
@@ -42,8 +68,14 @@ class StandInDriver:
         self.root = root
         self.libraries = root / libraries
         self._write_proc()
-        self.add_library("libcuda", "libcuda.so.1", _CUDA)
-        nvml = self.add_library("libnvidia-ml", "libnvidia-ml.so.1", _NVML)
+        self.set_nvml(*(f"gpu {gpu.uuid} {gpu.minor} 0" for gpu in GPUS))
+        self.add_library("libcuda", "libcuda.so.1", cuda_source())
+        nvml = compile_library(
+            Path(__file__).with_name("stand_in_nvml.c").read_text(),
+            self.libraries / f"libnvidia-ml.so.{VERSION}",
+            "libnvidia-ml.so.1",
+            *(f'-DSTATE="{root}/nvml"', f'-DVERSION="{VERSION}"', f"-DCUDA_VERSION={CUDA_VERSION}"),
+        )
         self.add_library("libnvidia-gpucomp", f"libnvidia-gpucomp.so.{VERSION}", "int unused;")
         compile_c(_SMI, root / programs / "nvidia-smi", str(nvml))
 
@@ -52,11 +84,42 @@ class StandInDriver:
         return "".join(f'nvidia.{key}-root = "{self.root}"\n' for key in ("driver", "dev", "proc"))
 
     def add_library(self, name: str, soname: str, source: str, version: str = VERSION) -> Path:
-        path = self.libraries / f"{name}.so.{version}"
-        compile_c(source, path, "-shared", "-fPIC", "-nostdlib", f"-Wl,-soname,{soname}")
-        if not (self.libraries / soname).exists():
-            (self.libraries / soname).symlink_to(path.name)
-        return path
+        return compile_library(source, self.libraries / f"{name}.so.{version}", soname)
+
+    def set_nvml(self, *lines: str) -> None:
+        self.write("nvml", "".join(f"{line}\n" for line in lines))
+
+    @property
+    def nvml_starts(self) -> int:
+        path = self.root / "nvml.starts"
+        return len(path.read_text().split()) if path.exists() else 0
+
+    def split_last_gpu(self, migs: tuple[tuple[str, int, int], ...] = MIGS) -> None:
+        top = f"proc/driver/nvidia/capabilities/gpu{GPUS[-1].minor}/mig"
+        shutil.rmtree(self.root / top, ignore_errors=True)
+        for _, outer, inner in migs:
+            self.write(f"{top}/gi{outer}/ci{inner}/access", "DeviceFileMode: 292\n")
+        self.set_nvml(
+            *(f"gpu {gpu.uuid} {gpu.minor} 0" for gpu in GPUS),
+            *(f"mig {uuid} {outer} {inner}" for uuid, outer, inner in migs),
+        )
+
+    def add_graphics(self) -> None:
+        for name, soname in (
+            ("libEGL_nvidia", "libEGL_nvidia.so.0"),
+            ("libnvidia-encode", "libnvidia-encode.so.1"),
+            ("vdpau/libvdpau_nvidia", "libvdpau_nvidia.so.1"),
+        ):
+            self.add_library(name, soname, "int unused;")
+        self.add_library("libnvidia-egl-gbm", "libnvidia-egl-gbm.so.1", "int unused;", "1.1.2")
+        for path in (
+            "usr/share/vulkan/icd.d/nvidia_icd.json",
+            "usr/share/glvnd/egl_vendor.d/10_nvidia.json",
+            "etc/OpenCL/vendors/nvidia.icd",
+            f"lib/firmware/nvidia/{VERSION}/gsp_ga10x.bin",
+            "run/nvidia-persistenced/socket",
+        ):
+            self.write(path, "stand-in\n")
 
     def write(self, path: str, text: str) -> None:
         (self.root / path).parent.mkdir(parents=True, exist_ok=True)
@@ -71,8 +134,15 @@ class StandInDriver:
         self.write(
             "proc/devices",
             f"Character devices:\n  1 mem\n {MAJOR} nvidia\n {MAJOR} nvidiactl\n"
-            f" {UVM_MAJOR} nvidia-uvm\n\nBlock devices:\n  7 loop\n",
+            f" {UVM_MAJOR} nvidia-uvm\n {CAPS_MAJOR} nvidia-caps\n\nBlock devices:\n  7 loop\n",
         )
+        self.write("proc/sys/kernel/random/boot_id", "first\n")
+        minors = ["config 1", "monitor 2"]
+        for instance in range(15):
+            outer, inner = capability_minors(instance)
+            name = f"gpu{GPUS[-1].minor}/gi{instance}"
+            minors += [f"{name}/access {outer}", f"{name}/ci0/access {inner}"]
+        self.write("proc/driver/nvidia-caps/mig-minors", "\n".join(minors) + "\n")
         for gpu in GPUS:
             self.write(
                 f"proc/driver/nvidia/gpus/{gpu.address}/information",
@@ -80,3 +150,12 @@ class StandInDriver:
                 f"Bus Type: \t PCIe\nBus Location: \t {gpu.address}\n"
                 f"Device Minor: \t {gpu.minor}\nGPU Excluded:\t No\n",
             )
+
+
+def with_note(source: str, text: str) -> str:
+    """Adds the note in which a forward-compatible libcuda lists the drivers that it suits."""
+    fields = f"unsigned sizes[3]; char owner[20], text[{len(text) + 1}];"
+    place = 'used, aligned(4), section(".note.cuda.fwd_compatibility")'
+    value = f'{{19, {len(text) + 1}, 1}}, "NVIDIA Corporation", {json.dumps(text)}'
+    note = f"static const struct {{ {fields} }} note __attribute__(({place}))"
+    return f"{source}\n{note} = {{{value}}};\n"

@@ -4,7 +4,7 @@ import argparse
 import signal
 import sys
 
-from ociwrap.cli import policy_command, spec_check
+from ociwrap.cli import gpu_command, policy_command, spec_check
 from ociwrap.cli.terminal import complain
 from ociwrap.errors import Failure
 
@@ -14,7 +14,7 @@ _POLICY_HELP = "a policy file, or default, knative, nvidia or passthrough"
 def run_command(arguments: list[str]) -> int:
     for number in (signal.SIGPIPE, signal.SIGINT):  # `| head` and Ctrl-C end it without a traceback
         signal.signal(number, signal.SIG_DFL)
-    parser = {"spec": _spec_parser, "policy": _policy_parser}[arguments[0]]()
+    parser = {"spec": _spec_parser, "policy": _policy_parser, "gpu": _gpu_parser}[arguments[0]]()
     options = parser.parse_intermixed_args(arguments[1:])
     try:
         status: int = options.run(options)
@@ -52,12 +52,29 @@ def _policy_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="ociwrap policy",
         description="show: the effective policy, with where each value came from. "
-        "check: all of its faults.",
+        "check: all of its faults. import: a policy from NVIDIA's config.toml or Bottlerocket's "
+        "settings, which P then names.",
         epilog="Exit status: 0 the policy loads, 1 it does not.",
         allow_abbrev=False,
     )
-    parser.add_argument("action", choices=("show", "check"))
+    parser.add_argument("action", choices=("show", "check", "import"))
     parser.add_argument("named", nargs="?", metavar="P", help=_POLICY_HELP)
     parser.add_argument("--policy", metavar="P", help="the same")
     parser.set_defaults(run=policy_command.run)
+    return parser
+
+
+def _gpu_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="ociwrap gpu",
+        description="list: the GPUs, their MIG devices and the driver's files.",
+        epilog="Exit status: 0 a driver was found, 1 none was.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("action", choices=("list",))
+    add("--policy", metavar="P", help=_POLICY_HELP + "; it may say where the driver is")
+    add("--format", choices=("text", "json"), default="text")
+    add("--verbose", action="store_true", help="list every file")
+    parser.set_defaults(run=gpu_command.run)
     return parser

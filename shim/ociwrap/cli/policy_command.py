@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Iterator
 
+from ociwrap.cli import policy_import
 from ociwrap.cli.policy_text import policy_lines
 from ociwrap.cli.terminal import complain, count, paint
 from ociwrap.errors import Failure
@@ -15,6 +16,8 @@ from ociwrap.spec.seccomp import read_profile
 
 
 def run(options: argparse.Namespace) -> int:
+    if options.action == "import":
+        return policy_import.run(options.named)
     try:
         loaded = load_policy(choose_policy(options.named or options.policy)[0])
     except Failure as failure:

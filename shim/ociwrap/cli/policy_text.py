@@ -19,18 +19,18 @@ def policy_lines(loaded: LoadedPolicy) -> Iterator[Line]:
     for rule in loaded.rules:
         yield "", ""
         yield "[[rule]]", str(rule.place)
-        yield f"name = {_value(rule.name)}", ""
+        yield f"name = {toml_value(rule.name)}", ""
         for key, conditions in (("match", rule.match), ("unless", rule.unless)):
             for condition, patterns in conditions.items():
                 dotted = ".".join(map(_name, condition.split(".", 1)))
-                yield f"{key}.{dotted} = {_value(patterns)}", ""
+                yield f"{key}.{dotted} = {toml_value(patterns)}", ""
         yield from _layer_lines([rule], "rule.")
 
 
 def _layer_lines(layers: list[Layer], prefix: str) -> Iterator[Line]:
     reset = list(dict.fromkeys(key for layer in layers for key in layer.reset))
     if reset:
-        yield f"reset = {_value(reset)}", ""
+        yield f"reset = {toml_value(reset)}", ""
     standing = _standing_entries(layers)
     section = ""
     for key in KEYS:
@@ -61,26 +61,26 @@ def _key_lines(key: str, name: str, entries: list[Entry]) -> Iterator[Line]:
         entries = [entry for entry in entries if entry.value is not None]
     if is_list and len(entries) > 1:
         yield f"{name} = [", ""
-        yield from ((f"  {_value(entry.written)},", str(entry.place)) for entry in entries)
+        yield from ((f"  {toml_value(entry.written)},", str(entry.place)) for entry in entries)
         yield "]", ""
         return
     for entry in entries:
         member = "" if entry.name is None else f".{_name(entry.name)}"
         written = [entry.written] if is_list and entry.value is not None else entry.written
-        yield f"{name}{member} = {_value(written)}", str(entry.place)
+        yield f"{name}{member} = {toml_value(written)}", str(entry.place)
 
 
 def _name(name: str) -> str:
-    return name if re.fullmatch("[A-Za-z0-9_-]+", name) else _value(name)
+    return name if re.fullmatch("[A-Za-z0-9_-]+", name) else toml_value(name)
 
 
-def _value(value: object) -> str:
+def toml_value(value: object) -> str:
     if isinstance(value, str):
         return '"' + "".join(map(_character, value)) + '"'
     if isinstance(value, list):
-        return "[" + ", ".join(map(_value, value)) + "]"
+        return "[" + ", ".join(map(toml_value, value)) + "]"
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_name(k)} = {_value(v)}" for k, v in value.items()) + " }"
+        return "{ " + ", ".join(f"{_name(k)} = {toml_value(v)}" for k, v in value.items()) + " }"
     return str(value).lower()
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterable, Sequence
 
 from ociwrap.errors import printable
 
@@ -21,3 +22,13 @@ def complain(message: str) -> None:
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """None shows as a question mark."""
+    lines = [list(headings)]
+    lines += [["?" if cell is None else printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for index, line in enumerate(lines):
+        text = "  ".join(map(str.ljust, line, widths)).rstrip()
+        print(paint(text, *([] if index else ["dim"])))

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import marshal
 import posix
-import sys
 
-from ociwrap import files
+from ociwrap import cache, files
 from ociwrap.call import variable
 from ociwrap.errors import Failure
 from ociwrap.lean import digest, join_path
@@ -55,49 +53,27 @@ def choose_policy(named: str | None = None) -> tuple[str, str | None]:
 def current_policy() -> Policy:
     name, absent = choose_policy()
     stem = variable("OCIWRAP_POLICY_STEM")
-    key = [name, sys.hexversion, *_loader_stamps()]
-    policy = _read_cache(f"{stem}.cache", key) if stem else None
+    path, key = stem and f"{stem}.cache", [name, cache.code_stamps(__file__)]
+    policy = _read_cache(path, key)
     if not policy:
         from ociwrap.policy.loader import load_policy
 
         policy = load_policy(name).compile()
-        if stem:
-            _write_cache(f"{stem}.cache", key, policy)
+        cache.write(path, key, policy)
     if absent:
         policy["sources"].append({"path": absent, "stamp": files.stamp(None), "digest": ""})
     return policy
 
 
-def _loader_stamps() -> list[str]:
-    """An upgrade may read the same files another way."""
-    names = sorted(name for name in posix.listdir(_PACKAGE) if name.endswith(".py"))
-    return [files.stamp_of(f"{_PACKAGE}/{name}") for name in names]
-
-
-def _read_cache(path: str, key: object) -> Policy | None:
+def _read_cache(path: str | None, key: object) -> Policy | None:
     """Sources are compared by content: a quick edit can leave a file's size and times the same."""
+    policy: Policy | None = cache.read(path, key)
     try:
-        checksum, _, body = files.read_private(path).partition(b"\n")
-        if checksum != digest(body).encode():
-            return None
-        cached: tuple[object, Policy] = marshal.loads(body)
-        cached_key, policy = cached
-        if cached_key != key:
-            return None
-        for source in policy["sources"]:
+        for source in policy["sources"] if policy else ():
             data, status = files.read_file(source["path"], LARGEST_POLICY)
             if digest(data) != source["digest"]:
                 return None
             source["stamp"] = files.stamp(status)
-    except (OSError, EOFError, TypeError, ValueError):
+    except OSError:
         return None
     return policy
-
-
-def _write_cache(path: str, key: object, policy: Policy) -> None:
-    body = marshal.dumps((key, policy))  # type: ignore[arg-type]
-    try:
-        files.make_private_directory(path.rpartition("/")[0])
-        files.write_atomically(path, digest(body).encode() + b"\n" + body)
-    except OSError:
-        pass  # the next call parses again

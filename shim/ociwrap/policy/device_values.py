@@ -4,10 +4,12 @@ import re
 from typing import TypedDict
 
 from ociwrap import globs
+from ociwrap.cdi.names import is_qualified
 from ociwrap.devices import ANY, LARGEST_MAJOR, LARGEST_MINOR
 from ociwrap.policy.values import BadValue, absolute_path, container_path, word
 
 _RULE = re.compile(r"([abc])\s+(\*|[0-9]{1,10})\s*:\s*(\*|[0-9]{1,10})(?:\s+(\S+))?", re.IGNORECASE)
+_GPU_ID = re.compile(r"all|[0-9]+(:[0-9]+)?|(GPU|MIG)-[\w/:.-]+|[0-9a-f:]+\.[0-7]", re.IGNORECASE)
 
 
 class DevicePattern(TypedDict):
@@ -43,10 +45,12 @@ def device_pattern(value: object) -> DevicePattern:
 
 
 def added_device(value: object) -> AddedDevice:
-    """HOST[:CONTAINER][:MODE][:optional]"""
+    """HOST[:CONTAINER][:MODE][:optional], or a CDI name, which then stands as the host."""
     entry = word(value)
+    if is_qualified(name := entry.removesuffix(":optional")):
+        return {"host": name, "container": "", "access": "rwm", "optional": name != entry}
     if not entry.startswith("/"):
-        raise BadValue("must start with the absolute path of a device on the host")
+        raise BadValue('must be the absolute path of a device, or a CDI name as in "a.org/b=c"')
     paths, access = _split_mode(entry.removesuffix(":optional"))
     host, is_renamed, container = paths.partition(":/")
     if is_renamed and globs.is_pattern(host):
@@ -75,3 +79,10 @@ def _mode(letters: str) -> str:
     if not letters or set(letters.lower()) - set("rwm"):
         raise BadValue(f'has the mode "{letters}"; use one or more of the letters r, w and m')
     return "".join(letter for letter in "rwm" if letter in letters.lower())
+
+
+def gpu_id(value: object) -> str:
+    name = word(value)
+    if not _GPU_ID.fullmatch(name):
+        raise BadValue("is not a GPU's index, UUID or PCI address, nor a MIG device's name")
+    return name.lower()

@@ -2,13 +2,12 @@
 
 from typing import TypedDict
 
+from ociwrap.lean import STANDARD_PATH
 from ociwrap.policy import values
 from ociwrap.policy.values import BadValue
 from ociwrap.spec.schema import HOOK_STAGES
 
 _FIELDS = ("stage", "path", "args", "env", "timeout", "optional")
-# A hook with no environment inherits one, and in some stages that is the image's.
-_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _TIMEOUT_SECONDS = 30
 
 
@@ -35,7 +34,8 @@ def hook(value: object) -> Hook:
         field = "args"
         args = [values.text(item) for item in values.as_list(value.get(field, []))]
         field = "env"
-        env = {"PATH": _PATH} | _environment(value.get(field, {}))
+        # A hook with no environment inherits one, and in some stages that is the image's.
+        env = {"PATH": STANDARD_PATH} | _environment(value.get(field, {}))
         field = "timeout"
         timeout = values.integer(1, 86400)(value.get(field, _TIMEOUT_SECONDS))
         field = "optional"

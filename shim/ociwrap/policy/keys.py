@@ -7,8 +7,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, TypedDict, get_type_hints
 
+from ociwrap.nvidia.contents import CAPABILITIES
 from ociwrap.policy import resource_values, values
-from ociwrap.policy.device_values import AddedDevice, DevicePattern, added_device, device_pattern
+from ociwrap.policy.device_values import (
+    AddedDevice,
+    DevicePattern,
+    added_device,
+    device_pattern,
+    gpu_id,
+)
 from ociwrap.policy.hook_values import Hook, hook
 from ociwrap.policy.mount_values import Mount, bind_mount, tmpfs_mount
 
@@ -57,6 +64,10 @@ class AllowListKey(ListKey):
         return None
 
 
+class ReplacedListKey(ListKey):
+    """An order or a whole set, which a later one replaces."""
+
+
 class TableKey(Key):
     """`parse` reads a name and its value, and returns both. Tables are merged."""
 
@@ -84,6 +95,8 @@ _Profile = Annotated[str | None, OptionalKey(values.absolute_path, grants=bool)]
 _Gids = Annotated[list[int], ListKey(_id, grants=_always)]
 _Hooks = Annotated[list[Hook], ListKey(hook)]
 _Minimum = Annotated[int, Key(_id, grants=_always)]
+_Count = Annotated[int | None, OptionalKey(values.integer(0), grants=bool)]
+_EXTRAS = ("gds", "mofed", "nvswitch", "gdrcopy", "mig-config", "mig-monitor")
 _AllowedPaths = Annotated[list[str] | None, AllowListKey(values.host_pattern, grants=bool)]
 _AllowedNames = Annotated[list[str] | None, AllowListKey(values.glob, grants=bool)]
 
@@ -167,10 +180,26 @@ Settings = TypedDict(
         "knative.serving-containers": Annotated[list[str], ListKey(values.glob)],
         "nvidia.visible-devices-as-volume-mounts": _Opening,
         "nvidia.visible-devices-envvar-when-unprivileged": _Opening,
+        "nvidia.docker-hook": _Opening,
+        "nvidia.swarm-resources": Annotated[list[str], ListKey(values.variable_name)],
+        "nvidia.on-ignored-request": Annotated[str, Key(values.choice("warn", "refuse"))],
+        "nvidia.allow-gpus": Annotated[list[str] | None, AllowListKey(gpu_id, grants=bool)],
+        "nvidia.max-gpus": _Count,
+        "nvidia.max-gpus-per-namespace": _Count,
+        "nvidia.allow-extras": Annotated[list[str], ListKey(values.choice(*_EXTRAS), grants=bool)],
+        "nvidia.allow-imex-channels": Annotated[list[str], ListKey(values.glob, grants=bool)],
+        "nvidia.honour-driver-capabilities": Annotated[bool, Key(values.boolean)],
+        "nvidia.supported-driver-capabilities": Annotated[
+            list[str], ReplacedListKey(values.choice(*CAPABILITIES))
+        ],
+        "nvidia.enforce-requirements": Annotated[bool, Key(values.boolean)],
+        "nvidia.cuda-compat": Annotated[bool, Key(values.boolean)],
         "nvidia.driver-root": _Directory,
         "nvidia.dev-root": _Directory,
         "nvidia.proc-root": Annotated[str, Key(values.absolute_path)],
+        "cdi.spec-dirs": Annotated[list[str], ReplacedListKey(values.absolute_path, grants=bool)],
         "cdi.annotations": _Opening,
+        "cdi.annotation-prefixes": Annotated[list[str], ReplacedListKey(values.word, grants=bool)],
         "audit.file": Annotated[str | None, OptionalKey(values.log_file, grants=_always)],
         "audit.max-size": Annotated[int, Key(values.positive_size)],
     },

@@ -8,7 +8,7 @@ from typing import Any
 from ociwrap.errors import shorten
 from ociwrap.policy import values
 from ociwrap.policy.document import Document, Place
-from ociwrap.policy.keys import KEYS, AllowListKey, Change, ListKey, TableKey
+from ociwrap.policy.keys import KEYS, AllowListKey, Change, ListKey, ReplacedListKey, TableKey
 from ociwrap.policy.resource_values import DISPLACES
 from ociwrap.policy.values import BadValue
 from ociwrap.spelling import nearest
@@ -17,7 +17,10 @@ VERSION = 1
 _FILE_KEYS = ("version", "extends", "rule")
 _RULE_KEYS = ("name", "match", "unless")
 _CONDITIONS = ("namespace", "pod", "container", "image", "annotations")
-_ALIASES = {"ceilings.pids": "ceilings.pids-limit"}
+_ALIASES = {
+    "ceilings.pids": "ceilings.pids-limit",
+    "nvidia.honor-driver-capabilities": "nvidia.honour-driver-capabilities",
+}
 _GROUPS = ["defaults.resources", "force.resources", "ceilings"]
 _TABLES = {key[:at] for key in KEYS for at, char in enumerate(key) if char == "."}
 
@@ -26,7 +29,7 @@ _TABLES = {key[:at] for key in KEYS for at, char in enumerate(key) if char == ".
 class Entry:
     """One value, one item of a list, or one member of a table, which alone has a name.
 
-    An allow-list that is written empty has one entry, whose value is None.
+    A list that means something when it is empty then has one entry, whose value is None.
     """
 
     key: str
@@ -44,13 +47,14 @@ class Layer:
 
     @property
     def cleared(self) -> list[str]:
-        """What it resets, and the inherited options that its own take the place of."""
+        """What it resets, and the inherited values that its own take the place of."""
         displaced = [
             f"{table}.{other}"
             for table, _, option in (entry.key.rpartition(".") for entry in self.entries)
             if table.endswith(".resources")
             for other in DISPLACES.get(option, ())
         ]
+        displaced += [e.key for e in self.entries if isinstance(KEYS[e.key], ReplacedListKey)]
         return list(dict.fromkeys(self.reset + displaced))
 
     def change(self) -> Change:
@@ -142,7 +146,7 @@ class PolicyFile:
         if isinstance(kind, TableKey):
             self._read_table(layer, key, value, place)
             return
-        if isinstance(kind, AllowListKey) and value == []:
+        if isinstance(kind, (AllowListKey, ReplacedListKey)) and value == []:
             layer.entries.append(Entry(key, None, None, value, place))
         for item in values.as_list(value) if isinstance(kind, ListKey) else [value]:
             parsed = self._read(kind.parse, item, place, key)

@@ -46,6 +46,16 @@ def environment(spec: Json) -> dict[str, str]:
     return dict(entry.partition("=")[::2] for entry in items(spec, "process.env"))
 
 
+def set_variable(spec: Json, name: str, value: str) -> bool:
+    """Leaves one entry, since getenv under crun may find the first. Returns whether it changed."""
+    entries = items(spec, "process.env")
+    others = [entry for entry in entries if entry.partition("=")[0] != name]
+    if len(entries) == len(others) + 1 and f"{name}={value}" in entries:
+        return False
+    assign(spec, "process.env", [*others, f"{name}={value}"])
+    return True
+
+
 def namespace(spec: Json, kind: str) -> tuple[int, Json] | None:
     for index, entry in enumerate(items(spec, "linux.namespaces")):
         if entry["type"] == kind:

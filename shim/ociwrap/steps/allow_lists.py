@@ -6,6 +6,7 @@ from ociwrap import sysctls
 from ociwrap.errors import shorten
 from ociwrap.globs import matches_any, matches_path
 from ociwrap.lean import clean_path, dump_json
+from ociwrap.nvidia.hook_names import is_cdi_hook, is_request_hook
 from ociwrap.spec.access import is_bind, items, lookup, runtime_annotations
 from ociwrap.spec.schema import HOOK_STAGES
 
@@ -22,6 +23,8 @@ def judge_hooks(spec: Json, settings: Settings, host: Host, decision: Decision) 
     for stage in HOOK_STAGES:
         for index, hook in enumerate(items(spec, f"hooks.{stage}")):
             program, path = hook.get("path") or "", f"hooks.{stage}[{index}]"
+            if is_cdi_hook(hook) or is_request_hook(hook):
+                continue  # it is removed, not run
             if program != clean_path(program):  # ".." could lead out of an allowed directory
                 message = f'the hook "{shorten(program)}" must be a plain absolute path'
                 decision.refuse("gates.hook", path, message)

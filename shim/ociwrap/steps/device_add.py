@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 def add_devices(spec: Json, settings: Settings, host: Host, decision: Decision) -> None:
     for entry in settings["devices.add"]:
         try:
-            _add(spec, entry, host, decision)
+            if entry["host"].startswith("/"):
+                _add(spec, entry, host, decision)
+            else:
+                _add_by_cdi_name(entry, host, decision)
         except Unreadable as error:
             decision.cannot_judge("linux.devices", error)
 
@@ -38,3 +41,15 @@ def _add(spec: Json, entry: AddedDevice, host: Host, decision: Decision) -> None
             f"the policy adds {entry['host']}, but this host has no such device; "
             'load its driver, or end the entry with ":optional"',
         )
+
+
+def _add_by_cdi_name(entry: AddedDevice, host: Host, decision: Decision) -> None:
+    from ociwrap.steps.requests import provide
+
+    if entry["optional"]:
+        attempt = decision.trial()
+        provide([entry["host"]], "linux.devices", host, attempt)
+        absent = ("cdi.unknown-device", "nvidia.unknown-device", "nvidia.no-driver")
+        if any(violation.rule in absent for violation in attempt.violations):
+            return
+    provide([entry["host"]], "linux.devices", host, decision)

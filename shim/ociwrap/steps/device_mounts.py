@@ -106,6 +106,7 @@ def _make_usable(spec: Json, mount: Json, name: str, device: Devices, scope: Sco
 
     granted = device.with_access(scope.bind_access(device))
     scope.allow(granted)
+    scope.decision.host_nodes.setdefault(device.numbers, join_path(scope.host.bundle, name))
     if grant_access(spec, scope.decision, granted):
         message = f"made the bind of {shorten(name)} usable ({granted})"
         scope.decision.edit("devices.allow-bind", scope.decision.mount_path(mount), message)

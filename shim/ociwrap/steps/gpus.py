@@ -1,109 +1,151 @@
-"""Gives a container the NVIDIA GPUs that it asked for, with the driver's files."""
+"""Gives a container NVIDIA GPUs and MIG devices, with no toolkit and no hook."""
 
 from __future__ import annotations
 
-import posix
-
 from ociwrap.errors import shorten, summarise
-from ociwrap.host import Unreadable
-from ociwrap.nvidia.request import resolve_request
-from ociwrap.spec.access import destination, insert_mount, items, lookup
+from ociwrap.nvidia import contents
+from ociwrap.nvidia.kernel import Gpu, Mig, NoDriver
+from ociwrap.spec.access import environment
+from ociwrap.steps.driver_files import mount_driver
+from ociwrap.steps.driver_nodes import DriverNodes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ociwrap.decision import Decision
     from ociwrap.host import Host
-    from ociwrap.nvidia.driver import Driver, Gpu
-    from ociwrap.nvidia.request import Request
-    from ociwrap.policy.keys import Settings
-    from ociwrap.spec.access import Json
+    from ociwrap.nvidia.driver import Driver
 
-_CDI_KINDS = ("nvidia.com/gpu", "runtime.nvidia.com/gpu", "k8s.device-plugin.nvidia.com/gpu")
-_MOUNT_OPTIONS = ("ro", "nosuid", "nodev", "bind", "rprivate")
+_EXTRAS = (
+    "NVIDIA_GDS",
+    "NVIDIA_MOFED",
+    "NVIDIA_NVSWITCH",
+    "NVIDIA_GDRCOPY",
+    "NVIDIA_MIG_",
+    "NVIDIA_IMEX_",
+)
 
 
-def inject_gpus(spec: Json, settings: Settings, host: Host, decision: Decision) -> None:
-    request = resolve_request(spec, settings, decision)
-    if not request:
-        return
-    from ociwrap.nvidia.driver import NoDriver
-
+def inject_gpus(ids: list[str], path: str, host: Host, decision: Decision) -> None:
+    spec, variables = decision.spec, environment(decision.spec)
     try:
-        driver = host.nvidia_driver(settings)
-        gpus = _select(request, driver, decision)
-        if gpus is not None:
-            _add_nodes(spec, gpus, driver, request, decision)
-            _mount_driver(spec, driver, host, decision)
+        driver = host.nvidia_driver(decision.settings)
+        driver.installation  # noqa: B018  (its absence is reported before an unknown id)
+        units = _select(ids, path, driver, decision)
+        wanted = _capabilities(variables, decision)
+        if units is None or wanted is None:
+            return
+        if decision.settings["nvidia.enforce-requirements"]:
+            _check_requirements(variables, units, driver, decision)
+        nodes = DriverNodes(driver, host, decision)
+        _add_nodes(units, path, wanted, nodes, decision)
+        mount_driver(driver, wanted, host, decision)
+        has_imex_mount = any("/imex/" in mount["destination"] for mount in spec.get("mounts") or ())
+        if has_imex_mount or any(name.startswith(_EXTRAS) for name in variables):
+            from ociwrap.steps.gpu_extras import add_extras
+
+            add_extras(variables, nodes, host, decision)
     except NoDriver as error:
-        decision.refuse("nvidia.no-driver", request.path, f"a GPU is requested, but {error}")
-    except Unreadable as error:
-        decision.cannot_judge(request.path, error)
+        decision.refuse("nvidia.no-driver", path, f"a GPU is requested, but {error}")
 
 
-def _select(request: Request, driver: Driver, decision: Decision) -> list[Gpu] | None:
+def _select(
+    ids: list[str], path: str, driver: Driver, decision: Decision
+) -> list[Gpu | Mig] | None:
     """None when any id is unknown: a selection never falls back to more or to other GPUs."""
-    selected: dict[int, Gpu] = {}
-    for name in request.ids:
-        kind, is_qualified, bare = name.rpartition("=")
-        wanted = bare.lower() if not is_qualified or kind in _CDI_KINDS else None
-        found = [gpu for gpu in driver.gpus if wanted in ("all", *gpu.names)]
-        if not found and wanted != "none":
-            known = [f"{gpu.index} ({gpu.uuid or 'no UUID yet'})" for gpu in driver.gpus]
-            decision.refuse(
-                "nvidia.unknown-device",
-                request.path,
-                f'"{shorten(name)}" is not a whole GPU of this host, '
-                f"which has {summarise(known, 16) or 'none'}",
-            )
-            return None
-        selected.update((gpu.index, gpu) for gpu in found)
-    return list(selected.values())
+    selected: list[Gpu | Mig] = []
+    for name in ids:
+        if name.lower() == "all":
+            from ociwrap.steps.gpu_limits import allowed_of
+
+            units = driver.units()
+            selected += allowed_of(units, driver, decision) if decision.is_enforcing else units
+        elif name.lower() != "none":
+            found = driver.find(name)
+            if not found:
+                _try_for_indexes(driver)
+                known = summarise([str(u) for gpu in driver.gpus for u in (gpu, *gpu.migs)], 16)
+                message = f'"{shorten(name)}" is no GPU of this host, which has {known or "none"}'
+                decision.refuse("nvidia.unknown-device", path, message)
+                return None
+            selected.append(found)
+    if decision.advisory:
+        _try_for_indexes(driver)
+    return list(dict.fromkeys(selected))
+
+
+def _try_for_indexes(driver: Driver) -> None:
+    """For a message that a person will read."""
+    try:
+        driver.ask_nvml()
+    except NoDriver:
+        pass
+
+
+def _capabilities(variables: dict[str, str], decision: Decision) -> set[str] | None:
+    settings = decision.settings
+    supported = set(settings["nvidia.supported-driver-capabilities"])
+    listed = variables.get("NVIDIA_DRIVER_CAPABILITIES")
+    is_legacy_image = variables.get("CUDA_VERSION") and not variables.get("NVIDIA_REQUIRE_CUDA")
+    asked = {name.strip() for name in (listed or "").split(",")} - {""}
+    if not settings["nvidia.honour-driver-capabilities"] or "all" in asked:
+        return supported
+    if not asked:
+        return (
+            supported if is_legacy_image and listed is None else supported & {"utility", "compute"}
+        )
+    if asked - supported:
+        message = (
+            f"NVIDIA_DRIVER_CAPABILITIES asks for {shorten(', '.join(sorted(asked - supported)))}; "
+            f"this host gives {', '.join(sorted(supported))}"
+        )
+        decision.refuse("nvidia.capability", "process.env", message)
+        return None
+    return asked
+
+
+def _check_requirements(
+    variables: dict[str, str], units: list[Gpu | Mig], driver: Driver, decision: Decision
+) -> None:
+    from ociwrap.nvidia.requirements import holds, requirements
+
+    stated = requirements(variables)
+    if not stated or not decision.is_enforcing:
+        return
+    driver.ask_nvml()
+    common = {"cuda": driver.cuda_version, "driver": driver.kernel.version}
+    gpus = [unit.gpu if isinstance(unit, Mig) else unit for unit in units]
+    cases = [common | {"arch": gpu.architecture, "brand": gpu.brand} for gpu in gpus] or [common]
+    for name, expression in stated.items():
+        try:
+            failed = next((facts for facts in cases if not holds(expression, facts)), None)
+            have = ", ".join(f"{key} {fact or 'unknown'}" for key, fact in (failed or {}).items())
+            message = f"{name} needs {shorten(expression)}; this host has {have}" if failed else ""
+        except ValueError as error:
+            message = f"{name}: {error}"
+        if message:
+            remedy = "nvidia.enforce-requirements = false"
+            decision.refuse("nvidia.requirement", "process.env", message, remedy)
 
 
 def _add_nodes(
-    spec: Json, gpus: list[Gpu], driver: Driver, request: Request, decision: Decision
+    units: list[Gpu | Mig], path: str, wanted: set[str], nodes: DriverNodes, decision: Decision
 ) -> None:
-    from ociwrap.steps.granting import grant_node
-
-    def grant(name: str) -> bool:
-        node = driver.node(name)
-        return bool(node and grant_node(spec, decision, node[0], f"/dev/{name}", node[1]))
-
-    for gpu in gpus:
-        if grant(f"nvidia{gpu.minor}"):
-            message = f"added GPU {gpu.index} ({gpu.uuid or gpu.address}) as /dev/nvidia{gpu.minor}"
-            decision.edit("nvidia.gpu", request.path, message)
-    if added := [f"/dev/{name}" for name in driver.CONTROL_NODES if grant(name)]:
-        decision.edit("nvidia.control", "linux.devices", f"added {', '.join(added)}")
-    if not driver.node("nvidia-uvm"):
-        message = "CUDA will fail: nvidia-uvm is not loaded; run 'modprobe nvidia-uvm' on the host"
-        decision.warn("nvidia.no-uvm", "linux.devices", message)
-
-
-def _mount_driver(spec: Json, driver: Driver, host: Host, decision: Decision) -> None:
-    directory = _library_directory(spec, host, decision)
-    taken = {destination(mount) for mount in items(spec, "mounts")}
-    for kind, place, sources in (
-        ("libraries", directory, driver.libraries()),
-        ("programs", "/usr/bin", driver.programs()),
-    ):
-        added = [name for name in sources if f"{place}/{name}" not in taken]
-        for name in added:
-            mount = {"destination": f"{place}/{name}", "type": "bind", "source": sources[name]}
-            insert_mount(spec, {**mount, "options": list(_MOUNT_OPTIONS)})
-        if added:
-            message = f"mounted driver {driver.version} in {place}: {summarise(added, 3)}"
-            decision.edit(f"nvidia.{kind}", "mounts", message)
-
-
-def _library_directory(spec: Json, host: Host, decision: Decision) -> str:
-    """The directory of the image's glibc, which its loader searches without any cache or hook."""
-    triplet = f"{posix.uname().machine}-linux-gnu"
-    root = lookup(spec, "root.path") or "rootfs"
-    try:
-        for directory in (f"/usr/lib/{triplet}", f"/lib/{triplet}", "/usr/lib64", "/lib64"):
-            if host.image_has(root, f"{directory}/libc.so.6"):
-                return directory
-    except Unreadable as error:
-        decision.cannot_judge("root.path", error)
-    return "/usr/lib"  # searched by musl, and by the glibc of Arch and Debian
+    driver = nodes.driver
+    for unit in units:
+        if isinstance(unit, Mig):
+            names = [f"nvidia{unit.gpu.minor}", *map(driver.capability_node, unit.capabilities)]
+        else:
+            names = [f"nvidia{unit.minor}"]
+            names += driver.kernel.drm_nodes(unit) if wanted.intersection(contents.GRAPHICS) else []
+        if added := nodes.grant(names):
+            decision.edit("nvidia.gpu", path, f"added {unit} as {added}")
+    control = ["nvidiactl"]
+    if wanted.intersection(contents.COMPUTE):
+        control += ["nvidia-uvm", "nvidia-uvm-tools"]
+        if not driver.device("nvidia-uvm"):
+            message = (
+                "CUDA will fail: nvidia-uvm is not loaded; run 'modprobe nvidia-uvm' on the host"
+            )
+            decision.warn("nvidia.no-uvm", "linux.devices", message)
+    if added := nodes.grant(control + ["nvidia-modeset"] * ("display" in wanted)):
+        decision.edit("nvidia.control", "linux.devices", f"added {added}")

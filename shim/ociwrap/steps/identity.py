@@ -19,6 +19,7 @@ def judge_user(spec: Json, settings: Settings, host: Host, decision: Decision) -
         return
     user = lookup(spec, "process.user") or {}
     own_gids = settings["defaults.additional-gids"] + settings["force.additional-gids"]
+    own_gids += decision.made_with.get("carried", {}).get("gids", [])
     gids = {"gid": user.get("gid") or 0} | {
         f"additionalGids[{index}]": gid
         for index, gid in enumerate(user.get("additionalGids") or ())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ociwrap.policy.select import resource_options
-from ociwrap.spec.access import assign, ensure, environment, items, lookup
+from ociwrap.spec.access import assign, ensure, environment, items, lookup, set_variable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,11 +26,7 @@ def inject_env(spec: Json, settings: Settings, host: Host, decision: Decision) -
             ensure(spec, "process.env", []).append(f"{name}={value}")
             decision.edit("defaults.env", "process.env", f"set {name}")
     for name, value in settings["force.env"].items():
-        entries = items(spec, "process.env")
-        others = [entry for entry in entries if entry.partition("=")[0] != name]
-        # Of two entries runc keeps the last, but getenv under crun may find the first.
-        if present.get(name) != value or len(entries) != len(others) + 1:
-            assign(spec, "process.env", [*others, f"{name}={value}"])
+        if set_variable(spec, name, value):
             verb = "replaced" if name in present else "set"
             decision.edit("force.env", "process.env", f"{verb} {name}")
 
@@ -57,18 +53,28 @@ def _spell(limit: int) -> str:
     return "unlimited" if limit == UNLIMITED else str(limit)
 
 
+def carry_device_edits(spec: Json, settings: Settings, host: Host, decision: Decision) -> None:
+    """At `exec`: what CDI files added to the container's own process."""
+    carried = decision.made_with["carried"]
+    for name, value in carried.get("env", {}).items():
+        if set_variable(spec, name, value):
+            decision.edit("cdi.device", "process", f"set {name}")
+    _add_gids(spec, "cdi.device", list(dict.fromkeys(carried.get("gids", ()))), decision)
+
+
 def add_groups(spec: Json, settings: Settings, host: Host, decision: Decision) -> None:
+    _add_gids(spec, "force.additional-gids", settings["force.additional-gids"], decision)
+    _add_gids(spec, "defaults.additional-gids", settings["defaults.additional-gids"], decision)
+
+
+def _add_gids(spec: Json, rule: str, gids: list[int], decision: Decision) -> None:
     # To crun, an exec with no user is the container's user. Giving it one would make it root.
     if lookup(spec, "process.user" if decision.verb == "exec" else "process") is None:
         return
     field = "process.user.additionalGids"
-    for rule, gids in (
-        ("force.additional-gids", settings["force.additional-gids"]),
-        ("defaults.additional-gids", settings["defaults.additional-gids"]),
-    ):
-        if added := [gid for gid in gids if gid not in items(spec, field)]:
-            ensure(spec, field, []).extend(added)
-            decision.edit(rule, field, f"added the groups {', '.join(map(str, added))}")
+    if added := [gid for gid in gids if gid not in items(spec, field)]:
+        ensure(spec, field, []).extend(added)
+        decision.edit(rule, field, f"added the groups {', '.join(map(str, added))}")
 
 
 def adjust_oom_score(spec: Json, settings: Settings, host: Host, decision: Decision) -> None:

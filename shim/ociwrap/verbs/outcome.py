@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import posix
+
 from ociwrap.errors import Failure, summarise
 from ociwrap.lean import digest
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
 
     from ociwrap.call import Call, Reply
     from ociwrap.decision import Decision, Finding
@@ -50,6 +52,22 @@ def announce(decision: Decision, reply: Reply, told: Sequence[str] = ()) -> list
         for found, mark in zip(findings, marks, strict=True)
         if found.path.startswith("process")
     ]
+
+
+def carry_out_effects(decision: Decision, warn: Callable[[str], None]) -> None:
+    posix.umask(0o022)  # the engine's may keep a container's users out of a new directory
+    for finding, action, is_needed in decision.effects:
+        try:
+            if action:
+                action()
+        except OSError as error:
+            place = f"{error.filename}: " if isinstance(error.filename, str) else ""
+            message = f"failed ({place}{error.strerror}): {finding.message}"
+            decision.edits.remove(finding)
+            if is_needed:
+                raise Failure(f"[{finding.rule}] {finding.path}: {message}") from None
+            decision.warn(finding.rule, finding.path, message)
+            warn(f"[{finding.rule}] {finding.path}: {message}")
 
 
 def _line_per_rule(findings: list[Finding]) -> list[str]:

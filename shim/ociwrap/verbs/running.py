@@ -40,6 +40,7 @@ class Running:
             subject,
         )
         self.decision.verb = call.verb
+        self.decision.made_with = self.outline
         self.decision.matched_rules = record["matched_rules"]
 
 

@@ -49,6 +49,5 @@ def _judge(call: Call, running: Running) -> bytes | None:
         is_enforced = decision.settings["mode"] == "enforce"
         unedited = dump_json(resources).encode() if is_enforced else None
     decision.spec["linux"]["resources"] = resources
-    decision.made_with = running.outline
     run_steps(UPDATE_STEPS, running.host, decision)
     return dump_json(resources).encode() if decision.edits else unedited

@@ -1,0 +1,1 @@
+"""Container Device Interface files, versions 0.3 to 1.1."""

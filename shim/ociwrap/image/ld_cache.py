@@ -1,0 +1,122 @@
+"""Adds libraries to glibc's /etc/ld.so.cache, so that no ldconfig has to run against the image.
+
+The file is a header, a table of entries in descending order of name, their strings, and perhaps
+an extension. Numbers are little-endian, as on every machine that NVIDIA's driver runs on.
+"""
+
+from __future__ import annotations
+
+_OLD_MAGIC, _MAGIC = b"ld.so-1.7.0\0", b"glibc-ld.so.cache1.1"
+_HEADER_SIZE, _ENTRY_SIZE, _OLD_ENTRY_SIZE = 48, 24, 12
+_LITTLE_ENDIAN = 2
+_EXTENSION_MAGIC, _HWCAPS_TAG = 0xEAA42174, 1
+_FLAGS = {"x86_64": 0x0303, "aarch64": 0x0A03, "ppc64le": 0x0503}
+_LONGEST_NAME = 255
+
+# Flags, the offsets of the name and of the path, an unused word, and two of hardware capabilities.
+Entry = list[int]
+
+
+class _Cache:
+    """Offsets count from the start of `strings`. What the loader would reject is empty."""
+
+    def __init__(self, data: bytes) -> None:
+        self.entries: list[Entry] = []
+        self.strings = bytearray()
+        self.hwcaps: list[int] = []
+        start = 0
+        if data.startswith(_OLD_MAGIC):
+            start = (16 + _word(data, 12) * _OLD_ENTRY_SIZE + 7) & ~7
+        first = _HEADER_SIZE + _word(data, start + 20) * _ENTRY_SIZE
+        if not data.startswith(_MAGIC, start) or start + first > len(data):
+            return
+        self.strings += data[start + first :][: _word(data, start + 24)] + b"\0"
+        words = memoryview(data[start + _HEADER_SIZE : start + first]).cast("I").tolist()
+        size = len(self.strings)
+        for at in range(0, len(words), 6):
+            entry = words[at : at + 6]
+            entry[1] -= first
+            entry[2] -= first
+            if 0 <= entry[1] < size and 0 <= entry[2] < size:
+                self.entries.append(entry)
+        self.hwcaps = [min(max(at - first, 0), size - 1) for at in _hwcaps(data, start)]
+
+    def name(self, index: int) -> bytes:
+        at = self.entries[index][1]
+        return bytes(self.strings[at : at + _LONGEST_NAME].partition(b"\0")[0])
+
+    def add_string(self, text: bytes) -> int:
+        """An image that is used again must not grow each time."""
+        at = self.strings.find(text + b"\0")
+        if at < 0:
+            at = len(self.strings)
+            self.strings += text + b"\0"
+        return at
+
+    def put(self, name: bytes, path: bytes, flags: int) -> None:
+        """In place of the image's own library of that name."""
+        rank, low, high = _rank(name), 0, len(self.entries)
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if _rank(self.name(middle)) > rank else (low, middle)
+        while high < len(self.entries) and self.name(high) == name:
+            high += 1
+        others = [entry for entry in self.entries[low:high] if entry[0] != flags]
+        ours = [flags, self.add_string(name), self.add_string(path), 0, 0, 0]
+        self.entries[low:high] = [ours, *others]
+
+    def encode(self) -> bytes:
+        first = _HEADER_SIZE + len(self.entries) * _ENTRY_SIZE
+        strings = self.strings.rstrip(b"\0") + b"\0"
+        strings += bytes(-len(strings) % 4)
+        extension_at = first + len(strings) if self.hwcaps else 0
+        words = [len(self.entries), len(strings), _LITTLE_ENDIAN, extension_at, 0, 0, 0]
+        for flags, name, path, *rest in self.entries:
+            words += (flags, name + first, path + first, *rest)
+        extension = [_EXTENSION_MAGIC, 1, _HWCAPS_TAG, 0, extension_at + 24, 4 * len(self.hwcaps)]
+        extension += [at + first for at in self.hwcaps]
+        return _MAGIC + _pack(words) + strings + (_pack(extension) if self.hwcaps else b"")
+
+
+def with_libraries(cache: bytes, libraries: dict[str, str], machine: str) -> bytes:
+    """`libraries` has the path for each name."""
+    parsed = _Cache(cache)
+    for name, path in libraries.items():
+        raw_name, raw_path = (text.encode(errors="surrogateescape") for text in (name, path))
+        parsed.put(raw_name, raw_path, _FLAGS.get(machine, 0x0003))
+    return parsed.encode()
+
+
+def _hwcaps(data: bytes, start: int) -> list[int]:
+    """The names of the glibc-hwcaps directories, to which entries refer by their number."""
+    extension = _word(data, start + 32)
+    if not extension or _word(data, extension) != _EXTENSION_MAGIC:
+        return []
+    for section in range(
+        extension + 8, extension + 8 + 16 * min(_word(data, extension + 4), 8), 16
+    ):
+        if _word(data, section) == _HWCAPS_TAG:
+            at, size = _word(data, section + 8), min(_word(data, section + 12), 1024)
+            return [_word(data, at + offset) for offset in range(0, size, 4)]
+    return []
+
+
+def _rank(name: bytes) -> list[int]:
+    """glibc's order: a run of digits is one number, and ranks above any other character."""
+    rank: list[int] = []
+    for byte in name:
+        if not 48 <= byte <= 57:
+            rank.append(byte)
+        elif rank and rank[-1] >= 256:
+            rank[-1] = 256 + (rank[-1] - 256) * 10 + byte - 48
+        else:
+            rank.append(256 + byte - 48)
+    return rank
+
+
+def _word(data: bytes, at: int) -> int:
+    return int.from_bytes(data[at : at + 4], "little")
+
+
+def _pack(words: list[int]) -> bytes:
+    return b"".join([word.to_bytes(4, "little") for word in words])

@@ -1,0 +1,125 @@
+"""Finds the driver's files on the host. Nothing of it is run."""
+
+from __future__ import annotations
+
+import posix
+
+from ociwrap import cache, files
+from ociwrap.lean import clean_path, join_path
+from ociwrap.nvidia import contents
+from ociwrap.nvidia.kernel import Kernel, NoDriver
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ociwrap.host import Host
+
+    # The host's path and the capabilities that call for it, by the path in the container.
+    Files = dict[str, tuple[str, tuple[str, ...]]]
+
+ROOTS = ("/", "/run/nvidia/driver", "/usr/local/nvidia")
+_PROGRAM_DIRECTORIES = ("usr/bin", "bin", "usr/sbin", "usr/local/bin", "")
+
+
+class Installation:
+    def __init__(self, host: Host, kernel: Kernel, chosen_root: str | None) -> None:
+        self._host = host
+        self._kernel = kernel
+        self._libraries: dict[str, str] | None = None
+        self.root, self._directories = self._find([chosen_root] if chosen_root else list(ROOTS))
+
+    def _find(self, roots: list[str]) -> tuple[str, list[str]]:
+        """The first root with libraries of the kernel module's version, and their directories."""
+        version, triplet = self._kernel.version, f"{posix.uname().machine}-linux-gnu"
+        places = [""] + [
+            prefix + place
+            for prefix in ("usr/", "")
+            for place in ("lib64", f"lib/{triplet}", f"lib/{triplet}/nvidia/current", "lib")
+        ]
+        core = [f"{name}.so.{version}" for name in ("libcuda", "libnvidia-ml")]
+        for root in roots:
+            directories = [join_path(root, place) for place in places]
+            if any(self._host.stat(join_path(d, name)) for d in directories for name in core):
+                return root, [d for d in directories if self._is_below(d, root)]
+        raise NoDriver(
+            f"the loaded driver is {version} and {core[0]} is not under {', '.join(roots)}; "
+            "reboot after a driver upgrade, or set nvidia.driver-root"
+        )
+
+    def _is_below(self, directory: str, root: str) -> bool:
+        """An absolute link in a driver container's root would lead to the host's own files."""
+        real, top = self._host.real_path(directory), self._host.real_path(root) or root
+        return bool(real and (real + "/").startswith(top.rstrip("/") + "/"))
+
+    def libraries(self) -> dict[str, str]:
+        """The host's file for each SONAME. Cached until one of the directories changes."""
+        if self._libraries is None:
+            directories = [f"{d}/{sub}" for d in self._directories for sub in ("", "vdpau")]
+            stamps = [files.stamp(self._host.stat(directory)) for directory in directories]
+            key = [self._kernel.version, stamps, cache.code_stamps(__file__)]
+            path = cache.path_for("nvidia-libraries", self.root)
+            self._libraries = cache.read(path, key)
+            if not self._libraries:
+                self._libraries = self._list_libraries(directories)
+                cache.write(path, key, self._libraries)
+        return self._libraries
+
+    def _list_libraries(self, directories: list[str]) -> dict[str, str]:
+        suffix = f".so.{self._kernel.version}"
+        found: dict[str, str] = {}
+        # With a merged /usr, half of these are the same directory.
+        for directory in filter(None, dict.fromkeys(map(self._host.real_path, directories))):
+            for name in self._host.list_directory(directory):
+                path = join_path(directory, name)
+                is_ours = name.endswith(suffix) or (
+                    name.startswith(contents.UNVERSIONED) and self._host.real_path(path) == path
+                )
+                if is_ours and (soname := self._host.soname(path)):
+                    found.setdefault(soname, path)
+        return dict(sorted(found.items(), key=lambda item: not item[0].startswith("libcuda.")))
+
+    def programs(self) -> Files:
+        found: Files = {}
+        for name, needs in contents.PROGRAMS.items():
+            paths = (join_path(join_path(self.root, place), name) for place in _PROGRAM_DIRECTORIES)
+            if path := next(filter(self._host.stat, paths), None):
+                found[f"/usr/bin/{name}"] = path, needs
+        return found
+
+    def data_files(self) -> Files:
+        """Firmware, and the files by which Vulkan, EGL, OpenCL and X find the driver."""
+        found: Files = {}
+        for (target, pattern), needs in contents.SETTINGS.items():
+            for place in contents.SETTINGS_DIRECTORIES:
+                top = clean_path(f"{self.root}/{place}").rstrip("/")
+                for path in self._host.expand(pattern, top):
+                    found.setdefault(target + path.removeprefix(top), (path, needs))
+        for directory in self._directories:
+            for place in contents.X_MODULES:
+                for path in self._host.expand(f"{place}/*nvidia*.so*", directory):
+                    found.setdefault(self._inside(path), (path, contents.GRAPHICS))
+        release = posix.uname().release
+        places = [f"lib/firmware/{sub}" for sub in (f"updates/{release}", "updates", release, "")]
+        for place in filter(None, (self._kernel.firmware_directory(), *places, "firmware")):
+            top = clean_path(f"{self.root}/{place}")
+            if paths := self._host.expand(f"nvidia/{self._kernel.version}/gsp*.bin", top):
+                return found | {self._inside(path): (path, contents.CAPABILITIES) for path in paths}
+        return found
+
+    def sockets(self, dev_root: str) -> Files:
+        found: Files = {}
+        for target, needs in contents.SOCKETS.items():
+            for root in (self.root, dev_root):
+                path = clean_path(f"{self._host.real_path(root)}/{target}")
+                if self._is_sound(path):
+                    found.setdefault(target, (path, needs))
+        return found
+
+    def _is_sound(self, path: str) -> bool:
+        """Any user of the host can make /tmp/nvidia-mps, and swap it for a link afterwards."""
+        status = self._host.stat(path)
+        if not status or self._host.real_path(path) != path:
+            return False
+        return not path.endswith("/tmp/nvidia-mps") or status.st_uid in (0, posix.geteuid())
+
+    def _inside(self, path: str) -> str:
+        return clean_path(clean_path(path).removeprefix(clean_path(self.root)))

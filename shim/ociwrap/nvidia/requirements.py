@@ -1,0 +1,61 @@
+"""NVIDIA_REQUIRE_*: spaces separate alternatives, and commas join the conditions of one."""
+
+from __future__ import annotations
+
+from ociwrap.errors import shorten
+from ociwrap.units import version_numbers
+
+_TRUE = ("1", "t", "T", "true", "True", "TRUE")
+# For each operator, whether it holds when the host's value is lower, the same, or higher.
+_OPERATORS = {
+    "!=": (True, False, True),
+    "<=": (True, True, False),
+    ">=": (False, True, True),
+    "=": (False, True, False),
+    "<": (True, False, False),
+    ">": (False, False, True),
+}
+
+
+def requirements(variables: dict[str, str]) -> dict[str, str]:
+    """By the variable that states each."""
+    if variables.get("NVIDIA_DISABLE_REQUIRE") in _TRUE:
+        return {}
+    found = {
+        name: text
+        for name, text in variables.items()
+        if name.startswith("NVIDIA_REQUIRE_") and not name.startswith("NVIDIA_REQUIRE_JETPACK")
+    }
+    if variables.get("CUDA_VERSION") and not variables.get("NVIDIA_REQUIRE_CUDA"):
+        found["CUDA_VERSION"] = "cuda>=" + ".".join(variables["CUDA_VERSION"].split(".")[:2])
+    return found
+
+
+def holds(expression: str, facts: dict[str, str | None]) -> bool:
+    """Raises ValueError at a malformed condition. One about a fact that is left out holds."""
+    alternatives = expression.split()
+    return not alternatives or any(
+        all(_condition_holds(condition, facts) for condition in alternative.split(",") if condition)
+        for alternative in alternatives
+    )
+
+
+def _condition_holds(condition: str, facts: dict[str, str | None]) -> bool:
+    name = next(
+        (n for n in ("cuda", "driver", "arch", "brand") if condition.lower().startswith(n)), ""
+    )
+    rest = condition[len(name) :]
+    operator = next((text for text in _OPERATORS if rest.startswith(text)), "")
+    wanted = rest[len(operator) :]
+    is_sound = operator in ("=", "!=") if name == "brand" else version_numbers(wanted)
+    if not (name and operator and wanted and is_sound):
+        raise ValueError(f'"{shorten(condition)}" is no condition')
+    if name not in facts:
+        return True
+    actual = facts[name]
+    if actual is None:
+        return False
+    if name == "brand":
+        return (actual == wanted.lower()) == (operator == "=")
+    have, want = version_numbers(actual), version_numbers(wanted)
+    return _OPERATORS[operator][(have > want) - (have < want) + 1]
