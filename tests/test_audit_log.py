@@ -76,6 +76,7 @@ def test_an_unusable_log_fails_no_container(wrapper, make):
     make(wrapper.directory / "audit")
     wrapper.set_policy(EDIT + f'audit.file = "{wrapper.directory}/audit"')
     recorded(wrapper.create())
+    assert "cannot write the audit log" in wrapper.log_records[0]["msg"]
 
 
 def test_a_full_disk_leaves_no_half_line(wrapper):

@@ -62,7 +62,10 @@ def test_ro_must_cover_the_mounts_below(judge, policy, tmp_path, below, options,
     assert ["ro/a b writable" in message for message in messages] == ([] if is_allowed else [True])
 
 
-@pytest.mark.parametrize(("origin", "findings"), [("/etc", ["gates.bind"]), ("{}/volumes/v/a", [])])
+@pytest.mark.parametrize(
+    ("origin", "findings"),
+    [("/etc", ["gates.bind"]), ("/etc{}/volumes/v", ["gates.bind"]), ("{}/volumes/v/a", [])],
+)
 def test_a_sub_path_is_judged_by_where_it_came_from(judge, origin, findings):
     spec = specs.pod()
     own = "/kubelet/pods/" + spec["annotations"][specs.CRI + "sandbox-uid"]

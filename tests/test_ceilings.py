@@ -70,3 +70,11 @@ def test_a_default_comes_first_and_a_forced_value_is_bound_too(judge):
 def test_a_container_that_no_cgroup_would_hold_is_refused(judge):
     decision = judge(specs.plain(), CEILINGS, flags={"cgroup-manager": "disabled"})
     assert ids(decision.violations) == ["ceilings.no-cgroup"]
+
+
+def test_swap_counts_from_a_limit_that_the_ceiling_gave(judge):
+    decision = judge(specs.plain(), 'force.resources.memory-swap = "2g"\nceilings.memory = "1g"')
+    assert (decision.violations, specs.resources(decision.spec)["memory"]) == (
+        [],
+        {"limit": GIB, "swap": 2 * GIB},
+    )

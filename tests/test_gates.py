@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from ociwrap.errors import Failure
 from ociwrap.spec.access import assign
 from tests.support import specs
 from tests.support.findings import everything, ids, where
@@ -194,3 +195,17 @@ def test_annotations_that_instruct_the_runtime(judge, name):
     spec = changed("annotations", {name: "x", "org.systemd.property.TimeoutStopUSec": "1"})
     assert everything(judge(spec)) == ["gates.runtime-annotation"]
     assert everything(judge(spec, 'extends = "nvidia"')) == []
+
+
+def test_a_second_entry_for_a_namespace_is_not_left_unjudged(judge):
+    spec = specs.plain()
+    spec["linux"]["namespaces"].append({"type": "network", "path": "/proc/1/ns/net"})
+    with pytest.raises(Failure, match=r"linux.namespaces\[5\] repeats network"):
+        judge(spec)
+
+
+def test_a_rule_for_some_containers_can_close_what_only_the_sandbox_shows(judge):
+    spec = specs.pod("plain-sandbox")
+    spec["linux"]["sysctl"] = {"net.ipv4.ip_forward": "1"}
+    policy = '[[rule]]\nname = "r"\nunless.container = "x"\ngates.allow-sysctls = "net/core/*"'
+    assert everything(judge(spec, policy)) == ["gates.sysctl"]

@@ -82,7 +82,7 @@ def test_paths_groups_and_annotations_are_added_once(judge):
         ('force.hooks = { stage = "prestop", path = "/x" }', 'did you mean "p'),
         ('force.hooks = { stage = "poststop", path = "x" }', '"path", which must be an absolute'),
         ('force.hooks = { stage = "poststop", path = "/x", arg = 1 }', 'did you mean "args"'),
-        ("force.shm-size = 0", "must be more than zero"),
+        ("force.shm-size = 64", "is only 64 bytes; add a unit"),
     ],
 )
 def test_faults(load, line, cause):
@@ -193,7 +193,9 @@ def test_a_docker_profile_is_resolved_for_the_container(judge, tmp_path):
     [
         (None, "No such file"),
         ("{}", "defaultAction is missing"),
-        ('{"defaultAction": "x", "syscalls": [{"arg": []}]}', "syscalls[0].arg is no field"),
+        ('{"defaultAction": ""}', "defaultAction must be one of SCMP_ACT_ALLOW"),
+        (json.dumps(DOCKER_PROFILE | {"syscalls": [{"arg": [], **ALLOW}]}), "[0].arg is no field"),
+        (json.dumps(DOCKER_PROFILE | {"architectures": ["x86"]}), "such as SCMP_ARCH_X86_64"),
     ],
 )
 def test_an_unusable_profile_refuses_and_policy_check_warns(judge, wrapper, tmp_path, text, cause):

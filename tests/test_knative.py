@@ -23,3 +23,13 @@ def test_a_must_refuses_and_a_should_warns(judge):
 
 def test_other_containers_need_no_port(judge):
     assert findings(judge, specs.pod(container="queue-proxy")) == ([], [])
+
+
+def test_tmp_must_be_writable_and_cgroups_should_not_be(judge):
+    spec = specs.with_user_namespace(
+        specs.with_env(specs.pod(container="user-container"), *PROMISED)
+    )
+    specs.mount_at(specs.with_bind(spec, "/usr", "/tmp", "bind", "ro"), "/sys/fs/cgroup")[
+        "options"
+    ] = []
+    assert findings(judge, spec) == (["knative.tmp"], ["knative.cgroups"])

@@ -60,6 +60,10 @@ def test_check_lists_every_fault(wrapper):
         ('match.image = "a"\ngates.privileged = true', "grants gates.privileged on matches"),
         ('match = { pod = "a", namespace = "*" }\nmode = "off"', "grants mode on matches"),
         ('unless.pod = "a"\nreset = "force.env"', "grants an empty force.env"),
+        ('match.pod = "a"\nforce.resources.memory = 0', "grants force.resources.memory"),
+        ('match.pod = "a"\nreset = "defaults.seccomp"', "grants an empty defaults.seccomp"),
+        ('match.pod = "a"\nceilings.memory = "1g"\ngates.min-uid = 9', None),
+        ('match = { image = "a", namespace = "b" }\ngates.allow-sysctls = "*"', "also holds for"),
         ("match.namespace = []", "never matches"),
         ('match = { image = "a", namespace = "b" }\ngates.privileged = true', None),
         ('match.image = "a"\ngates.privileged = false\ndefaults.env.A = 1', None),
@@ -72,3 +76,26 @@ def test_check_warns_of_a_grant_that_an_author_can_claim(wrapper, body, warning)
     assert (
         f'policy.toml:2: rule "r" {warning}' if warning else "1 rule, 0 warnings"
     ) in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        (
+            'ceilings.cpus = 1\n[[rule]]\nname = "r"\nmatch.pod = "a"\nceilings.cpus = 2',
+            "grants ceilings.cpus",
+        ),
+        (
+            "ceilings.cpus = 1\ndefaults.resources.cpus = 2",
+            "defaults.resources.cpus is above ceilings.cpus",
+        ),
+        (
+            'force.rlimits.nofile = "unlimited"',
+            "force.rlimits: the kernel allows no more than fs.nr_open",
+        ),
+        ('gates.allow-ro-binds = "/proc/self/root/usr"', 'never matches, since it leads to "/usr"'),
+    ],
+)
+def test_check_warns_of_values_that_cannot_work(wrapper, text, warning):
+    wrapper.set_policy(text)
+    assert warning in wrapper("policy", "check").stdout

@@ -84,3 +84,18 @@ def test_audit_mode_only_reports(wrapper):
     assert handed(update(wrapper, RESIZE), "--resources") == RESIZE
     last = wrapper.audit_records[-1]
     assert (last["verb"], last["warnings"][0]["audited"]) == ("update", "edit")
+
+
+def test_swap_that_the_policy_added_follows_a_new_limit(wrapper):
+    wrapper.set_policy('defaults.resources = { memory = "64m", memory-swap = "96m" }')
+    recorded(wrapper.create())
+    if "swap" not in wrapper.spec["linux"]["resources"]["memory"]:
+        pytest.skip("this kernel does not account for swap")
+    given = handed(update(wrapper, {"memory": {"limit": 512 * MIB}}), "--resources")
+    assert given == {"memory": {"limit": 512 * MIB, "swap": 544 * MIB}}
+
+
+def test_only_what_the_policy_is_about_is_changed(wrapper):
+    start(wrapper, "force.resources.pids-limit = 9")
+    given = handed(update(wrapper, {"cpu": {"period": 50000}, "pids": {"limit": 0}}), "--resources")
+    assert given == {"cpu": {"period": 50000}, "pids": {"limit": 9}}

@@ -6,6 +6,7 @@ It never waits and never raises, so it cannot be why a container is late or fail
 from __future__ import annotations
 
 import _stat
+import errno
 import posix
 import time
 
@@ -36,7 +37,8 @@ def log_path(settings: Settings) -> str | None:
     return _SYSTEM_LOG if state == _SYSTEM_STATE else state and f"{state}/audit.jsonl"
 
 
-def log_decision(verb: str, container_id: str, decision: Decision, error: str | None) -> None:
+def log_decision(verb: str, container_id: str, decision: Decision, error: str | None) -> str:
+    """Returns what kept the line from being written, if anything."""
     findings = {
         "violations": decision.violations,
         "edits": decision.edits,
@@ -44,7 +46,7 @@ def log_decision(verb: str, container_id: str, decision: Decision, error: str | 
     }
     path = log_path(decision.settings)
     if not path or not (error or any(findings.values())):
-        return
+        return ""
     now, facts = time.time(), decision.subject.facts
     listed = {kind: _listed(found) for kind, found in findings.items()}
     line = {
@@ -68,8 +70,9 @@ def log_decision(verb: str, container_id: str, decision: Decision, error: str | 
     }
     try:
         _append(path, dump_json(line).encode() + b"\n", decision.settings["audit.max-size"])
-    except OSError:
-        pass
+    except OSError as fault:
+        return f"cannot write the audit log {path}: {fault.strerror}; mend it, or set audit.file"
+    return ""
 
 
 def _listed(findings: list[Finding]) -> list[Json]:
@@ -119,5 +122,5 @@ def _open(path: str) -> int:
         fd = posix.open(path, flags | posix.O_NOCTTY, 0o600)
     if not _stat.S_ISREG(posix.fstat(fd).st_mode):
         posix.close(fd)
-        raise OSError(f"{path} is not a regular file")
+        raise OSError(errno.EINVAL, "not a regular file")
     return fd

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from ociwrap.decision import Decision, Finding
+from ociwrap.errors import Failure
 from ociwrap.policy.select import Subject, select_settings
+from ociwrap.spec.access import items
 from ociwrap.spec.reader import Reader
 from ociwrap.spec.schema import CONFIG
 from ociwrap.step_order import CONFIG_STEPS
@@ -31,6 +33,10 @@ def read_config(data: bytes, source: str, policy: Policy, advisory: bool = False
     reader = Reader(source)
     always_off = policy["settings"]["mode"] == "off" and not policy["rules"]
     spec = {} if always_off and not advisory else reader.read(data, CONFIG)
+    kinds = [entry["type"] for entry in items(spec, "linux.namespaces")]
+    if len(kinds) != len(set(kinds)):  # an older crun would use the last
+        index = next(at for at, kind in enumerate(kinds) if kind in kinds[:at])
+        raise Failure(f"{source}: linux.namespaces[{index}] repeats {kinds[index]}; keep one")
     subject = Subject.of(spec, policy["settings"]["kubernetes"])
     settings, matched_rules = select_settings(policy, subject)
     decision = Decision(spec, policy["name"], policy["hash"], settings, subject)

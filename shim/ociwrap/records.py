@@ -55,6 +55,7 @@ def outline(decision: Decision) -> Json:
             "annotations": decision.subject.annotations,
             "process": {key: process[key] for key in _INHERITED if process.get(key) is not None},
             "linux": {"namespaces": user_namespace, **mappings},
+            "swap": lookup(spec, "linux.resources.memory.swap"),
         }
     )
 
@@ -62,6 +63,8 @@ def outline(decision: Decision) -> Json:
 def describe(
     runtime: str, bundle: str, decision: Decision, as_given: Json, told: list[str]
 ) -> Record:
+    memory = lookup(decision.spec, "linux.resources.memory") or {}
+    has_added_swap = not as_given["swap"] and (memory.get("swap") or 0) > 0
     return {
         "runtime": runtime,
         "bundle": bundle,
@@ -74,6 +77,7 @@ def describe(
         | {
             "cpu": lookup(decision.spec, "linux.resources.cpu"),
             "device_rules": lookup(decision.spec, "linux.resources.devices"),
+            "added_swap": [memory["limit"], memory["swap"]] if has_added_swap else None,
             "carried": decision.carried_to_exec,
         },
         "told": told,

@@ -71,6 +71,11 @@ def _has_resources(decision: Decision) -> bool:
     return any(".resources." in key for key, value in settings.items() if value or value == 0)
 
 
+def _limits_cpu(decision: Decision) -> object:
+    options = ("resources.cpus", "resources.cpu-quota", "resources.cpu-period")
+    return decision.settings["ceilings.cpus"] or _injected(*options)(decision)
+
+
 def _has_nvidia_hook(decision: Decision) -> bool:
     stages = (decision.spec.get("hooks") or {}).values()
     hooks = [hook for stage in stages if isinstance(stage, list) for hook in stage]
@@ -159,7 +164,8 @@ PROCESS_STEPS = (_DROP, _USER, *_PROCESS_EDITS)
 EXEC_STEPS = (_UNKNOWN_FIELDS, _DROP, _PRIVILEGE, _USER, _CARRY, *_PROCESS_EDITS)
 UPDATE_STEPS = (
     _UNKNOWN_FIELDS,
-    Step("limits.complete_cpu_limit", lambda d: _has_resources(d) or _CEILINGS.needed(d)),
+    Step("limits.complete_cpu_limit", _limits_cpu),
     _RESOURCES,
     _CEILINGS,
+    Step("limits.follow_with_swap", lambda decision: decision.made_with.get("added_swap")),
 )

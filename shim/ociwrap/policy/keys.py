@@ -18,6 +18,7 @@ from ociwrap.policy.device_values import (
 )
 from ociwrap.policy.hook_values import Hook, hook
 from ociwrap.policy.mount_values import Mount, bind_mount, tmpfs_mount
+from ociwrap.units import MOST_PIDS
 
 
 def _never(value: object) -> bool:
@@ -85,7 +86,7 @@ _Environment = Annotated[dict[str, str], TableKey(values.variable)]
 _Rlimits = Annotated[dict[str, list[int]], TableKey(values.rlimit)]
 _Binds = Annotated[list[Mount], ListKey(bind_mount, grants=bool)]
 _Tmpfs = Annotated[list[Mount], ListKey(tmpfs_mount)]
-_Size = Annotated[int | None, OptionalKey(values.positive_size)]
+_Size = Annotated[int | None, OptionalKey(values.size_with_unit)]
 _Sysctls = Annotated[dict[str, str], TableKey(values.sysctl)]
 _Annotations = Annotated[dict[str, str], TableKey(values.annotation, grants=_always)]
 _Dropped = Annotated[list[str], ListKey(values.capability_or_all)]
@@ -94,15 +95,15 @@ _Paths = Annotated[list[str], ListKey(values.container_path)]
 _Profile = Annotated[str | None, OptionalKey(values.absolute_path, grants=bool)]
 _Gids = Annotated[list[int], ListKey(_id, grants=_always)]
 _Hooks = Annotated[list[Hook], ListKey(hook)]
-_Minimum = Annotated[int, Key(_id, grants=_always)]
-_Count = Annotated[int | None, OptionalKey(values.integer(0), grants=bool)]
+_Minimum = Annotated[int, Key(_id)]
+_Count = Annotated[int | None, OptionalKey(values.integer(0))]
 _EXTRAS = ("gds", "mofed", "nvswitch", "gdrcopy", "mig-config", "mig-monitor")
 _AllowedPaths = Annotated[list[str] | None, AllowListKey(values.host_pattern, grants=bool)]
 _AllowedNames = Annotated[list[str] | None, AllowListKey(values.glob, grants=bool)]
 
 
 def _ceiling(parse: resource_values.Parser) -> Key:
-    return OptionalKey(resource_values.ceiling(parse), grants=_always)
+    return OptionalKey(resource_values.ceiling(parse))
 
 
 # The options under `resources` are in here too; select.resource_options() gets them.
@@ -158,7 +159,7 @@ Settings = TypedDict(
         "ceilings.on-violation": Annotated[str, Key(values.choice("lower", "refuse"))],
         "ceilings.memory": Annotated[int | None, _ceiling(resource_values.memory)],
         "ceilings.cpus": Annotated[int | None, _ceiling(resource_values.cpus)],
-        "ceilings.pids-limit": Annotated[int | None, _ceiling(values.integer(1, 1 << 22))],
+        "ceilings.pids-limit": Annotated[int | None, _ceiling(values.integer(1, MOST_PIDS))],
         "gates.privileged": _Opening,
         "gates.allow-capabilities": Annotated[list[str], ListKey(values.capability, grants=bool)],
         "gates.host-pid": _Opening,
@@ -175,7 +176,9 @@ Settings = TypedDict(
         "gates.allow-hooks": _AllowedPaths,
         "gates.allow-mount-types": _AllowedNames,
         "gates.allow-net-devices": _AllowedNames,
-        "gates.allow-sysctls": _AllowedNames,
+        "gates.allow-sysctls": Annotated[
+            list[str] | None, AllowListKey(values.sysctl_pattern, grants=bool)
+        ],
         "gates.allow-runtime-annotations": Annotated[list[str], ListKey(values.glob, grants=bool)],
         "knative.serving-containers": Annotated[list[str], ListKey(values.glob)],
         "nvidia.visible-devices-as-volume-mounts": _Opening,
@@ -201,7 +204,7 @@ Settings = TypedDict(
         "cdi.annotations": _Opening,
         "cdi.annotation-prefixes": Annotated[list[str], ReplacedListKey(values.word, grants=bool)],
         "audit.file": Annotated[str | None, OptionalKey(values.log_file, grants=_always)],
-        "audit.max-size": Annotated[int, Key(values.positive_size)],
+        "audit.max-size": Annotated[int, Key(values.size_with_unit)],
     },
 )
 

@@ -123,7 +123,8 @@ class PolicyFile:
             known = [
                 name for name, key in KEYS.items() if key.resets and (key.in_rules or not in_rule)
             ]
-            name = values.one_of(values.word(value), known + _GROUPS, "a key that can be reset")
+            name = _ALIASES.get(values.word(value), values.word(value))
+            name = values.one_of(name, known + _GROUPS, "a key that can be reset")
             return [key for key in known if key == name or key.startswith(name + ".")]
 
         reset = table.get("reset", [])

@@ -7,7 +7,7 @@ from typing import Any
 
 from ociwrap.policy import values
 from ociwrap.policy.values import BadValue
-from ociwrap.units import CPU_PERIOD, LEAST_QUOTA
+from ociwrap.units import CPU_PERIOD, LEAST_QUOTA, MOST_PIDS
 
 # nerdctl takes 0, and for some options -1, as not given. A rule can undo an option so.
 UNSET = ""
@@ -94,11 +94,11 @@ SINGLE_OPTIONS: dict[str, Parser] = {
     "cpu-rt-period": _optional(values.integer(1), "0"),
     "memory": _optional(memory, "0"),
     "memory-swap": _optional(_limit(memory), "0"),
-    "memory-reservation": _optional(values.size, "0"),
+    "memory-reservation": _optional(values.size_with_unit, "0"),
     "memory-swappiness": _optional(values.integer(0, 100), "-1"),
     "oom-kill-disable": values.boolean,
     "kernel-memory": _optional(values.size, "0"),
-    "pids-limit": _optional(values.integer(1, 1 << 22), "0", "-1"),
+    "pids-limit": _optional(values.integer(1, MOST_PIDS), "0", "-1"),
     "blkio-weight": _optional(values.integer(10, 1000), "0"),
     "cgroupns": values.choice("private", "host"),
     "oom-score-adj": values.integer(-1000, 1000),
@@ -118,7 +118,13 @@ DISPLACES = {"cpus": ("cpu-quota", "cpu-period"), "cpu-quota": ("cpus",), "cpu-p
 
 def ceiling(parse: Parser) -> Parser:
     """Zero for none."""
-    return lambda value: 0 if _spelling(value) in _NO_LIMIT else parse(value)
+
+    def parse_ceiling(value: object) -> Any:
+        if _spelling(value) == "0":
+            raise BadValue('would admit nothing; write "unlimited" for no ceiling')
+        return 0 if _spelling(value) in _NO_LIMIT else parse(value)
+
+    return parse_ceiling
 
 
 def conflicts(options: Mapping[str, Any]) -> Iterator[tuple[tuple[str, str], str]]:

@@ -19,6 +19,8 @@ _CRI_FACTS = {
     "image": "image-name",
 }
 _PER_CONTAINER = ("container", "image")
+# Only the sandbox's bundle shows what these judge, so no container is judged by them afterwards.
+SANDBOX_GATES = ("gates.allow-sysctls", "gates.invalid-hostname")
 _LOOSEST_FIRST = ("off", "audit", "enforce")
 
 
@@ -112,7 +114,9 @@ def _openings(rule: Rule, settings: Any) -> Change:
     opened = {}
     for key, value in rule["values"].items():
         earlier = settings[key]
-        if key == "mode":
+        if key in SANDBOX_GATES:
+            opened[key] = value
+        elif key == "mode":
             opened[key] = min(earlier, value, key=_LOOSEST_FIRST.index)
         elif key.startswith("gates.") and isinstance(value, bool):
             opened[key] = earlier or value
@@ -120,4 +124,4 @@ def _openings(rule: Rule, settings: Any) -> Change:
             opened[key] = min(earlier, value)
         elif key.startswith("gates.") and isinstance(earlier, list):
             opened[key] = value
-    return {"reset": [], "values": opened}
+    return {"reset": [key for key in rule["reset"] if key in SANDBOX_GATES], "values": opened}

@@ -150,10 +150,15 @@ def host_pattern(value: object) -> str:
     return clean_path(absolute_path(glob(value)))
 
 
-def positive_size(value: object) -> int:
-    if count := size(value):
-        return count
-    raise BadValue("must be more than zero")
+def size_with_unit(value: object) -> int:
+    count = size(value)
+    if count < 1024:
+        raise BadValue(f'is only {count} bytes; add a unit, as in "64m"')
+    return count
+
+
+def sysctl_pattern(value: object) -> str:
+    return sysctls.dotted(glob(value))
 
 
 def log_file(value: object) -> str:

@@ -19,12 +19,32 @@ _OCI: Any = schema.SECCOMP
 _CONDITION = {"arches": [str], "caps": [str], "minKernel": str}
 # podman's profiles give each errno a name beside its number.
 _DOCKER_RULE = {"name": str, "comment": str, "errno": str}
-_PROFILE = {name: shape for name, shape in _OCI.items() if name != "defaultAction"} | {
-    "defaultAction!": str,
+_ACTIONS = tuple(
+    f"SCMP_ACT_{name}"
+    for name in (
+        "ALLOW",
+        "ERRNO",
+        "KILL",
+        "KILL_PROCESS",
+        "KILL_THREAD",
+        "LOG",
+        "NOTIFY",
+        "TRACE",
+        "TRAP",
+    )
+)
+_OPERATORS = tuple(f"SCMP_CMP_{name}" for name in ("NE", "LT", "LE", "EQ", "GE", "GT", "MASKED_EQ"))
+_RULE = _OCI["syscalls"][0]
+_ARGUMENT = {key: shape for key, shape in _RULE["args"][0].items() if key != "op"}
+_PROFILE = {key: shape for key, shape in _OCI.items() if key != "defaultAction"} | {
+    "defaultAction!": _ACTIONS,
     "defaultErrno": str,
     "archMap": [{"architecture!": str, "subArchitectures": [str]}],
     "syscalls": [
-        _OCI["syscalls"][0] | _DOCKER_RULE | {"includes": _CONDITION, "excludes": _CONDITION}
+        {key: shape for key, shape in _RULE.items() if key != "action"}
+        | {"action!": _ACTIONS, "args": [_ARGUMENT | {"op!": _OPERATORS}]}
+        | _DOCKER_RULE
+        | {"includes": _CONDITION, "excludes": _CONDITION}
     ],
 }
 # From uname's word to Go's and libseccomp's.
@@ -42,6 +62,9 @@ def read_profile(path: str) -> Json:
     profile = reader.read(data.removeprefix(b"\xef\xbb\xbf"), _PROFILE)
     if reader.unknown_fields:  # a misspelt "args" would allow the call whatever its arguments
         raise Failure(f"{path}: {reader.unknown_fields[0][0]} is no field of a profile; correct it")
+    for index, name in enumerate(profile.get("architectures") or ()):
+        if not name.startswith("SCMP_ARCH_"):
+            raise Failure(f"{path}: architectures[{index}] must be a name such as SCMP_ARCH_X86_64")
     return profile
 
 
@@ -74,8 +97,7 @@ def resolve_profile(profile: Json, capabilities: list[str]) -> Json:
 
 def _oci_rule(rule: Json) -> Json:
     names = (rule.get("names") or []) + ([rule["name"]] if rule.get("name") else [])
-    known = _OCI["syscalls"][0]
-    return {key: value for key, value in rule.items() if key in known} | {"names": names}
+    return {key: value for key, value in rule.items() if key in _RULE} | {"names": names}
 
 
 def _version(text: str) -> list[int]:

@@ -82,7 +82,7 @@ def inject_hooks(spec: Json, settings: Settings, host: Host, decision: Decision)
 
 def _is_on_host(program: str, host: Host, decision: Decision) -> bool:
     try:
-        return host.stat(program) is not None
+        return host.is_regular(program)
     except Unreadable as error:
         decision.cannot_judge("hooks", error)
         return True

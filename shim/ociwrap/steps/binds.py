@@ -45,7 +45,7 @@ class _Gate:
         if real == "/dev/null" or (self._leaves_nodes_to_the_filter and self._host.device(real)):
             return
         names = self._names(real)
-        if self._allows(self._writable, names):
+        if self._is_own(real, names) or self._allows(self._writable, names):
             return
         if not is_read_only(mount):
             self._refuse(mount, "rw", names[0], f"binds the host's {shorten(names[0])} writable")
@@ -66,13 +66,18 @@ class _Gate:
         origins = self._host.mount_table().other_names(real)
         return [name for name in origins if _SUBPATHS not in name] or [real]
 
-    def _allows(self, patterns: list[str], names: list[str]) -> bool:
-        return any(
-            any(matches_path(pattern, name) for pattern in patterns)
-            or is_engines_own(name, self._host, self._decision)
-            or (is_pods_own(name, self._decision) and _SUBPATHS not in name)
-            for name in names
-        )
+    def _is_own(self, real: str, names: list[str]) -> bool:
+        if _SUBPATHS not in real:
+            return is_engines_own(real, self._host, self._decision) or is_pods_own(
+                real, self._decision
+            )
+        # A subPathExpr can put the pod's uid into any path, so only the pod's directory counts.
+        volumes = real.partition(_SUBPATHS)[0] + "/volumes/"
+        return is_pods_own(volumes, self._decision) and any(n.startswith(volumes) for n in names)
+
+    @staticmethod
+    def _allows(patterns: list[str], names: list[str]) -> bool:
+        return any(matches_path(pattern, name) for pattern in patterns for name in names)
 
     def _refuse(self, mount: Json, access: str, source: str, message: str) -> None:
         remedy = f"gates.allow-{access}-binds = [{dump_json(source)}]"

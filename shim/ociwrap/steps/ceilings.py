@@ -8,6 +8,7 @@ from ociwrap.steps.limits import RESOURCES, Limits
 from ociwrap.units import (
     CPU_PERIOD,
     LEAST_QUOTA,
+    MOST_PIDS,
     kernel_number,
     kernel_size,
     spell_cpus,
@@ -34,11 +35,11 @@ def enforce_ceilings(spec: Json, settings: Settings, host: Host, decision: Decis
     except Unreadable as error:
         decision.cannot_judge(RESOURCES, error)
     if most := settings["ceilings.memory"]:
-        _bound_memory(_Ceiling(limits, "memory", most, spell_size), limits, most)
+        bound_memory(limits, most)
     if most := settings["ceilings.cpus"]:
         _bound_cpus(_Ceiling(limits, "cpus", most, spell_cpus), limits, most)
     if most := settings["ceilings.pids-limit"]:
-        _bound_pids(_Ceiling(limits, "pids-limit", most, str), limits, most)
+        _bound_pids(_Ceiling(limits, "pids-limit", most, _spell_pids), limits, most)
 
 
 class _Ceiling:
@@ -68,17 +69,20 @@ class _Ceiling:
             return ""
         # Behind a file the field is no fault, but is still set: after an update only it remains.
         may_refuse = file not in self._limits.unified
+        if not may_refuse:
+            self.message = f"backed {file} with a field that holds {self._spell(self._most)}"
         return self._judge(field, amount if amount > 0 else None, may_refuse)
 
     def bound_file(self, file: str, read: Callable[[str], int | None], lowered: str) -> None:
         unified = self._limits.unified
         if file in unified and (remedy := self._judge("unified", read(unified[file]), True)):
             unified[file] = lowered
-            message = f"{self.message} in {file}"
+            message = f"lowered {file} to {self._spell(self._most)}"
             self._limits.decision.edit(self.rule, f"{RESOURCES}.unified", message, remedy)
 
 
-def _bound_memory(ceiling: _Ceiling, limits: Limits, most: int) -> None:
+def bound_memory(limits: Limits, most: int) -> None:
+    ceiling = _Ceiling(limits, "memory", most, spell_size)
     if remedy := ceiling.judge_field("memory.limit", limits.get("memory.limit") or 0, "memory.max"):
         limits.put_memory(ceiling.rule, most, ceiling.message, remedy)
     ceiling.bound_file("memory.max", kernel_size, str(most))
@@ -105,6 +109,10 @@ def _bound_cpus(ceiling: _Ceiling, limits: Limits, most: int) -> None:
         return _per_standard_period(*numbers) if len(numbers) == 2 and all(numbers) else None
 
     ceiling.bound_file("cpu.max", read_file, f"{most} {CPU_PERIOD}")
+
+
+def _spell_pids(count: int) -> str:
+    return str(count) if count <= MOST_PIDS else "unlimited"
 
 
 def _per_standard_period(quota: int, period: int) -> int:

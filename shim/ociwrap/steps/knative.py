@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ociwrap.globs import matches_any
-from ociwrap.spec.access import environment, lookup
+from ociwrap.spec.access import environment, is_read_only, items, lookup, mounts_at
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,6 +28,14 @@ def judge_contract(spec: Json, settings: Settings, host: Host, decision: Decisio
     if missing := [name for name in _RECOMMENDED if name not in variables]:
         message = f"a serving container should get {', '.join(missing)}"
         decision.warn("knative.variables", "process.env", message, remedy)
+    for mount in items(spec, "mounts"):
+        path = decision.mount_path(mount)
+        if mount.get("type") in ("cgroup", "cgroup2") and not is_read_only(mount):
+            message = "a serving container should not be able to write to its cgroups"
+            decision.warn("knative.cgroups", path, message, remedy)
+    for mount in filter(is_read_only, mounts_at(spec, "/tmp")[-1:]):
+        message = "a serving container must be able to write to /tmp"
+        decision.refuse("knative.tmp", decision.mount_path(mount), message, remedy)
     if lookup(spec, "process.terminal"):
         message = "a serving container should have no terminal"
         decision.warn("knative.terminal", "process.terminal", message, remedy)

@@ -77,3 +77,13 @@ def complete_cpu_limit(spec: Json, settings: Settings, host: Host, decision: Dec
         period = cpu.get("period") or made_with.get("period") or CPU_PERIOD
         if quota > 0 or settings["ceilings.cpus"]:
             Limits(spec, decision).put_cpu("resources.cpu-pair", quota, period, "spelled out")
+
+
+def follow_with_swap(spec: Json, settings: Settings, host: Host, decision: Decision) -> None:
+    """The engine knows nothing of swap that the policy added, and v1 refuses a limit above it."""
+    limits, (made_with, total) = Limits(spec, decision), decision.made_with["added_swap"]
+    limit = limits.get("memory.limit") or 0
+    is_settled = limits.get("memory.swap") or settings.get("force.resources.memory-swap")
+    if limit and limit != made_with and not is_settled:
+        allowance = limit if total == 2 * made_with else total - made_with
+        limits.put_swap("resources.swap", limit + allowance if limit > 0 else -1)

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from ociwrap.spec.access import Json
 
 DEFAULT, FORCE = "defaults.resources", "force.resources"
-_ZERO_COUNTS = ("memory-swappiness",)
 # Each option's field, then the files that say the same under `unified`.
 FIELDS = {
     "cpus": ("cpu.quota", "cpu.max"),
@@ -55,7 +54,9 @@ class Options(Limits):
         value = self.get(field)
         if option == "cpus" and self.is_update:
             value = value or self.get("cpu.period")
-        is_stated = value is not None if option in _ZERO_COUNTS else bool(value)
+        # To a newer runc, an update to zero pids is a limit.
+        zero_counts = option == "memory-swappiness" or (option == "pids-limit" and self.is_update)
+        is_stated = value is not None if zero_counts else bool(value)
         return is_stated or any(name in self.unified for name in files)
 
     def __contains__(self, option: str) -> bool:

@@ -94,6 +94,12 @@ def _memory(options: Options) -> None:
         if may_add_swap and not options.is_stated("memory-swap") and options.supports("swap"):
             options.put_swap(rule, 2 * limit)
     limit = max(options.get("memory.limit") or 0, 0)
+    ceiling = options.decision.settings["ceilings.memory"]
+    if swap and not limit and ceiling and not options.is_update:  # swap counts from the limit
+        from ociwrap.steps.ceilings import bound_memory
+
+        bound_memory(options, ceiling)
+        limit = max(options.get("memory.limit") or 0, 0)
     if swap:
         _swap(options, *swap, limit)
     if chosen := options.choose("memory-reservation"):
@@ -104,9 +110,7 @@ def _memory(options: Options) -> None:
     _plain(options, "memory-swappiness", "swappiness")
     _plain(options, "oom-kill-disable", "oom-control")
     is_disabled = options.choose("oom-kill-disable") and options.get("memory.disableOOMKiller")
-    if is_disabled and not (
-        limit or options.is_update or options.decision.settings["ceilings.memory"]
-    ):
+    if is_disabled and not (limit or options.is_update or ceiling):
         message = "the OOM killer is off with no memory limit, which can hang the host; set memory"
         options.decision.warn("resources.unbounded", f"{RESOURCES}.memory", message)
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def create(call: Call, reply: Reply) -> None:
     container_id = call.container_id()
     policy = current_policy()
-    with Audited(call, Decision.blank(policy)) as audited:
+    with Audited(call, Decision.blank(policy), reply) as audited:
         runtime = choose_runtime(policy)
         bundle = Bundle(call.flag("bundle"))
         decision = audited.decision = read_config(bundle.original, bundle.config_path, policy)

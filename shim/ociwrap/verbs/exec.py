@@ -31,7 +31,7 @@ def judge_exec(call: Call, reply: Reply) -> None:
     running = Running(call)
     decision = running.decision
     if decision.settings["mode"] != "off":
-        with Audited(call, decision):
+        with Audited(call, decision, reply):
             copy = _judge(call, running)
             announce(decision, reply, running.record["told"])
             if copy:

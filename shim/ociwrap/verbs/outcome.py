@@ -21,8 +21,9 @@ _SHOWN_PER_RULE = 3
 class Audited:
     """Logs the decision when the block ends, with the failure if there is one."""
 
-    def __init__(self, call: Call, decision: Decision) -> None:
+    def __init__(self, call: Call, decision: Decision, reply: Reply) -> None:
         self.call = call
+        self.reply = reply
         self.decision = decision
 
     def __enter__(self) -> Audited:
@@ -34,7 +35,9 @@ class Audited:
             from ociwrap.audit import log_decision
 
             cause = str(error) if isinstance(error, Failure) else error and "ociwrap crashed"
-            log_decision(self.call.verb, self.call.container_id(), decision, cause or None)
+            fault = log_decision(self.call.verb, self.call.container_id(), decision, cause or None)
+            if fault and self.call.verb != "exec":
+                self.reply.warn(fault)
 
 
 def announce(decision: Decision, reply: Reply, told: Sequence[str] = ()) -> list[str]:

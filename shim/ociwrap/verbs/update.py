@@ -23,7 +23,7 @@ def judge_update(call: Call, reply: Reply) -> None:
     decision, settings = running.decision, running.decision.settings
     has_work = any(step.applies(decision) for step in UPDATE_STEPS)
     if settings["mode"] != "off" and (has_work or settings["unknown-fields"] != "keep"):
-        with Audited(call, decision):
+        with Audited(call, decision, reply):
             copy = _judge(call, running)
             announce(decision, reply)
             if copy:
