@@ -6,7 +6,7 @@ BUILD := .build
 BIN := $(BUILD)/venv/bin
 DEBIAN := PYTHON=$(PYTHON) integration/setup/debian.sh
 CONDA := $(BIN)/python integration/setup/conda.py
-SOURCES := CMakeLists.txt pyproject.toml $(shell find native shim -not -path '*/__pycache__*')
+SOURCES := CMakeLists.txt pyproject.toml $(shell find native shim hooks -not -path '*/__pycache__*')
 
 # python-prctl is built against the unpacked libcap.
 export CPATH := $(abspath $(BUILD))/debian/usr/include
@@ -17,7 +17,7 @@ ifeq ($(shell id -u),0)
 DAEMONS := $(BUILD)/daemons.done $(BUILD)/guest.done
 endif
 
-.PHONY: demo test gpu-check lint clean
+.PHONY: demo test bench gpu-check lint clean
 .NOTPARALLEL:
 
 demo: $(BUILD)/ociwrap.done $(BUILD)/runtimes.done
@@ -27,6 +27,9 @@ demo: $(BUILD)/ociwrap.done $(BUILD)/runtimes.done
 test: $(BUILD)/ociwrap.done
 	-@$(MAKE) --no-print-directory --keep-going --silent $(BUILD)/runtimes.done $(BUILD)/pythons.done $(DAEMONS)
 	$(BIN)/pytest $(TESTS)
+
+bench: $(BUILD)/ociwrap.done $(BUILD)/runtimes.done $(BUILD)/daemons.done
+	@$(BIN)/python -m integration.bench
 
 gpu-check: $(BUILD)/ociwrap.done $(BUILD)/runtimes.done
 	@$(BIN)/python -m integration.gpu_check

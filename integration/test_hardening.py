@@ -39,9 +39,7 @@ def test_exec_gets_the_edits_that_the_bare_runtime_would_lose(container):
 
 def test_a_container_with_no_record_is_judged_by_the_current_policy(container):
     container.spec["annotations"] = specs.pod()["annotations"]
-    container.write("exec sleep 600")
-    arguments = "run", "--detach", "--bundle", container.bundle, container.id
-    container.call(*arguments, program=container.runtime).check_returncode()
+    container.start(program=container.runtime)
     container.set_policy('[[rule]]\nname = "r"\nmatch.namespace = "team-a"\nforce.env.TZ = "UTC"')
     assert container.exec_as_containerd("echo $TZ") == container.exec("echo $TZ") == ["UTC"]
     escalation = container.call("exec", "--cap", "CAP_SYS_ADMIN", container.id, "true")

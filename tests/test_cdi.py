@@ -123,6 +123,7 @@ def test_the_later_directory_wins_and_two_in_one_directory_conflict(judge, polic
 def test_a_bad_file_blocks_only_its_own_devices_and_is_named(judge, policy, low):
     write(low / "a.yaml", document(ENV))
     write(low / "other.yaml", "kind: other.org/thing\ndevices: [")
+    write(low / "longer.yaml", f"kind: more.{KIND}\ndevices: [")
     (low / "directory.json").mkdir()
     assert everything(judge(requesting("a"), policy)) == ["cdi.device"]
     decision = judge(requesting("a", "other.org/thing=x"), policy)

@@ -5,8 +5,17 @@ import platform
 
 import pytest
 
+from ociwrap.image.ld_cache import with_libraries
 from tests.support import specs
-from tests.support.stand_in_driver import BY_VARIABLE, GPUS, MIGS, MULTIARCH, VERSION, StandInDriver
+from tests.support.stand_in_driver import (
+    BY_VARIABLE,
+    GPUS,
+    MAJOR,
+    MIGS,
+    MULTIARCH,
+    VERSION,
+    StandInDriver,
+)
 from tests.support.wrapper import recorded, refusal
 
 
@@ -114,3 +123,38 @@ def test_gpu_list(wrapper, own_driver):
 def test_gpu_list_without_a_driver(wrapper):
     wrapper.set_policy(f'nvidia.proc-root = "{wrapper.directory}"')
     assert "no NVIDIA driver is loaded" in refusal(wrapper("gpu", "list"))
+
+
+def test_a_layout_that_only_the_roots_cache_and_links_reveal(judge, tmp_path):
+    driver = StandInDriver(tmp_path / "driver", "usr/lib/nvidia/tesla", "usr/lib/nvidia/bin")
+    for path, target in (
+        ("usr/bin/nvidia-smi", "bin/nvidia-smi"),
+        ("lib/libcuda.so.1", "tesla/libcuda.so.1"),
+    ):
+        (driver.root / path).parent.mkdir(exist_ok=True)
+        (driver.root / path).symlink_to(f"/usr/lib/nvidia/{target}")
+    driver.write("etc/ld.so.cache", "")
+    cache = with_libraries(b"", {"libcuda.so.1": "/lib/libcuda.so.1"}, platform.machine())
+    (driver.root / "etc/ld.so.cache").write_bytes(cache)
+    spec = judge(specs.with_gpu_marker(specs.pod(), "0"), driver.policy).spec
+    assert {
+        f"{driver.libraries}/libcuda.so.{VERSION}",
+        f"{driver.root}/usr/lib/nvidia/bin/nvidia-smi",
+    } < {mount["source"] for mount in spec["mounts"]}
+
+
+def test_a_mig_index_is_nvmls_slot(wrapper, own_driver):
+    own_driver.split_last_gpu(MIGS[:1])
+    own_driver.set_nvml(f"gpu {GPUS[2].uuid} 1 0", "mig - 0 0", f"mig {MIGS[0][0]} 9 0")
+    recorded(create(wrapper, own_driver, "0:1"))
+    assert "[nvidia.unknown-device]" in refusal(create(wrapper, own_driver, "0:0"))
+
+
+def test_one_unreadable_gpu_stops_only_those_who_may_get_it(judge, own_driver):
+    own_driver.write(f"proc/driver/nvidia/gpus/{GPUS[0].address}/information", "")
+    policy = own_driver.policy + BY_VARIABLE + "nvidia.max-gpus = 1"
+    for spec in (specs.plain(), specs.asking_for("1"), specs.asking_for(GPUS[2].uuid)):
+        assert judge(spec, policy).violations == []
+    allocated = specs.with_device(specs.pod(), "/dev/nvidia3", "c", MAJOR, 3)
+    for spec in (specs.asking_for("all"), allocated):
+        assert [found.rule for found in judge(spec, policy).violations] == ["nvidia.no-driver"]

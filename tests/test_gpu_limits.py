@@ -84,3 +84,15 @@ def test_a_namespaces_total_counts_its_live_containers(wrapper, driver):
     for name in ("abc"[won], "shares"):
         (wrapper.root / name).rmdir()
     recorded(create("later", lost))
+
+
+def test_a_limit_holds_under_crun_where_no_rule_denies_anything(judge, driver):
+    spec = specs.asking_for("0")
+    del spec["linux"]["resources"]
+    result = judge(spec, f'extends = "nvidia"\n{driver.policy}nvidia.max-gpus = 1').spec
+    assert specs.rules(result)[0] == specs.DENY_ALL
+
+
+def test_all_that_is_narrowed_to_none_says_so(judge, driver):
+    decision = judge(specs.asking_for("all"), f"{driver.policy}{BY_VARIABLE}nvidia.allow-gpus = []")
+    assert ids(decision.warnings) == ["nvidia.request-ignored"]

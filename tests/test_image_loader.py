@@ -83,7 +83,8 @@ def test_links_go_beside_the_images_libc_and_its_own_file_is_kept(wrapper, image
     for name in ("libcuda.so", "libcuda.so.1", f"libcuda.so.{VERSION}"):
         assert os.readlink(image / directory / name) == OURS
     assert (image / directory / ".libcuda.so.1.replaced").read_text() == "the image's"
-    assert ("libcuda.so.1", OURS) in listed(image / "etc/ld.so.cache")
+    cached = dict(listed(image / "etc/ld.so.cache"))
+    assert (cached["libcuda.so.1"], cached["libcuda.so"]) == (OURS, f"/{directory}/libcuda.so")
 
 
 def test_a_check_and_a_refusal_leave_the_image_alone(wrapper, image):
@@ -144,6 +145,7 @@ def test_forward_compatibility(wrapper, image, versions, drivers, is_used):
     recorded(wrapper.create())
     found = dict(listed(image / "etc/ld.so.cache"))
     assert found["libcuda.so.1"] == (f"{COMPAT}/libcuda.so.1" if is_used else OURS)
+    assert found["libcuda.so"].startswith(COMPAT) == is_used
     assert not any(str(image) in mount["source"] for mount in wrapper.spec["mounts"])
 
 
@@ -151,5 +153,6 @@ def test_egl_is_told_which_gpus_are_the_containers(wrapper, image, own_driver):
     own_driver.add_graphics()
     wrapper.set_policy(own_driver.policy)
     recorded(wrapper.create())
+    assert (image / MULTIARCH / "libEGL_nvidia.so.0").is_symlink()  # as on the host, for ICD files
     [profile] = (image / "etc/nvidia").rglob("*.conf")
     assert '"EGLVisibleDGPUDevices", 0x8]' in profile.read_text()

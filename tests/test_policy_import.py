@@ -23,7 +23,7 @@ environment = []
 ldconfig = "@/sbin/ldconfig"
 [nvidia-container-runtime]
 mode = "legacy"
-runtimes = ["docker-runc", "crun", "runc"]
+runtimes = ["docker-runc", "crun"]
 modes.cdi = { spec-dirs = ["/opt/cdi"], annotation-prefixes = [], default-kind = "a.org/b" }
 modes.legacy.cuda-compat-mode = "disabled"
 [features]
@@ -83,7 +83,7 @@ def test_a_config_is_carried_over_and_the_rest_is_listed(convert, load):
 )
 def test_bottlerockets_settings_start_from_its_own_defaults(convert, load, text):
     result = convert(text)
-    assert (changes(load, result), result.stderr) == ({MOUNTS: True}, "")
+    assert (changes(load, result), result.stderr) == ({MOUNTS: True, "cdi.annotations": False}, "")
 
 
 @pytest.mark.parametrize(
@@ -108,3 +108,11 @@ def test_the_hooks_stand_in_fails_clearly():
     hook = OCIWRAP.with_name("nvidia-container-runtime-hook")
     result = subprocess.run([hook, "prestart"], capture_output=True, text=True)
     assert result.returncode == 1 and "--runtime=ociwrap" in result.stderr
+
+
+def test_a_mode_that_reads_no_annotations_keeps_them_off(convert, load):
+    result = convert(
+        'nvidia-container-runtime = { mode = "jit-cdi", runtimes = ["/a/crun", "runc"] }'
+    )
+    assert changes(load, result) == {"cdi.annotations": False, "runtime": "/a/crun"}
+    assert "#   nvidia-container-runtime.runtimes = " in result.stdout

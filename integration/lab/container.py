@@ -47,12 +47,22 @@ class Container:
         self.spec["process"]["args"] = ["sh", "-c", script]
         specs.write_bundle(self.bundle, self.spec)
 
+    @property
+    def env(self) -> dict[str, str]:
+        return {"OCIWRAP_POLICY": str(self.policy)}
+
+    def command(self, *arguments: object, program: Path = OCIWRAP) -> tuple[object, ...]:
+        # The log is for runc 1.1, which warns of each device that has no link in /dev/char.
+        systemd = ("--systemd-cgroup", "--log", self.bundle / "log") if self.systemd else ()
+        return program, "--root", "/run/containers", *systemd, *arguments
+
     def call(self, *arguments: object, program: Path = OCIWRAP, **options: Any) -> Result:
-        env = {"OCIWRAP_POLICY": str(self.policy)}
-        flags: tuple[str, ...] = "--root", "/run/containers", *["--systemd-cgroup"] * self.systemd
-        if self.systemd:  # runc 1.1 warns of each device that has no link in /dev/char
-            flags += "--log", str(self.bundle / "log")
-        return self.lab.run(program, *flags, *arguments, env=env, **options)
+        return self.lab.run(*self.command(*arguments, program=program), env=self.env, **options)
+
+    def inspect(self) -> specs.Json:
+        result = self.call("inspect", "--format=json", self.id)
+        _words(result)
+        return dict(json.loads(result.stdout))
 
     def run(self, script: str, program: Path = OCIWRAP) -> Result:
         self.write(script)
@@ -65,15 +75,15 @@ class Container:
         """The control: the same bundle under the bare runtime."""
         return self.words(script, self.runtime)
 
-    def start(self) -> None:
-        self.write("exec sleep 600")
+    def start(self, script: str = "exec sleep 600", program: Path = OCIWRAP) -> None:
+        self.write(script)
         for arguments in (("create", "--bundle", self.bundle), ("start",)):
-            result = self.call(*arguments, self.id)
+            result = self.call(*arguments, self.id, program=program)
             if result.returncode or result.stdout or result.stderr:
                 raise RuntimeError(f"{arguments[0]}: {result.stderr}{result.stdout}")
 
-    def exec(self, script: str, *flags: str) -> list[str]:
-        return _words(self.call("exec", *flags, self.id, "sh", "-c", script))
+    def exec(self, script: str, *flags: str, program: Path = OCIWRAP) -> list[str]:
+        return _words(self.call("exec", *flags, self.id, "sh", "-c", script, program=program))
 
     def exec_as_containerd(self, script: str, program: Path = OCIWRAP) -> list[str]:
         """With the process of the spec as it was given."""

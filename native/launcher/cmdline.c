@@ -111,6 +111,16 @@ static bool asks_for_check(char **word)
     return false;
 }
 
+/* ociwrap's own commands also take --root and --policy after the verb. Python checks the rest. */
+static void take_late_globals(struct options *globals, char **word)
+{
+    while (*word && !equal(*word, "--")) {
+        bool is_global = starts_with(*word, "--root") || starts_with(*word, "--policy");
+        if (!is_global || take_flag(&word, global_flags, globals))
+            word++;
+    }
+}
+
 static bool any_is_judged(char **word)
 {
     for (; *word; word++) {
@@ -141,6 +151,12 @@ struct cmdline parse_cmdline(char **word)
 
     cmdline.verb = *word;
     const struct verb *verb = find_verb(*word);
+    if (verb && verb->handling == LIVE) {
+        cmdline.handling = LIVE;
+        cmdline.unparsed = word;
+        take_late_globals(&cmdline.globals, word + 1);
+        return cmdline;
+    }
     if (!verb || verb->handling == OWN || (equal(*word, "spec") && asks_for_check(word + 1))) {
         cmdline.handling = verb ? OWN : PASSED;
         cmdline.unparsed = word;

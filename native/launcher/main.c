@@ -23,6 +23,9 @@ static const char usage[] =
     "  ociwrap policy check [P]                             the policy's faults\n"
     "  ociwrap policy import FILE                           a policy from NVIDIA's config.toml\n"
     "  ociwrap gpu list                                     the GPUs and the driver's files\n"
+    "  ociwrap [--root DIR] inspect ID                      a running container, and its drift\n"
+    "  ociwrap [--root DIR] device add|remove ID DEVICE     change its devices\n"
+    "  ociwrap [--root DIR] tune ID...|--all KEY=VALUE...   change the limits of many\n"
     "\n"
     "P is a file, or one of default, knative, nvidia and passthrough.\n";
 
@@ -115,7 +118,7 @@ int main(int argc, char **argv)
     struct cmdline cmdline = parse_cmdline(argv + 1);
     const struct options *globals = &cmdline.globals;
     report_setup(option_value(globals, "log"), option_value(globals, "log-format"),
-                 cmdline.handling == OWN ? 2 : 1);
+                 cmdline.handling == OWN || cmdline.handling == LIVE ? 2 : 1);
     if (cmdline.fault)
         fail(cmdline.fault);
     if (has_option(globals, "help"))
@@ -125,11 +128,14 @@ int main(int argc, char **argv)
     struct python_call call = {
         .policy = policy ? policy : environment("OCIWRAP_POLICY"),
         .handler = handler_name(argv[0]),
+        .root = option_value(globals, "root"),
     };
     if (cmdline.handling == OWN)
         become_python(&call, cmdline.unparsed);
 
-    call.state = locate_state(option_value(globals, "root"), call.policy, call.handler);
+    call.state = locate_state(call.root, call.policy, call.handler);
+    if (cmdline.handling == LIVE)
+        become_python(&call, cmdline.unparsed);
     const char *id = cmdline.operands.count ? cmdline.operands.items[0] : NULL;
     if (call_came_back(call.state.directory, format("%s %s", cmdline.verb ? cmdline.verb : "", id ? id : "")))
         fail("the runtime leads back to ociwrap; set runtime in the policy to runc or crun itself");

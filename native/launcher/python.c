@@ -28,6 +28,7 @@ static char **clean_environment(const struct python_call *call, const char *laun
     set(&variables, "OCIWRAP_LAUNCHER", launcher);
     set(&variables, "OCIWRAP_POLICY", call->policy);
     set(&variables, "OCIWRAP_HANDLER", call->handler);
+    set(&variables, "OCIWRAP_ROOT", call->root);
     set(&variables, "OCIWRAP_STATE_DIR", call->state.directory);
     set(&variables, "OCIWRAP_RECORDS", call->state.records);
     set(&variables, "OCIWRAP_POLICY_STEM", call->state.policy_stem);

@@ -9,6 +9,7 @@
 struct python_call {
     const char *policy;  /* from --policy or $OCIWRAP_POLICY, or NULL */
     const char *handler; /* the NAME of ociwrap-NAME, or NULL */
+    const char *root;    /* from --root, or NULL */
     struct state state;
 };
 

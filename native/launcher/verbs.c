@@ -89,6 +89,9 @@ static const struct verb verbs[] = {
     {"spec", PASSED, spec_flags, false}, /* ours when it has --check */
     {"start", PASSED, no_flags, false},
     {"state", PASSED, no_flags, false},
+    {"device", LIVE, no_flags, false},
+    {"inspect", LIVE, no_flags, false},
+    {"tune", LIVE, no_flags, false},
     {"gpu", OWN, no_flags, false},
     {"policy", OWN, no_flags, false},
 };

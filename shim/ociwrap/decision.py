@@ -64,6 +64,8 @@ class Decision:
         self.made_with: Json = {}
         self.is_enforcing = settings["mode"] == "enforce"
         self.effects: list[tuple[Finding, Callable[[], None] | None, bool]] = []
+        # The options of each of ociwrap's own hooks that was injected.
+        self.hooks: Json = {}
         self.plan: LoaderPlan | None = None
         # The variables and groups that CDI files added.
         self.carried_to_exec: Json = {}

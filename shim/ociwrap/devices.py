@@ -130,3 +130,7 @@ def granted_by(rules: list[Json]) -> DeviceSet:
         else:
             granted.subtract(Devices.of_rule(rule))
     return granted
+
+
+def rules_for(granted: list[Devices]) -> list[Json]:
+    return [{"allow": False, "access": "rwm"}, *(devices.as_rule() for devices in granted)]

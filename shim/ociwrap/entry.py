@@ -11,7 +11,11 @@ def main() -> None:
     arguments = sys.argv[1:]
     if not arguments:
         sys.exit("this script is run by ociwrap; run that instead")
-    if arguments[0] in ("spec", "policy", "gpu"):
+    if arguments[0] == "hook":
+        from ociwrap_hooks.main import run_hook
+
+        sys.exit(run_hook(*arguments[1:]))
+    if arguments[0] in ("spec", "policy", "gpu", "device", "inspect", "tune"):
         from ociwrap.cli.main import run_command
 
         sys.exit(run_command(arguments))

@@ -60,9 +60,32 @@ class Host:
     def real_path(self, path: str) -> str | None:
         return _unless_absent(real_path, path)
 
-    def read_text(self, path: str) -> str | None:
+    def real_path_below(self, root: str, path: str) -> str | None:
+        """For a path that starts with a root, within which its links are to be followed."""
+        if root == "/":
+            return self.real_path(path)
+        from ociwrap.native import open_in_root
+
+        def resolve(path: str) -> str:
+            top = self.real_path(root) or root
+            below = path.removeprefix(top if path.startswith(top) else root.rstrip("/"))
+            fds = [posix.open(root, posix.O_PATH)]
+            try:
+                fds.append(open_in_root(fds[0], below or "/", posix.O_PATH))
+                return posix.readlink(f"/proc/self/fd/{fds[1]}")
+            finally:
+                for fd in fds:
+                    posix.close(fd)
+
+        return _unless_absent(resolve, path)
+
+    def read_bytes(self, path: str) -> bytes | None:
         found = _unless_absent(files.read_file, path)
-        return found[0].decode(errors="surrogateescape") if found else None
+        return found[0] if found else None
+
+    def read_text(self, path: str) -> str | None:
+        data = self.read_bytes(path)
+        return None if data is None else data.decode(errors="surrogateescape")
 
     def device(self, path: str) -> Devices | None:
         """The device that a node, or a link to one, stands for."""
@@ -90,8 +113,11 @@ class Host:
         status = self.stat(path)
         return bool(status and _stat.S_ISREG(status.st_mode))
 
-    def expand(self, pattern: str, top: str = "") -> list[str]:
-        """The existing paths that a pattern matches, below a directory whose name is no pattern."""
+    def expand(self, pattern: str, top: str = "", with_links: bool = False) -> list[str]:
+        """The existing paths that a pattern matches, below a directory whose name is no pattern.
+
+        `with_links` leaves it to the caller to find out which of them exist.
+        """
         paths = [top.rstrip("/")]
         for part in filter(None, pattern.split("/")):
             paths = [
@@ -100,7 +126,7 @@ class Host:
                 for name in (self.list_directory(path or "/") if globs.is_pattern(part) else [part])
                 if globs.matches(part, name)
             ]
-        return [path or "/" for path in paths if self.stat(path or "/")]
+        return [path or "/" for path in paths if with_links or self.stat(path or "/")]
 
     def devices_at(self, path: str) -> dict[str, Devices]:
         """The node at a path, or every node below it on the same filesystem."""

@@ -11,15 +11,16 @@ import time
 
 from ociwrap import files
 from ociwrap.call import variable
+from ociwrap.decision import Decision
 from ociwrap.errors import Failure
 from ociwrap.lean import absolute_path, dump_json, load_json
+from ociwrap.policy.select import Subject
 from ociwrap.spec.access import deep_copy, items, lookup
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, TypedDict
 
-    from ociwrap.decision import Decision
     from ociwrap.policy.keys import Settings
     from ociwrap.spec.access import Json
 
@@ -34,9 +35,11 @@ if TYPE_CHECKING:
         matched_rules: list[str]
         outline: Json
         told: list[str]
+        findings: Json
 
 
 _HEADER = "ociwrap-record 1"
+_MOST_FINDINGS = 200
 _INHERITED = ("user", "capabilities", "rlimits", "noNewPrivileges")
 # Each create looks at this many records, so that its cost does not grow with the node.
 _SWEEP_SIZE = 8
@@ -63,25 +66,45 @@ def outline(decision: Decision) -> Json:
 def describe(
     runtime: str, bundle: str, decision: Decision, as_given: Json, told: list[str]
 ) -> Record:
-    memory = lookup(decision.spec, "linux.resources.memory") or {}
+    resources = lookup(decision.spec, "linux.resources") or {}
+    memory = resources.get("memory") or {}
     has_added_swap = not as_given["swap"] and (memory.get("swap") or 0) > 0
     return {
         "runtime": runtime,
         "bundle": bundle,
-        "maker": _process_identity(posix.getppid()),
+        "maker": process_identity(posix.getppid()),
         "policy": decision.policy,
         "settings": decision.settings,
         "policy_hash": decision.policy_hash,
         "matched_rules": decision.matched_rules,
         "outline": as_given
         | {
-            "cpu": lookup(decision.spec, "linux.resources.cpu"),
-            "device_rules": lookup(decision.spec, "linux.resources.devices"),
+            "cpu": resources.get("cpu"),
+            "device_rules": resources.get("devices"),
             "added_swap": [memory["limit"], memory["swap"]] if has_added_swap else None,
             "carried": decision.carried_to_exec,
+            "resources": {key: part for key, part in resources.items() if key != "devices"},
+            "hostname": decision.spec.get("hostname"),
+            "hooks": decision.hooks,
+            "has_device_files": decision.plan is not None,
         },
         "told": told,
+        "findings": {
+            kind: [finding.as_json() for finding in found[:_MOST_FINDINGS]]
+            for kind, found in (("edits", decision.edits), ("warnings", decision.warnings))
+        },
     }
+
+
+def decision_of(record: Record, verb: str) -> Decision:
+    """For a later call about the container: its settings, and no findings yet."""
+    made_with, settings = record["outline"], record["settings"]
+    subject = Subject.of(made_with, settings["kubernetes"])
+    spec = {"linux": made_with["linux"]}
+    decision = Decision(spec, record["policy"], record["policy_hash"], settings, subject)
+    decision.verb, decision.made_with = verb, made_with
+    decision.matched_rules = record["matched_rules"]
+    return decision
 
 
 class _RecordedSettings(dict[str, object]):
@@ -101,16 +124,16 @@ class Records:
         self._directory = variable("OCIWRAP_RECORDS")
         self._lock_fd: int | None = None
         if root:
-            self._roots = [absolute_path(root)]
+            self.roots = [absolute_path(root)]
         else:
             bases = filter(None, ("/run", variable("XDG_RUNTIME_DIR")))
-            self._roots = [f"{base}/{name}" for base in bases for name in ("runc", "crun")]
+            self.roots = [f"{base}/{name}" for base in bases for name in ("runc", "crun")]
 
     def add(self, container_id: str, record: Record, foreground: bool) -> None:
         if not self._directory:
             return
         try:
-            self._lock()
+            self.lock()
             if self._is_live(container_id):
                 raise Failure(
                     f"container {container_id} already exists; delete it or choose another id"
@@ -131,13 +154,18 @@ class Records:
         if not self._directory:
             return {}
         try:
-            self._lock()
+            self.lock()
             names = filter(self._is_live, posix.listdir(self._directory))
             return {name: record for name in names if (record := self.read(name))}
         except OSError as error:
             raise self._failure(error) from None
 
-    def _lock(self) -> None:
+    def replace(self, container_id: str, record: Record) -> None:
+        """The caller holds the lock."""
+        self._write(container_id, record)
+
+    def lock(self) -> None:
+        """Until add() ends, or the process does."""
         if self._lock_fd is None:
             files.make_private_directory(variable("OCIWRAP_STATE_DIR") or "")
             files.make_private_directory(self._directory or "")
@@ -172,11 +200,11 @@ class Records:
     def _is_live(self, container_id: str) -> bool:
         if not files.exists(self._path(container_id)):
             return False
-        if any(files.exists(f"{root}/{container_id}") for root in self._roots):
+        if any(files.exists(f"{root}/{container_id}") for root in self.roots):
             return True
         record = self.read(container_id)
         maker = record["maker"] if record else ""
-        return bool(maker) and _process_identity(int(maker.split()[0])) == maker
+        return bool(maker) and process_identity(int(maker.split()[0])) == maker
 
     def _sweep(self) -> None:
         if files.exists(f"{variable('OCIWRAP_STATE_DIR')}/handoff"):
@@ -191,7 +219,7 @@ class Records:
                 files.remove(self._path(name))
 
 
-def _process_identity(pid: int) -> str:
+def process_identity(pid: int) -> str:
     """The pid with its start time, which tells it from a later process; empty once it exits."""
     try:
         fields = files.read_file(f"/proc/{pid}/stat")[0].rpartition(b")")[2].split()

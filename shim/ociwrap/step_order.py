@@ -117,6 +117,11 @@ _RESOURCES = Step("resources.inject_resources", _has_resources)
 _CEILINGS = Step(
     "ceilings.enforce_ceilings", _set("ceilings.memory", "ceilings.cpus", "ceilings.pids-limit")
 )
+_GPU_LIMITS = Step(
+    "gpu_limits.limit_gpus",
+    _given("nvidia.allow-gpus", "nvidia.max-gpus", "nvidia.max-gpus-per-namespace"),
+)
+_CGROUP_KEYS = ("memory-high", "memory-min", "memory-oom-group", "cpu-idle", "cpu-burst")
 
 CONFIG_STEPS = (
     _UNKNOWN_FIELDS,
@@ -142,10 +147,7 @@ CONFIG_STEPS = (
     Step("device_add.add_devices", _set("devices.add")),
     # The filter follows the steps that grant devices, and leaves their grants in place.
     Step("device_filter.filter_devices", sandbox=True),
-    Step(
-        "gpu_limits.limit_gpus",
-        _given("nvidia.allow-gpus", "nvidia.max-gpus", "nvidia.max-gpus-per-namespace"),
-    ),
+    _GPU_LIMITS,
     Step("device_links.link_devices", _may_lack_links, audit=True),
     Step("image_loader.prepare_loader", lambda decision: decision.plan, audit=True),
     *_PROCESS_EDITS,
@@ -158,14 +160,24 @@ CONFIG_STEPS = (
     Step("additions.inject_hooks", _injected("hooks")),
     _RESOURCES,
     _CEILINGS,
+    Step("own_hooks.add_cgroup_hook", _given(*(f"cgroup.{key}" for key in _CGROUP_KEYS))),
+    Step(
+        "own_hooks.add_network_hook",
+        _set("network.mtu", "network.egress-rate", "network.unreachable"),
+        sandbox=True,
+    ),
     Step("knative.judge_contract", _set("knative.serving-containers")),
 )
 PROCESS_STEPS = (_DROP, _USER, *_PROCESS_EDITS)
 EXEC_STEPS = (_UNKNOWN_FIELDS, _DROP, _PRIVILEGE, _USER, _CARRY, *_PROCESS_EDITS)
 UPDATE_STEPS = (
     _UNKNOWN_FIELDS,
+    Step("limits.drop_device_rules", lambda d: d.made_with["is_cruns"], sandbox=True, audit=True),
     Step("limits.complete_cpu_limit", _limits_cpu),
     _RESOURCES,
     _CEILINGS,
     Step("limits.follow_with_swap", lambda decision: decision.made_with.get("added_swap")),
+    Step("own_hooks.keep_cgroup_values", lambda d: d.made_with.get("hooks", {}).get("cgroup")),
 )
+TUNE_STEPS = (_CEILINGS,)
+DEVICE_STEPS = (Step("device_leave.judge_added_devices", sandbox=True), _GPU_LIMITS)

@@ -1,11 +1,12 @@
 """The installed ociwrap, and the C compiler for programs that tests need."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 PROJECT = Path(__file__).parent.parent.parent
-OCIWRAP = Path(sys.executable).with_name("ociwrap")
+OCIWRAP = Path(os.environ.get("OCIWRAP_UNDER_TEST") or Path(sys.executable).with_name("ociwrap"))
 
 
 def compile_c(source: str, output: Path, *flags: str) -> Path:

@@ -1,6 +1,6 @@
 /* A stand-in for libnvidia-ml. It reads its devices from the file STATE, in NVML's order:
  *   gpu UUID MINOR 0
- *   mig UUID GPU_INSTANCE COMPUTE_INSTANCE    of the GPU above it
+ *   mig UUID GPU_INSTANCE COMPUTE_INSTANCE    of the GPU above it; "-" is an empty slot
  *   lost - 0 0                                a GPU that has fallen off the bus
  * Each start adds a line to STATE.starts. */
 #include <stdio.h>
@@ -49,7 +49,7 @@ int nvmlDeviceGetMigDeviceHandleByIndex(struct device *gpu, unsigned index, stru
 {
     for (*found = gpu + 1; is(*found, "mig"); ++*found)
         if (index-- == 0)
-            return OK;
+            return strcmp((*found)->uuid, "-") ? OK : NOT_FOUND;
     return NOT_FOUND;
 }
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ociwrap.host import Host
     from ociwrap.spec.access import Json
 
+_DELIMITERS = b" \t\r\n\"',}"
 _LARGEST_FILE = 8 * files.MIB
 
 
@@ -37,7 +38,11 @@ class CdiFile:
     def may_define(self, kind: str) -> bool:
         """By its text, so that an unrelated file is not even parsed."""
         text = (self._data or b"").replace(b"\\/", b"/").replace(b"\0", b"")
-        return kind.encode(errors="replace") in text
+        around = text.split(kind.encode(errors="replace"))
+        return any(
+            before[-1:] in _DELIMITERS and after[:1] in _DELIMITERS
+            for before, after in zip(around, around[1:])  # noqa: B905, RUF007
+        )
 
     def load(self) -> None:
         if self._data is None or self.document or self.fault:
@@ -104,7 +109,7 @@ class Registry:
         ]
         skipped = [f"{file.path}: {file.fault}" for file in self._files if file.fault]
         return (
-            f'"{shorten(qualified)}" is in no CDI file of {", ".join(self._directories)}, '
+            f'"{shorten(qualified)}" is in no *.json or *.yaml of {", ".join(self._directories)}, '
             f"which define {summarise(known, 16) or 'no device'}"
             + (f" (skipped {summarise(skipped, 2, '; ')})" if skipped else "")
         )

@@ -4,6 +4,7 @@ import argparse
 import json
 from typing import Any
 
+from ociwrap.cli.arguments import POLICY_HELP
 from ociwrap.cli.terminal import complain, paint, print_table
 from ociwrap.errors import Failure, summarise
 from ociwrap.host import Host, Unreadable
@@ -11,6 +12,22 @@ from ociwrap.nvidia.driver import Driver
 from ociwrap.nvidia.kernel import Gpu, NoDriver
 from ociwrap.policy.current import choose_policy
 from ociwrap.policy.loader import load_policy
+
+
+def parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="ociwrap gpu",
+        description="list: the GPUs, their MIG devices and the driver's files.",
+        epilog="Exit status: 0 a driver was found, 1 none was.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("action", choices=("list",))
+    add("--policy", metavar="P", help=POLICY_HELP + "; it may say where the driver is")
+    add("--format", choices=("text", "json"), default="text")
+    add("--verbose", action="store_true", help="list every file")
+    parser.set_defaults(run=run)
+    return parser
 
 
 def run(options: argparse.Namespace) -> int:

@@ -3,12 +3,29 @@
 import argparse
 
 from ociwrap.cli import policy_import
+from ociwrap.cli.arguments import POLICY_HELP
 from ociwrap.cli.policy_text import policy_lines
 from ociwrap.cli.policy_warnings import policy_warnings
 from ociwrap.cli.terminal import complain, count, paint
 from ociwrap.errors import Failure
 from ociwrap.policy.current import choose_policy
 from ociwrap.policy.loader import BrokenPolicy, LoadedPolicy, load_policy
+
+
+def parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="ociwrap policy",
+        description="show: the effective policy, with where each value came from. "
+        "check: all of its faults. import: a policy from NVIDIA's config.toml or Bottlerocket's "
+        "settings, which P then names.",
+        epilog="Exit status: 0 the policy loads, 1 it does not.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("action", choices=("show", "check", "import"))
+    parser.add_argument("named", nargs="?", metavar="P", help=POLICY_HELP)
+    parser.add_argument("--policy", metavar="P", help="the same")
+    parser.set_defaults(run=run)
+    return parser
 
 
 def run(options: argparse.Namespace) -> int:

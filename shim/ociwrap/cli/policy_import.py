@@ -17,6 +17,7 @@ _MOUNTS = "nvidia.visible-devices-as-volume-mounts"
 _VARIABLE = "nvidia.visible-devices-envvar-when-unprivileged"
 _RUNTIME, _CLI = "nvidia-container-runtime.", "nvidia-container-cli."
 _BOTTLEROCKET_TABLES = ("settings.kubernetes.nvidia.container-runtime.", "settings." + _RUNTIME)
+_BOTTLEROCKET_DEFAULTS = {_MOUNTS: True, _VARIABLE: False, "cdi.annotations": False}
 _SAME = {
     "accept-nvidia-visible-devices-as-volume-mounts": _MOUNTS,
     "accept-nvidia-visible-devices-envvar-when-unprivileged": _VARIABLE,
@@ -41,6 +42,7 @@ _REASONS = {
     "log-level": "ociwrap logs to the engine's --log and to its audit log",
     "default-kind": "a bare id always names one of the driver's GPUs",
     "path": "ociwrap runs no program of the toolkit",
+    "runtimes": "a policy names one runtime, so the first was taken; check that it exists",
     "mode": "ociwrap has no such mode",
 }
 _NVIDIA_TOP = ("nvidia-container-", "nvidia-ctk.", "features.", "disable-require")
@@ -57,7 +59,7 @@ def run(path: str | None) -> int:
         settings = {name: value for name, value in settings.items() if "nvidia" in name}
     if settings and not any(name in _SAME or name.startswith(_NVIDIA_TOP) for name in settings):
         raise Failure(f"{path} has no setting of nvidia-container-runtime; name its config.toml")
-    policy: dict[str, object] = {_MOUNTS: True, _VARIABLE: False} if is_bottlerocket else {}
+    policy: dict[str, object] = dict(_BOTTLEROCKET_DEFAULTS) if is_bottlerocket else {}
     try:
         left = _convert(settings, policy)
     except values.BadValue as fault:
@@ -113,9 +115,11 @@ def _convert(settings: dict[str, Any], policy: dict[str, object]) -> dict[str, A
                 left[name] = value
         except values.BadValue as fault:
             raise values.BadValue(f"{name}: {toml_value(value)} {fault}") from None
-    if str(settings.get(_RUNTIME + "mode")).lower() == "legacy":
-        policy["nvidia.honour-driver-capabilities"] = True
+    mode = str(settings.get(_RUNTIME + "mode")).lower()
+    if mode in ("legacy", "jit-cdi"):
         policy["cdi.annotations"] = False
+    if mode == "legacy":
+        policy["nvidia.honour-driver-capabilities"] = True
         is_disabled = values.boolean(settings.get("disable-require", False))
         policy["nvidia.enforce-requirements"] = not is_disabled
     return left
@@ -134,6 +138,7 @@ def _carry(name: str, value: Any, policy: dict[str, object]) -> bool:
         chosen = next((item for item in named if item != "docker-runc"), "runc")
         if chosen != "runc":
             policy["runtime"] = chosen
+            return named[-1] == chosen
     elif name == _RUNTIME + "mode":
         return values.word(value).lower() in ("auto", "cdi", "jit-cdi", "legacy")
     elif name == _RUNTIME + "modes.cdi.default-kind":

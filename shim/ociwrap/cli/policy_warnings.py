@@ -15,7 +15,16 @@ from ociwrap.spec.seccomp import read_profile
 _MOST_OPEN_FILES = 1 << 30
 # Emptying one of these takes a restriction away.
 _RESTRICTIONS = (
-    *("force.", "ceilings.", "nvidia.max-", "knative.", "defaults.resources.", "defaults.seccomp"),
+    *(
+        "force.",
+        "ceilings.",
+        "nvidia.max-",
+        "knative.",
+        "cgroup.",
+        "network.",
+        "defaults.resources.",
+        "defaults.seccomp",
+    ),
     *("defaults.drop-", "defaults.no-new-", "defaults.read-only-", "defaults.masked-"),
 )
 # Zero or nothing is no bound at all.
@@ -45,6 +54,9 @@ def _rule_warnings(rule: RuleLayer, policy: Policy) -> Iterator[str]:
     settings = policy["settings"]
     granted = [entry.key for entry in rule.entries if _grants(entry, settings)]
     granted += [f"an empty {key}" for key in rule.reset if key.startswith(_RESTRICTIONS)]
+    is_per_container = {"image", "container"} & {*rule.match, *rule.unless}
+    if is_per_container and any(entry.key.startswith("network.") for entry in rule.entries):
+        yield "cannot set [network], which is the whole pod's; match on namespace or pod only"
     if not settings["kubernetes"] and any("." not in name for name in rule.match):
         yield "never matches while kubernetes = false; match on annotations instead"
     elif not all(rule.match.values()):
@@ -52,9 +64,7 @@ def _rule_warnings(rule: RuleLayer, policy: Policy) -> Iterator[str]:
     elif granted and _is_up_to_the_author(rule):
         listed = ", ".join(dict.fromkeys(granted))
         yield f"grants {listed} on matches that any pod's author can arrange; add match.namespace"
-    elif {"image", "container"} & {*rule.match, *rule.unless} and {"mode", *SANDBOX_GATES} & {
-        *granted
-    }:
+    elif is_per_container and {"mode", *SANDBOX_GATES} & {*granted}:
         yield (
             "also holds for the sysctls and hostname of every other pod in its namespaces, since "
             "a sandbox has no image or container; match on pod instead"

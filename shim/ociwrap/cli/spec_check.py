@@ -5,6 +5,7 @@ import os
 
 from ociwrap import files
 from ociwrap.bundle import Bundle
+from ociwrap.cli.arguments import POLICY_HELP
 from ociwrap.cli.report import Report, print_json, print_text
 from ociwrap.errors import Failure
 from ociwrap.host import Host
@@ -14,6 +15,26 @@ from ociwrap.policy.keys import Policy
 from ociwrap.policy.loader import load_policy
 
 _EXIT_STATUS = {"admit": 0, "refuse": 1, "error": 2}
+
+
+def parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="ociwrap spec",
+        description="Say what the policy would do to each bundle. Nothing is changed.",
+        epilog="Exit status: 0 all admitted, 1 some refused, 2 some could not be judged.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("--check", action="store_true", help="without it, 'spec' is runc's command")
+    add("-check", action="store_true", help=argparse.SUPPRESS)
+    add("paths", nargs="*", metavar="PATH", help="a bundle, a config file, or - for standard input")
+    add("-b", "--bundle", action="append", default=[], help="a bundle (default: this directory)")
+    add("--policy", metavar="P", help=POLICY_HELP)
+    add("--format", choices=("text", "json"), default="text", help="json gives one line for each")
+    add("--diff", action="store_true", help="also show the change to config.json")
+    add("--verbose", action="store_true", help="list every finding, however many a rule has")
+    parser.set_defaults(run=run)
+    return parser
 
 
 def run(options: argparse.Namespace) -> int:

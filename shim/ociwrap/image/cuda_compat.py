@@ -38,6 +38,10 @@ def compat_libraries(image: ImageRoot, directory: str, host_version: str) -> dic
             posix.close(fd)
         if soname:
             found[soname] = f"{directory}/{soname if soname in names else name}"
+    # Or a process that loads both names would have two drivers.
+    for soname, path in list(found.items()):
+        plain = soname.partition(".so")[0] + ".so"
+        found[plain] = f"{directory}/{plain}" if plain in names else path
     return found if verdicts == [True] else {}
 
 

@@ -87,6 +87,14 @@ def with_libraries(cache: bytes, libraries: dict[str, str], machine: str) -> byt
     return parsed.encode()
 
 
+def paths_of(cache: bytes, names: tuple[bytes, ...]) -> list[str]:
+    parsed = _Cache(cache)
+    starts = (entry[2] for index, entry in enumerate(parsed.entries) if parsed.name(index) in names)
+    return [
+        parsed.strings[at:].partition(b"\0")[0].decode(errors="surrogateescape") for at in starts
+    ]
+
+
 def _hwcaps(data: bytes, start: int) -> list[int]:
     """The names of the glibc-hwcaps directories, to which entries refer by their number."""
     extension = _word(data, start + 32)

@@ -18,11 +18,10 @@ _LIBRARIES = {
 _NEEDED_BY = {name: needs for needs, names in _LIBRARIES.items() for name in names.split()}
 # These have versions of their own.
 UNVERSIONED = ("libnvidia-nvvm70.so.", "libnvidia-egl-")
-# Names that programs load, or link against, and that are no library's SONAME.
+# Some distributions' ICD files name these by their path on the host.
+NAMED_BY_PATH = ("libGLX_nvidia", "libEGL_nvidia")
+# Names that programs load, besides a library's SONAME and its plain NAME.so.
 ALIASES = {
-    "libcuda": "libcuda.so",
-    "libnvidia-ml": "libnvidia-ml.so",
-    "libnvidia-opticalflow": "libnvidia-opticalflow.so",
     "libGLX_nvidia": "libGLX_indirect.so.0",
     "libnvidia-allocator": "gbm/nvidia-drm_gbm.so",
     "libvdpau_nvidia": "vdpau/libvdpau_nvidia.so.1",
@@ -47,7 +46,8 @@ SOCKETS: dict[str, tuple[str, ...]] = {
 SETTINGS_DIRECTORIES = ("etc", "usr/local/share", "usr/share", "")
 SETTINGS: dict[tuple[str, str], tuple[str, ...]] = {
     ("/etc", "OpenCL/vendors/nvidia.icd"): COMPUTE,
-    ("/etc", "vulkan/icd.d/nvidia_icd*.json"): GRAPHICS,
+    ("/etc", "vulkan/icd.d/nvidia_icd.json"): GRAPHICS,
+    ("/etc", "vulkan/icd.d/nvidia_icd.*64*.json"): GRAPHICS,
     ("/etc", "vulkan/*.d/nvidia_layers.json"): GRAPHICS,
     ("/usr/share", "glvnd/egl_vendor.d/10_nvidia.json"): GRAPHICS,
     ("/usr/share", "egl/egl_external_platform.d/*_nvidia_*.json"): GRAPHICS,

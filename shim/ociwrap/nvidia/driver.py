@@ -39,7 +39,10 @@ class Driver:
     def dev_root(self) -> str:
         if chosen := self._settings["nvidia.dev-root"]:
             return chosen
-        root = self.installation.root
+        try:
+            root = self.installation.root
+        except NoDriver:  # the nodes can be judged without the libraries
+            return "/"
         return root if self._host.stat(join_path(root, "dev/nvidiactl")) else "/"
 
     def ask_nvml(self) -> None:
@@ -52,6 +55,8 @@ class Driver:
 
     def units(self) -> list[Gpu | Mig]:
         """What "all" means: a GPU that is split counts as its MIG devices."""
+        if self.kernel.faults:
+            raise NoDriver(self.kernel.faults[0])
         units: list[Gpu | Mig] = []
         for gpu in self.gpus:
             units += gpu.migs or [gpu]

@@ -5,12 +5,14 @@ from __future__ import annotations
 import posix
 
 from ociwrap import cache, files
-from ociwrap.lean import clean_path, join_path
+from ociwrap.lean import clean_path, is_within, join_path
 from ociwrap.nvidia import contents
 from ociwrap.nvidia.kernel import Kernel, NoDriver
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from ociwrap.host import Host
 
     # The host's path and the capabilities that call for it, by the path in the container.
@@ -36,19 +38,37 @@ class Installation:
             for place in ("lib64", f"lib/{triplet}", f"lib/{triplet}/nvidia/current", "lib")
         ]
         core = [f"{name}.so.{version}" for name in ("libcuda", "libnvidia-ml")]
+
+        def has_core(directories: list[str]) -> bool:
+            return any(self._host.stat(join_path(d, name)) for d in directories for name in core)
+
         for root in roots:
             directories = [join_path(root, place) for place in places]
-            if any(self._host.stat(join_path(d, name)) for d in directories for name in core):
-                return root, [d for d in directories if self._is_below(d, root)]
+            if not has_core(directories):
+                directories += self._directories_in_cache(root)
+            if has_core(directories):
+                # With a merged /usr, half of these are the same directory.
+                resolved = (self._host.real_path_below(root, d) for d in directories)
+                return root, list(filter(None, dict.fromkeys(resolved)))
         raise NoDriver(
             f"the loaded driver is {version} and {core[0]} is not under {', '.join(roots)}; "
             "reboot after a driver upgrade, or set nvidia.driver-root"
         )
 
-    def _is_below(self, directory: str, root: str) -> bool:
-        """An absolute link in a driver container's root would lead to the host's own files."""
-        real, top = self._host.real_path(directory), self._host.real_path(root) or root
-        return bool(real and (real + "/").startswith(top.rstrip("/") + "/"))
+    def _directories_in_cache(self, root: str) -> list[str]:
+        """Where the root's own loader finds the driver, as for Debian's Tesla packages."""
+        from ociwrap.image.ld_cache import paths_of
+
+        data = self._host.read_bytes(join_path(root, "etc/ld.so.cache")) or b""
+        paths = paths_of(data, (b"libcuda.so.1", b"libnvidia-ml.so.1"))
+        resolved = (self._host.real_path_below(root, join_path(root, path[1:])) for path in paths)
+        return [path.rpartition("/")[0] for path in resolved if path]
+
+    def _found(self, paths: Iterable[str]) -> list[tuple[str, str]]:
+        """Each that exists, with where it leads. A link in a driver container's root stays in it."""
+        return [
+            (path, real) for path in paths if (real := self._host.real_path_below(self.root, path))
+        ]
 
     def libraries(self) -> dict[str, str]:
         """The host's file for each SONAME. Cached until one of the directories changes."""
@@ -66,8 +86,7 @@ class Installation:
     def _list_libraries(self, directories: list[str]) -> dict[str, str]:
         suffix = f".so.{self._kernel.version}"
         found: dict[str, str] = {}
-        # With a merged /usr, half of these are the same directory.
-        for directory in filter(None, dict.fromkeys(map(self._host.real_path, directories))):
+        for directory in (directory.rstrip("/") or "/" for directory in directories):
             for name in self._host.list_directory(directory):
                 path = join_path(directory, name)
                 is_ours = name.endswith(suffix) or (
@@ -81,8 +100,8 @@ class Installation:
         found: Files = {}
         for name, needs in contents.PROGRAMS.items():
             paths = (join_path(join_path(self.root, place), name) for place in _PROGRAM_DIRECTORIES)
-            if path := next(filter(self._host.stat, paths), None):
-                found[f"/usr/bin/{name}"] = path, needs
+            for _, real in self._found(paths)[:1]:
+                found[f"/usr/bin/{name}"] = real, needs
         return found
 
     def data_files(self) -> Files:
@@ -91,18 +110,19 @@ class Installation:
         for (target, pattern), needs in contents.SETTINGS.items():
             for place in contents.SETTINGS_DIRECTORIES:
                 top = clean_path(f"{self.root}/{place}").rstrip("/")
-                for path in self._host.expand(pattern, top):
-                    found.setdefault(target + path.removeprefix(top), (path, needs))
+                for path, real in self._found(self._host.expand(pattern, top, with_links=True)):
+                    found.setdefault(target + path.removeprefix(top), (real, needs))
         for directory in self._directories:
             for place in contents.X_MODULES:
-                for path in self._host.expand(f"{place}/*nvidia*.so*", directory):
-                    found.setdefault(self._inside(path), (path, contents.GRAPHICS))
+                paths = self._host.expand(f"{place}/*nvidia*.so", directory, with_links=True)
+                for path, real in self._found(paths):
+                    found.setdefault(self.inside(path), (real, contents.GRAPHICS))
         release = posix.uname().release
         places = [f"lib/firmware/{sub}" for sub in (f"updates/{release}", "updates", release, "")]
         for place in filter(None, (self._kernel.firmware_directory(), *places, "firmware")):
             top = clean_path(f"{self.root}/{place}")
             if paths := self._host.expand(f"nvidia/{self._kernel.version}/gsp*.bin", top):
-                return found | {self._inside(path): (path, contents.CAPABILITIES) for path in paths}
+                return found | {self.inside(path): (path, contents.CAPABILITIES) for path in paths}
         return found
 
     def sockets(self, dev_root: str) -> Files:
@@ -121,5 +141,8 @@ class Installation:
             return False
         return not path.endswith("/tmp/nvidia-mps") or status.st_uid in (0, posix.geteuid())
 
-    def _inside(self, path: str) -> str:
-        return clean_path(clean_path(path).removeprefix(clean_path(self.root)))
+    def inside(self, path: str) -> str:
+        """The path that a file has for the driver's own programs."""
+        roots = (clean_path(self.root), self._host.real_path(self.root) or "/")
+        top = next((root for root in roots if is_within(path, root)), "")
+        return clean_path(path.removeprefix(top))

@@ -60,6 +60,8 @@ class Kernel:
         self._host = host
         self._proc, self._sys = join_path(proc_root, "proc"), join_path(proc_root, "sys")
         self._driver = f"{self._proc}/driver/nvidia"
+        # One for each GPU that is left out. The others can still be named.
+        self.faults: list[str] = []
         self._mig_stamps: list[object] = []
         self._mig_minors: str | None = None
         self.version = self._read_version()
@@ -90,10 +92,8 @@ class Kernel:
             if "Yes" in (fields.get("GPU Excluded"), fields.get("Blacklisted")):
                 continue
             if not version_numbers(fields.get("Device Minor", "").replace(".", "?")):
-                # Skipping it would give its index to the next GPU.
-                raise NoDriver(
-                    f"{path} does not give the GPU's minor; check the GPU with nvidia-smi"
-                )
+                self.faults.append(f"{path} does not give the GPU's minor; check nvidia-smi")
+                continue
             gpus.append(Gpu(address, fields))
             self._read_migs(gpus[-1])
         return gpus

@@ -28,7 +28,7 @@ def complete(kernel: Kernel, installation: Installation) -> str | None:
         answer = _probe(libraries) if libraries[0] else {}
         if None not in answer.get("gpus", ()):
             cache.write(path, key, answer)
-    if not answer:  # an installation without NVML; its order is nearly always this one
+    if not answer and not kernel.faults:  # without NVML; its order is nearly always this one
         for index, gpu in enumerate(kernel.gpus):
             gpu.index = index
     for index, facts in enumerate(answer.get("gpus", ())):
@@ -44,9 +44,9 @@ def _complete_gpu(kernel: Kernel, index: int, facts: Json) -> None:
             gpu.index, gpu.uuid = index, facts["uuid"]
             gpu.brand, gpu.architecture = facts["brand"], facts["architecture"]
             for mig in gpu.migs:
-                for position, found in enumerate(facts["migs"]):
-                    if found["instances"] == mig.instances:
-                        mig.index, mig.uuid = position, found["uuid"]
+                for slot, found in enumerate(facts["migs"]):
+                    if found and found["instances"] == mig.instances:
+                        mig.index, mig.uuid = slot, found["uuid"]
 
 
 def _probe(libraries: list[str]) -> Json:

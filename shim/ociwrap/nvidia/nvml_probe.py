@@ -51,7 +51,7 @@ class _Probe:
             "minor": self._ask(nvml.nvmlDeviceGetMinorNumber, handle),
             "brand": _BRANDS[brand if brand < len(_BRANDS) else 0],
             "architecture": architecture and "{}.{}".format(*architecture),
-            "migs": [self._mig(mig) for mig in migs if mig is not None],
+            "migs": [None if mig is None else self._mig(mig) for mig in migs],
         }
 
     def _mig(self, handle: object) -> dict[str, object]:

@@ -33,9 +33,11 @@ def is_privileged(spec: Json) -> bool:
 
 def resolve_request(spec: Json, settings: Settings, decision: Decision) -> Request | None:
     annotated = _from_annotations(spec, tuple(settings["cdi.annotation-prefixes"]))
-    if annotated and settings["cdi.annotations"]:
+    if annotated and not all("=" in name for name in annotated.ids):
+        ignore_request(decision, annotated.path, "ignored an annotation that holds no CDI name")
+    elif annotated and settings["cdi.annotations"]:
         return annotated
-    if annotated:
+    elif annotated:
         message = (
             "ignored a device request made by a CDI annotation, which a pod's author can write"
         )

@@ -53,15 +53,20 @@ def choose_policy(named: str | None = None) -> tuple[str, str | None]:
 def current_policy() -> Policy:
     name, absent = choose_policy()
     stem = variable("OCIWRAP_POLICY_STEM")
-    path, key = stem and f"{stem}.cache", [name, cache.code_stamps(__file__)]
+    policy = cached_policy(name, stem and f"{stem}.cache")
+    if absent:
+        policy["sources"].append({"path": absent, "stamp": files.stamp(None), "digest": ""})
+    return policy
+
+
+def cached_policy(name: str, path: str | None = None) -> Policy:
+    path, key = path or cache.path_for("policy", name), [name, cache.code_stamps(__file__)]
     policy = _read_cache(path, key)
     if not policy:
         from ociwrap.policy.loader import load_policy
 
         policy = load_policy(name).compile()
         cache.write(path, key, policy)
-    if absent:
-        policy["sources"].append({"path": absent, "stamp": files.stamp(None), "digest": ""})
     return policy
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, TypedDict, get_type_hints
 
 from ociwrap.nvidia.contents import CAPABILITIES
-from ociwrap.policy import resource_values, values
+from ociwrap.policy import network_values, resource_values, values
 from ociwrap.policy.device_values import (
     AddedDevice,
     DevicePattern,
@@ -102,6 +102,10 @@ _AllowedPaths = Annotated[list[str] | None, AllowListKey(values.host_pattern, gr
 _AllowedNames = Annotated[list[str] | None, AllowListKey(values.glob, grants=bool)]
 
 
+def _hook_option(name: str) -> Key:
+    return OptionalKey(resource_values.HOOK_OPTIONS[name])
+
+
 def _ceiling(parse: resource_values.Parser) -> Key:
     return OptionalKey(resource_values.ceiling(parse))
 
@@ -160,6 +164,14 @@ Settings = TypedDict(
         "ceilings.memory": Annotated[int | None, _ceiling(resource_values.memory)],
         "ceilings.cpus": Annotated[int | None, _ceiling(resource_values.cpus)],
         "ceilings.pids-limit": Annotated[int | None, _ceiling(values.integer(1, MOST_PIDS))],
+        "cgroup.memory-high": Annotated[int | None, _hook_option("memory-high")],
+        "cgroup.memory-min": Annotated[int | None, _hook_option("memory-min")],
+        "cgroup.memory-oom-group": Annotated[bool | None, _hook_option("memory-oom-group")],
+        "cgroup.cpu-idle": Annotated[bool | None, _hook_option("cpu-idle")],
+        "cgroup.cpu-burst": Annotated[int | None, _hook_option("cpu-burst")],
+        "network.mtu": Annotated[int | None, OptionalKey(values.integer(68, 65535))],
+        "network.egress-rate": Annotated[int | None, OptionalKey(network_values.rate)],
+        "network.unreachable": Annotated[list[str], ListKey(network_values.network)],
         "gates.privileged": _Opening,
         "gates.allow-capabilities": Annotated[list[str], ListKey(values.capability, grants=bool)],
         "gates.host-pid": _Opening,

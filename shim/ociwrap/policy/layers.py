@@ -21,7 +21,7 @@ _ALIASES = {
     "ceilings.pids": "ceilings.pids-limit",
     "nvidia.honor-driver-capabilities": "nvidia.honour-driver-capabilities",
 }
-_GROUPS = ["defaults.resources", "force.resources", "ceilings"]
+_GROUPS = ["defaults.resources", "force.resources", "ceilings", "cgroup", "network"]
 _TABLES = {key[:at] for key in KEYS for at, char in enumerate(key) if char == "."}
 
 

@@ -11,7 +11,7 @@ from ociwrap.units import CPU_PERIOD, LEAST_QUOTA, MOST_PIDS
 
 # nerdctl takes 0, and for some options -1, as not given. A rule can undo an option so.
 UNSET = ""
-_NO_LIMIT = ("-1", "unlimited", "max")
+NO_LIMIT = ("-1", "unlimited", "max")
 _MOST_CPUS = 1 << 20
 # The runtime itself needs about this much while it starts a container.
 _LEAST_MEMORY = 1 << 20
@@ -28,7 +28,7 @@ def _optional(parse: Parser, *unset: str) -> Parser:
 
 
 def _limit(parse: Parser) -> Parser:
-    return lambda value: -1 if _spelling(value) in _NO_LIMIT else parse(value)
+    return lambda value: -1 if _spelling(value) in NO_LIMIT else parse(value)
 
 
 def cpus(value: object) -> int:
@@ -76,6 +76,17 @@ def _device_weight(value: object) -> int:
     return 0 if _spelling(value) == "0" else values.integer(10, 1000)(value)
 
 
+def _optional_size(value: object) -> int:
+    return 0 if _spelling(value) == "0" else values.size_with_unit(value)
+
+
+def _microseconds(value: object) -> int:
+    found = re.fullmatch("([0-9]{1,9}) ?(us|ms|s)?", _spelling(value))
+    if not found:
+        raise BadValue('is not a time; write microseconds, or as in "20ms"')
+    return int(found[1]) * {"ms": 1000, "s": 1_000_000}.get(found[2], 1)
+
+
 def cgroup_file(name: str, value: object) -> tuple[str, str]:
     name = name.strip()
     if not re.fullmatch(r"[a-z_]+(\.[A-Za-z0-9_]+)+", name):
@@ -112,6 +123,14 @@ LIST_OPTIONS: dict[str, Parser] = {
     "device-read-iops": _per_device(values.integer(0), "100"),
     "device-write-iops": _per_device(values.integer(0), "100"),
 }
+# The [cgroup] table.
+HOOK_OPTIONS: dict[str, Parser] = {
+    "memory-high": _limit(memory),
+    "memory-min": _optional_size,
+    "memory-oom-group": values.boolean,
+    "cpu-idle": values.boolean,
+    "cpu-burst": _microseconds,
+}
 # Two ways to say one thing. A later file or rule that uses one drops the other.
 DISPLACES = {"cpus": ("cpu-quota", "cpu-period"), "cpu-quota": ("cpus",), "cpu-period": ("cpus",)}
 
@@ -122,7 +141,7 @@ def ceiling(parse: Parser) -> Parser:
     def parse_ceiling(value: object) -> Any:
         if _spelling(value) == "0":
             raise BadValue('would admit nothing; write "unlimited" for no ceiling')
-        return 0 if _spelling(value) in _NO_LIMIT else parse(value)
+        return 0 if _spelling(value) in NO_LIMIT else parse(value)
 
     return parse_ceiling
 

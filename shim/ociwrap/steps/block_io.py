@@ -7,7 +7,7 @@ from ociwrap.steps.limits import RESOURCES
 from ociwrap.steps.resource_options import DEFAULT, FORCE, Options, reset
 
 # Each option's list under blockIO, the member that holds the amount, and the v2 file.
-_OPTIONS = {
+DISK_FIELDS = {
     "blkio-weight-device": ("weightDevice", "weight", "io.bfq.weight"),
     "device-read-bps": ("throttleReadBpsDevice", "rate", "io.max"),
     "device-write-bps": ("throttleWriteBpsDevice", "rate", "io.max"),
@@ -17,7 +17,7 @@ _OPTIONS = {
 
 
 def limit_disks(options: Options) -> None:
-    for option, (_, member, _) in _OPTIONS.items():
+    for option, (_, member, _) in DISK_FIELDS.items():
         if option not in options:
             continue
         if not options.supports("device-weight" if member == "weight" else "throttle"):
@@ -39,7 +39,7 @@ def limit_disks(options: Options) -> None:
 def _limit(
     options: Options, option: str, rule: str, numbers: tuple[int, int], path: str, amount: int
 ) -> None:
-    name, member, file = _OPTIONS[option]
+    name, member, file = DISK_FIELDS[option]
     field = f"{RESOURCES}.blockIO.{name}"
     stated = [
         entry

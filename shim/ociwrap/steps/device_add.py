@@ -16,13 +16,17 @@ if TYPE_CHECKING:
 
 def add_devices(spec: Json, settings: Settings, host: Host, decision: Decision) -> None:
     for entry in settings["devices.add"]:
-        try:
-            if entry["host"].startswith("/"):
-                _add(spec, entry, host, decision)
-            else:
-                _add_by_cdi_name(entry, host, decision)
-        except Unreadable as error:
-            decision.cannot_judge("linux.devices", error)
+        add_device(spec, entry, host, decision)
+
+
+def add_device(spec: Json, entry: AddedDevice, host: Host, decision: Decision) -> None:
+    try:
+        if entry["host"].startswith("/"):
+            _add(spec, entry, host, decision)
+        else:
+            _add_by_cdi_name(entry, host, decision)
+    except Unreadable as error:
+        decision.cannot_judge("linux.devices", error)
 
 
 def _add(spec: Json, entry: AddedDevice, host: Host, decision: Decision) -> None:
@@ -38,7 +42,7 @@ def _add(spec: Json, entry: AddedDevice, host: Host, decision: Decision) -> None
         decision.refuse(
             "devices.missing",
             "linux.devices",
-            f"the policy adds {entry['host']}, but this host has no such device; "
+            f"{entry['host']} is to be added, but this host has no such device; "
             'load its driver, or end the entry with ":optional"',
         )
 

@@ -11,6 +11,7 @@ from ociwrap.devices import (
     DeviceSet,
     granted_by,
     is_reset,
+    rules_for,
 )
 from ociwrap.errors import shorten
 from ociwrap.host import Unreadable
@@ -93,13 +94,19 @@ def _filter_rules(spec: Json, scope: Scope) -> None:
         elif excess := _excess(Devices.of_rule(rule), scope):
             rebuild |= scope.reject("devices.rule", path, f"access to {excess}", [excess])
 
-    if not rebuild and (last_reset is None or not _is_plain_reset(rules[last_reset])):
-        rebuild = True
-        message = "made to start with a rule that denies all; without one, crun denies nothing"
-        scope.decision.edit("devices.deny-all", _RULES, message)
     if rebuild:
-        grants = [devices.as_rule() for devices in _permitted(granted_by(rules), scope)]
-        assign(spec, _RULES, [{"allow": False, "access": "rwm"}, *grants])
+        assign(spec, _RULES, rules_for(_permitted(granted_by(rules), scope)))
+    else:
+        ensure_reset(spec, scope.decision)
+
+
+def ensure_reset(spec: Json, decision: Decision) -> None:
+    rules = items(spec, _RULES)
+    resets = list(filter(is_reset, rules))
+    if not resets or not _is_plain_reset(resets[-1]):
+        assign(spec, _RULES, rules_for(granted_by(rules).members()))
+        message = "made to start with a rule that denies all; without one, crun denies nothing"
+        decision.edit("devices.deny-all", _RULES, message)
 
 
 def _is_plain_reset(rule: Json) -> bool:

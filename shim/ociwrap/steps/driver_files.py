@@ -50,8 +50,12 @@ def _mount_libraries(driver: Driver, wanted: set[str], decision: Decision) -> No
             {"destination": path, "type": "bind", "source": source, "options": [*READ_ONLY]}
         )
         # For programs that look in the usual directory themselves.
-        alias = contents.ALIASES.get(file_name.partition(".so")[0], soname)
-        plan.links |= dict.fromkeys((soname, file_name, alias), path)
+        stem = file_name.partition(".so")[0]
+        plan.links |= dict.fromkeys((soname, file_name, f"{stem}.so"), path)
+        if alias := contents.ALIASES.get(stem):
+            plan.links[alias] = path
+        if stem in contents.NAMED_BY_PATH:
+            plan.links[f"{driver.installation.inside(source).rpartition('/')[0]}/{soname}"] = path
     if wanted.intersection(contents.COMPUTE):
         plan.compat = COMPAT_DIRECTORY, driver.kernel.version
     plan.hides_other_gpus |= bool(wanted.intersection(contents.GRAPHICS)) and any(

@@ -6,6 +6,7 @@ from ociwrap.devices import granted_by
 from ociwrap.host import Unreadable
 from ociwrap.nvidia.kernel import Gpu, Mig, NoDriver
 from ociwrap.spec.access import items
+from ociwrap.steps.device_filter import ensure_reset
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,15 +16,16 @@ if TYPE_CHECKING:
     from ociwrap.policy.keys import Settings
     from ociwrap.spec.access import Json
 
+_MOST_GPUS = 254  # the last two minors are the control nodes
 _RULES = "linux.resources.devices"
 
 
 def limit_gpus(spec: Json, settings: Settings, host: Host, decision: Decision) -> None:
-    rules = items(spec, _RULES)
     try:
-        if any(rule.get("allow") for rule in rules) and host.has_nvidia_module(settings):
+        if host.has_nvidia_module(settings):
+            ensure_reset(spec, decision)
             driver = host.nvidia_driver(settings)
-            if units := reachable(driver, rules):
+            if units := reachable(driver, items(spec, _RULES)):
                 _judge(units, driver, host, decision)
     except NoDriver as error:
         decision.refuse("nvidia.no-driver", _RULES, f"the policy limits GPUs, but {error}")
@@ -69,6 +71,11 @@ def reachable(driver: Driver, rules: list[Json]) -> list[Gpu | Mig]:
         device = driver.device(name)
         return bool(device and granted.opens(device))
 
+    known = {gpu.minor for gpu in driver.gpus}
+    if driver.kernel.faults and any(
+        opens(f"nvidia{n}") for n in range(_MOST_GPUS) if n not in known
+    ):
+        raise NoDriver(driver.kernel.faults[0])
     units: list[Gpu | Mig] = []
     for gpu in driver.gpus:
         if any(map(opens, (f"nvidia{gpu.minor}", *driver.kernel.drm_nodes(gpu)))):

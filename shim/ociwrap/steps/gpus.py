@@ -5,6 +5,7 @@ from __future__ import annotations
 from ociwrap.errors import shorten, summarise
 from ociwrap.nvidia import contents
 from ociwrap.nvidia.kernel import Gpu, Mig, NoDriver
+from ociwrap.nvidia.request import ignore_request
 from ociwrap.spec.access import environment
 from ociwrap.steps.driver_files import mount_driver
 from ociwrap.steps.driver_nodes import DriverNodes
@@ -59,8 +60,13 @@ def _select(
 
             units = driver.units()
             selected += allowed_of(units, driver, decision) if decision.is_enforcing else units
+            if units and not selected:
+                message = "asks for all GPUs, and the policy allows none of this host's"
+                ignore_request(decision, path, message, 'nvidia.allow-gpus = ["all"]')
         elif name.lower() != "none":
             found = driver.find(name)
+            if not found and driver.kernel.faults:
+                raise NoDriver(driver.kernel.faults[0])
             if not found:
                 _try_for_indexes(driver)
                 known = summarise([str(u) for gpu in driver.gpus for u in (gpu, *gpu.migs)], 16)

@@ -75,10 +75,12 @@ def _replace_links_in_dev(plan: LoaderPlan, spec: Json, decision: Decision) -> N
 
 
 def _settle(plan: LoaderPlan, image: ImageRoot, spec: Json, decision: Decision) -> None:
-    directory = system_directory(image)
+    directory, relative = system_directory(image), set(plan.links)
     mounted = {destination(mount) for mount in items(spec, "mounts")}
     links = {join_path(directory, path): target for path, target in plan.links.items()}
     plan.links = {path: target for path, target in links.items() if path not in mounted}
+    if "libcuda.so" in relative:  # older Triton looks for it in the directories of the cache
+        plan.libraries["libcuda.so"] = f"{directory}/libcuda.so"
     if plan.compat and decision.settings["nvidia.cuda-compat"] and image.has(plan.compat[0]):
         from ociwrap.image.cuda_compat import compat_libraries
 

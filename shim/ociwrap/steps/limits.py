@@ -87,3 +87,10 @@ def follow_with_swap(spec: Json, settings: Settings, host: Host, decision: Decis
     if limit and limit != made_with and not is_settled:
         allowance = limit if total == 2 * made_with else total - made_with
         limits.put_swap("resources.swap", limit + allowance if limit > 0 else -1)
+
+
+def drop_device_rules(spec: Json, settings: Settings, host: Host, decision: Decision) -> None:
+    """runc ignores them in an update. crun applies them, and containerd sends its own, unjudged."""
+    if lookup(spec, RESOURCES).pop("devices", None):
+        message = "removed: an update does not change devices"
+        decision.edit("devices.update", f"{RESOURCES}.devices", message)

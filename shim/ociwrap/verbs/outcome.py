@@ -40,11 +40,14 @@ class Audited:
                 self.reply.warn(fault)
 
 
+def refusal_of(decision: Decision) -> str:
+    return f"refused by policy {decision.policy}: {'; '.join(_line_per_rule(decision.violations))}"
+
+
 def announce(decision: Decision, reply: Reply, told: Sequence[str] = ()) -> list[str]:
     """Returns a mark for each warning. `told` has earlier marks: a probe must not fill --log."""
     if decision.violations:
-        reasons = "; ".join(_line_per_rule(decision.violations))
-        raise Failure(f"refused by policy {decision.policy}: {reasons}")
+        raise Failure(refusal_of(decision))
     findings = [edit for edit in decision.edits if edit.remedy] + decision.warnings
     marks = [digest(ascii((found.rule, found.message)).encode()) for found in findings]
     new = [found for found, mark in zip(findings, marks, strict=True) if mark not in told]

@@ -6,11 +6,9 @@ import _stat
 import posix
 
 from ociwrap import files
-from ociwrap.decision import Decision
 from ociwrap.errors import Failure
 from ociwrap.host import Host
-from ociwrap.policy.select import Subject
-from ociwrap.records import Records
+from ociwrap.records import Records, decision_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,17 +29,7 @@ class Running:
         self.record = record
         self.host = Host(record["bundle"], container_id, call.last_flags)
         self.outline: Json = record["outline"]
-        subject = Subject.of(self.outline, record["settings"]["kubernetes"])
-        self.decision = Decision(
-            {"linux": self.outline["linux"]},
-            record["policy"],
-            record["policy_hash"],
-            record["settings"],
-            subject,
-        )
-        self.decision.verb = call.verb
-        self.decision.made_with = self.outline
-        self.decision.matched_rules = record["matched_rules"]
+        self.decision = decision_of(record, call.verb)
 
 
 def read_input(path: str) -> tuple[bytes, bool]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from ociwrap import files
 from ociwrap.judge import run_steps
-from ociwrap.lean import dump_json
+from ociwrap.lean import dump_json, real_path
 from ociwrap.spec.reader import Reader
 from ociwrap.spec.schema import RESOURCES
 from ociwrap.step_order import UPDATE_STEPS
 from ociwrap.verbs.handoff import hand_off
-from ociwrap.verbs.outcome import Audited, announce
+from ociwrap.verbs.outcome import Audited, announce, carry_out_effects
 from ociwrap.verbs.running import Running, read_input
 
 TYPE_CHECKING = False
@@ -21,11 +22,15 @@ _RESOURCE_FLAGS = ("blkio-", "cpu", "kernel-memory", "memory", "pids-")
 def judge_update(call: Call, reply: Reply) -> None:
     running = Running(call)
     decision, settings = running.decision, running.decision.settings
+    decision.made_with["is_cruns"] = bool(call.flag("resources")) and _is_crun(
+        running.record["runtime"]
+    )
     has_work = any(step.applies(decision) for step in UPDATE_STEPS)
     if settings["mode"] != "off" and (has_work or settings["unknown-fields"] != "keep"):
         with Audited(call, decision, reply):
             copy = _judge(call, running)
             announce(decision, reply)
+            carry_out_effects(decision, reply.warn)
             if copy:
                 superseded = [name for name in call.flags if name.startswith(_RESOURCE_FLAGS)]
                 reply.replace_input("resources", hand_off(copy), superseded)
@@ -50,4 +55,9 @@ def _judge(call: Call, running: Running) -> bytes | None:
         unedited = dump_json(resources).encode() if is_enforced else None
     decision.spec["linux"]["resources"] = resources
     run_steps(UPDATE_STEPS, running.host, decision)
-    return dump_json(resources).encode() if decision.edits else unedited
+    return dump_json(resources).encode() if decision.changes_spec else unedited
+
+
+def _is_crun(runtime: str) -> bool:
+    """Some hosts have it behind a link named runc."""
+    return files.exists(runtime) and "crun" in real_path(runtime).rpartition("/")[2]

@@ -1,0 +1,31 @@
+"""Runs one hook. The runtime gives it the container's state on standard input."""
+
+import json
+import sys
+
+from ociwrap.errors import Failure, printable
+from ociwrap_hooks.reporting import report
+
+
+def run_hook(name: str, options: str) -> int:
+    state = json.load(sys.stdin)
+    warnings: list[str] = []
+    failure = None
+    try:
+        if name == "cgroup":
+            from ociwrap_hooks.cgroup import set_up_cgroup
+
+            warnings = set_up_cgroup(state["pid"], json.loads(options))
+        else:
+            from ociwrap_hooks.network import set_up_network
+
+            warnings = set_up_network(state["pid"], json.loads(options))
+    except Failure as error:
+        failure = f"the {name} hook failed: {error}"
+    except OSError as error:
+        failure = f"the {name} hook failed: {error.filename}: {error.strerror}"
+    if warnings or failure:
+        report(state["id"], f"{name}.ignored", warnings, failure)
+    if failure:
+        print(f"ociwrap: {printable(failure)}", file=sys.stderr)
+    return 1 if failure else 0

@@ -1,0 +1,30 @@
+"""Applies the policy's [network] table inside the container's network namespace."""
+
+import os
+from contextlib import suppress
+from typing import Any
+
+from ociwrap import native
+from ociwrap.errors import Failure
+from ociwrap_hooks.privileges import keep_only
+
+
+def set_up_network(pid: int, options: dict[str, Any]) -> list[str]:
+    """Returns what could not be applied. What the kernel refuses is a failure."""
+    namespace = os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)
+    for owner in ("self", "1"):
+        with suppress(PermissionError):
+            if os.path.samestat(os.fstat(namespace), os.stat(f"/proc/{owner}/ns/net")):
+                raise Failure("the container is in the host's network namespace")
+    native.join_namespace(namespace)
+    keep_only("NET_ADMIN")
+
+    from ociwrap.live import network  # only now, so that pyroute2 never has a socket on the host
+
+    network.apply(options)
+    state = network.read_state()
+    for what, wanted, actual in network.differences(options, state):
+        raise Failure(f"{what} is {actual}, not {wanted}")
+    if not state["interfaces"] and {"mtu", "egress-rate"} & options.keys():
+        return ["mtu and egress-rate are not applied: the container has no interface yet"]
+    return []

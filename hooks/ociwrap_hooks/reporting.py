@@ -1,0 +1,30 @@
+"""A runtime throws away what a hook prints on success, so a hook writes to the logs itself."""
+
+import json
+import time
+from contextlib import suppress
+
+from ociwrap.audit import log_decision
+from ociwrap.call import variable
+from ociwrap.errors import printable
+from ociwrap.records import Records, decision_of
+
+
+def report(container_id: str, rule: str, warnings: list[str], failure: str | None) -> None:
+    if record := Records("").read(container_id):
+        decision = decision_of(record, "hook")
+        for warning in warnings:
+            decision.warn(rule, "hooks.createRuntime", warning)
+        log_decision("hook", container_id, decision, failure)
+    if path := variable("OCIWRAP_LOG"):
+        messages = [f"[{rule}] {warning}" for warning in warnings] + ([failure] if failure else [])
+        with suppress(OSError), open(path, "a") as log:
+            log.writelines(map(_log_line, messages))
+
+
+def _log_line(message: str) -> str:
+    """As launcher/report.c writes it."""
+    now, text = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), f"ociwrap: {printable(message)}"
+    if variable("OCIWRAP_LOG_FORMAT") == "json":
+        return json.dumps({"level": "warning", "msg": text, "time": now}) + "\n"
+    return f'time="{now}" level=warning msg={json.dumps(text)}\n'

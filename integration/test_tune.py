@@ -1,0 +1,103 @@
+"""`tune`, read back from the kernel."""
+
+import pytest
+
+from integration.lab.container import Container
+from tests.support import specs
+from tests.support.wrapper import refusal
+
+MIB = 1 << 20
+
+
+def tuned(container, *words):
+    result = container.call("tune", *words)
+    assert (result.returncode, result.stdout) == (0, ""), result.stderr
+    return result.stderr
+
+
+def test_up_and_down_on_v1(v1_container):
+    container = v1_container
+    specs.with_resources(container.spec, memory={"limit": 64 * MIB, "swap": 96 * MIB})
+    container.show_cgroup()
+    container.start()
+    names = "memory.limit_in_bytes memory.memsw.limit_in_bytes "
+    names += "cpu.cfs_quota_us cpu.cfs_period_us pids.max"
+    for words, expected in (
+        ("memory=1Gi cpus=0.29 pids-limit=77", f"{1024 * MIB} {1056 * MIB} 29000 100000 77"),
+        (
+            "memory=32m cpu-period=50000 pids-limit=unlimited",
+            f"{32 * MIB} {64 * MIB} 29000 50000 max",
+        ),
+        ("memory-swap=48m cpus=unlimited", f"{32 * MIB} {48 * MIB} -1 100000 max"),
+    ):
+        assert tuned(container, container.id, *words.split()) == ""
+        assert list(container.cgroup_files(*names.split()).values()) == expected.split()
+
+
+def test_on_v2(v2_container):
+    container = v2_container
+    specs.with_resources(container.spec, memory={"limit": 64 * MIB, "swap": 96 * MIB})
+    container.show_cgroup()
+    container.start()
+    words = """memory=256m cpus=0.29 cpu-shares=262144 cpuset-cpus=0 pids-limit=77 memory-high=200m
+        device-read-bps=/dev/loop0:1m cgroup-conf=memory.low=1048576 cpu-burst=10ms"""
+    assert tuned(container, container.id, *words.split()) == ""
+    expected = {
+        "memory.max": str(256 * MIB),
+        "memory.swap.max": str(32 * MIB),
+        "memory.high": str(200 * MIB),
+        "memory.low": str(MIB),
+        "cpu.max": "29000 100000",
+        "cpu.max.burst": "10000",
+        "cpu.weight": "10000",
+        "cpuset.cpus": "0",
+        "pids.max": "77",
+        "io.max": f"7:0 rbps={MIB} wbps=max riops=max wiops=max",
+    }
+    assert container.cgroup_files(*expected) == expected
+    if container.systemd:  # crun has the limit on the scope above as well
+        scope = f"/sys/fs/cgroup/system.slice/lab-{container.id}.scope/memory.max"
+        assert container.lab.output("cat", scope) == f"{256 * MIB}\n"
+
+
+@pytest.fixture
+def two(v1_container, rootfs):
+    other = Container(v1_container.lab, v1_container.runtime, rootfs)
+    other.policy = v1_container.policy
+    other.spec["annotations"] = specs.pod(namespace="small")["annotations"]
+    specs.with_resources(
+        other.spec, memory={"limit": 64 * MIB, "swap": 64 * MIB}, pids={"limit": 5}
+    )
+    for container in (v1_container, other):
+        container.show_cgroup()
+        container.start()
+    yield v1_container, other
+    other.call("delete", "--force", other.id)
+
+
+def test_each_container_has_its_own_ceiling(two):
+    def limits():
+        return [container.cgroup_files("pids.max")["pids.max"] for container in two]
+
+    first, small = two
+    rule = '[[rule]]\nname = "r"\nmatch.namespace = "small"\nceilings.pids = 20\n'
+    first.set_policy(rule)
+    assert (
+        tuned(first, "--all", "pids-limit=90") == f"ociwrap: {small.id}: lowered pids-limit to 20\n"
+    )
+    assert limits() == ["90", "20"]
+    first.set_policy(rule + 'ceilings.on-violation = "refuse"')
+    assert f"{small.id}: refused by" in refusal(
+        first.call("tune", small.id, first.id, "pids-limit=80")
+    )
+    assert limits() == ["80", "20"]
+    assert "a pod gets no more swap" in refusal(first.call("tune", small.id, "memory-swap=1g"))
+
+
+def test_an_error_has_the_file_the_value_and_the_errno(v1_container):
+    v1_container.show_cgroup()
+    v1_container.start()
+    line = refusal(v1_container.call("tune", v1_container.id, "cpuset-cpus=9999", "pids-limit=9"))
+    assert f'cannot write "9999" to /sys/fs/cgroup/cpuset/{v1_container.id}/cpuset.cpus: ' in line
+    assert line.endswith(("(ERANGE)", "(EINVAL)"))
+    assert v1_container.cgroup_files("pids.max") == {"pids.max": "9"}

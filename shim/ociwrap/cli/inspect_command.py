@@ -1,0 +1,125 @@
+"""`ociwrap inspect`."""
+
+import argparse
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from ociwrap.cli.arguments import live_parser
+from ociwrap.cli.terminal import paint, print_table
+from ociwrap.errors import Failure
+from ociwrap.live.container import Node
+from ociwrap.live.inspection import inspect
+from ociwrap.live.limit_files import amount
+from ociwrap.units import spell_size
+
+
+def parser() -> argparse.ArgumentParser:
+    parser = live_parser(
+        "inspect",
+        "Show what was decided for a running container, what it is now, and where the two differ.",
+        "0 shown, with or without drift; 2 not shown",
+    )
+    parser.add_argument("id", metavar="ID")
+    parser.add_argument("--format", choices=("text", "json"), default="text")
+    parser.set_defaults(run=run)
+    return parser
+
+
+def run(options: argparse.Namespace) -> int:
+    container = Node().find(options.id)
+    try:
+        report = inspect(container)
+    except OSError as error:
+        raise Failure(
+            f"cannot inspect {container.id}: {error.filename}: {error.strerror}"
+        ) from None
+    if options.format == "json":
+        print(json.dumps(report))
+    else:
+        _print(report)
+    return 0
+
+
+def _print(report: dict[str, Any]) -> None:
+    print(
+        paint(report["id"], "bold"),
+        paint(f"{report['status']}, pid {report['pid']}, hostname {report['hostname']}"),
+    )
+    if report["namespace"]:
+        name = report["container"] or "(sandbox)"
+        print(paint(f"pod {report['namespace']}/{report['pod']}, container {name}"))
+    if decision := report["decision"]:
+        rules = "".join(f", rule {name}" for name in decision["matched_rules"])
+        print(paint(f"policy {decision['policy']}, mode {decision['mode']}{rules}", "dim"))
+        findings = [
+            (kind, found["rule"], found["message"])
+            for kind in ("edit", "warning")
+            for found in decision[f"{kind}s"]
+        ]
+        _section("Decided at create", ("KIND", "RULE", "WHAT"), findings)
+    else:
+        print(paint("ociwrap did not make it, so it is compared with its config.json", "dim"))
+    _section(
+        "Limits",
+        ("NAME", "VALUE", "FILE"),
+        [(x["name"], _spell(x), x["file"]) for x in report["limits"]],
+    )
+    _section(
+        "Devices",
+        ("PATH", "DEVICE", "ACCESS"),
+        [
+            (x["path"] or "(no node)", x["device"], "none" if x["access"] == "" else x["access"])
+            for x in report["devices"]
+        ],
+    )
+    _section(
+        "Processes",
+        ("PID", "UID", "RSS", "NAME", "OPEN DEVICES"),
+        [
+            (x["pid"], x["uid"], f"{x['rss'] >> 10}k", x["name"], ", ".join(x["open_devices"]))
+            for x in report["processes"]
+        ],
+    )
+    _section(
+        "Interfaces",
+        ("NAME", "MTU", "EGRESS BIT/S", "ADDRESSES"),
+        [
+            (x["name"], x["mtu"], x["egress_rate"] or "", " ".join(x["addresses"]))
+            for x in report["interfaces"]
+        ],
+    )
+    _section("Unreachable", ("NETWORK",), [(network,) for network in report["unreachable"]])
+    _section(
+        "Listening",
+        ("PROTOCOL", "ADDRESS", "PORT", "PID"),
+        [list(x.values()) for x in report["listening"]],
+    )
+    _section(
+        "Drift", ("WHAT", "DECIDED", "LIVE"), [list(x.values()) for x in report["drift"]], "red"
+    )
+    if not report["drift"]:
+        print("\n" + paint("No drift", "bold", "green"))
+
+
+def _section(
+    title: str, headings: Sequence[str], rows: Sequence[Sequence[object]], *styles: str
+) -> None:
+    if rows:
+        print("\n" + paint(title, "bold", *styles))
+        print_table(headings, rows)
+
+
+def _spell(limit: dict[str, Any]) -> str:
+    if limit["value"] is None:
+        return "(this kernel lacks it)"
+    is_size = limit["name"] in (
+        "memory",
+        "memory-swap",
+        "memory-reservation",
+        "memory-high",
+        "memory-min",
+    )
+    return (
+        spell_size(amount(limit["value"])) if is_size else str(limit["value"]).replace("\n", "; ")
+    )

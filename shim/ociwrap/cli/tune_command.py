@@ -1,0 +1,65 @@
+"""`ociwrap tune`: limits of many running containers, with no process for each."""
+
+from __future__ import annotations
+
+import argparse
+
+from ociwrap.audit import log_decision
+from ociwrap.cli.arguments import live_parser
+from ociwrap.cli.terminal import complain
+from ociwrap.errors import Failure
+from ociwrap.host import Host
+from ociwrap.live.container import Container, Node
+from ociwrap.live.tuning import Tuning
+from ociwrap.verbs.outcome import refusal_of
+
+
+def parser() -> argparse.ArgumentParser:
+    parser = live_parser(
+        "tune",
+        "Set limits of running containers, within the policy's ceilings. "
+        "Example: ociwrap tune --all memory=2g cpus=1.5",
+        "0 all were set, 1 some were not, 2 nothing was tried",
+    )
+    parser.add_argument("words", nargs="+", metavar="ID|KEY=VALUE")
+    parser.add_argument("--all", action="store_true", help="every container but pods' sandboxes")
+    parser.set_defaults(run=run)
+    return parser
+
+
+def run(options: argparse.Namespace) -> int:
+    names = [word for word in options.words if "=" not in word]
+    if bool(names) == options.all:
+        raise Failure("tune takes either containers' ids or --all")
+    tuning = Tuning([word for word in options.words if "=" in word], Host("/"))
+    node = Node()
+    containers = node.running() if options.all else list(map(node.find, dict.fromkeys(names)))
+    return max((_tune(container, tuning, options.all) for container in containers), default=0)
+
+
+def _tune(container: Container, tuning: Tuning, skips_sandbox: bool) -> int:
+    decision, problems = None, []
+    try:
+        decision = container.new_decision("update")
+        if skips_sandbox and decision.subject.is_sandbox:
+            return 0
+        problems = tuning.apply(container, decision)
+        if decision.violations:
+            problems = [refusal_of(decision)]
+    except Failure as failure:
+        problems = [str(failure)]
+    except OSError as error:
+        problems = [f"cannot read {error.filename}: {error.strerror}"]
+    notes = []
+    if decision:
+        notes = [
+            found.message
+            for found in decision.edits + decision.warnings
+            if found.rule != "tune.set"
+        ]
+        notes += filter(
+            None, [log_decision("tune", container.id, decision, "; ".join(problems) or None)]
+        )
+    for line in notes + problems:
+        complain(f"{container.id}: {line}")
+    return 1 if problems else 0

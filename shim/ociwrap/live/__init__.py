@@ -1,0 +1,1 @@
+"""Containers that are running: finding them, and reading or changing their kernel state."""

@@ -1,0 +1,129 @@
+"""What a running container is now, and where that differs from what was decided."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import psutil
+
+from ociwrap import native
+from ociwrap.devices import OCI_DEFAULTS, UNDENIABLE, Devices, DeviceSet, granted_by
+from ociwrap.live import limit_files, network
+from ociwrap.live.container import Container
+from ociwrap.live.device_access import live_access
+from ociwrap.live.nodes import DevDirectory
+from ociwrap.live.processes import processes
+from ociwrap.policy.select import Subject
+
+Json = dict[str, Any]
+
+_STOCK = DeviceSet(OCI_DEFAULTS + UNDENIABLE)
+# Shown even where the container was given no limit.
+_ALWAYS = {"memory": {"limit": -1}, "cpu": {"quota": -1}, "pids": {"limit": -1}}
+
+
+def inspect(container: Container) -> Json:
+    record = container.full_record()
+    made_with = record["outline"]
+    facts = Subject.of(made_with, record["settings"]["kubernetes"]).facts
+    drift: list[tuple[str, object, object]] = []
+    decision = {
+        "policy": record["policy"],
+        "policy_hash": record["policy_hash"],
+        "mode": record["settings"]["mode"],
+        "matched_rules": record["matched_rules"],
+        **record["findings"],
+    }
+    report: Json = {
+        "id": container.id,
+        "status": "paused" if container.is_paused else "running",
+        "pid": container.pid,
+        "bundle": container.bundle,
+        **{name: facts.get(name) for name in ("namespace", "pod", "container", "image")},
+        "decision": decision if record["maker"] else None,
+        "limits": _limits(container, made_with, drift),
+        "devices": _devices(container, made_with, drift),
+        "processes": processes(container),
+    }
+    with _joined(container, "uts"), _joined(container, "net"):
+        report |= {"hostname": socket.gethostname(), **network.read_state()}
+        report["listening"] = _listening({process["pid"] for process in report["processes"]})
+    if made_with["hostname"] and made_with["hostname"] != report["hostname"]:
+        drift.append(("hostname", made_with["hostname"], report["hostname"]))
+    drift += network.differences(made_with["hooks"].get("network", {}), report)
+    return report | {
+        "drift": [dict(zip(("what", "decided", "live"), row, strict=True)) for row in drift]
+    }
+
+
+def _limits(
+    container: Container, made_with: Json, drift: list[tuple[str, object, object]]
+) -> list[Json]:
+    cgroup, resources = container.cgroup, made_with["resources"]
+    old_weights = limit_files.has_old_weights(resources, cgroup)
+    decided = limit_files.limits_of(_ALWAYS, cgroup) + limit_files.limits_of(
+        resources, cgroup, old_weights
+    )
+    decided += limit_files.hook_limits(made_with["hooks"].get("cgroup", {}), cgroup.is_v2)
+    limits = []
+    for option, file, value in limit_files.standing(decided):
+        shown = cgroup.read(file)
+        is_unlimited = value.split()[0] in ("max", "-1")
+        if shown is None and is_unlimited:
+            continue
+        limits.append({"name": option, "file": file, "value": shown})
+        is_kept = shown is not None and is_unlimited and shown.split()[0] == "max"
+        if not is_kept and not limit_files.is_in_force(file, value, shown):
+            drift.append((file, value, shown))
+    return limits
+
+
+def _devices(
+    container: Container, made_with: Json, drift: list[tuple[str, object, object]]
+) -> list[Json]:
+    granted = granted_by(made_with["device_rules"] or [])
+    nodes: list[tuple[str | None, Devices]] = list(DevDirectory(container).nodes().items())
+    present = DeviceSet([device for _, device in nodes])
+    nodes += [
+        (None, device)
+        for device in granted.members()
+        if granted.opens(device) and not (present.opens(device) or _STOCK.opens(device))
+    ]
+    cgroup = container.cgroup
+    can_probe = cgroup.directory("devices") and not (cgroup.is_v2 and container.is_paused)
+    probed = live_access(cgroup, [device for _, device in nodes]) if can_probe else None
+    devices = []
+    for index, (path, device) in enumerate(nodes):
+        access = probed[index] if probed else None
+        devices.append({"path": path, "device": device.numbers, "access": access})
+        decided = device.with_access(granted.access_to(device)).without_access("m").access
+        if access is not None and access != decided and not _STOCK.opens(device):
+            drift.append(
+                (f"access to {path or device.numbers}", decided or "none", access or "none")
+            )
+    return devices
+
+
+def _listening(pids: set[int]) -> list[Json]:
+    """A pod's containers share their ports, so each is listed by the one that holds it."""
+    found = {
+        ("tcp" if one.type == socket.SOCK_STREAM else "udp", *one.laddr): one.pid
+        for one in psutil.net_connections("inet")
+        if one.pid in pids
+        and one.status in (psutil.CONN_LISTEN, psutil.CONN_NONE)
+        and not one.raddr
+    }
+    names = ("protocol", "address", "port", "pid")
+    return [dict(zip(names, (*key, pid), strict=True)) for key, pid in sorted(found.items())]
+
+
+@contextmanager
+def _joined(container: Container, namespace: str) -> Iterator[None]:
+    own = os.open(f"/proc/self/ns/{namespace}", os.O_RDONLY)
+    native.join_namespace(container.open(f"ns/{namespace}"))
+    try:
+        yield
+    finally:
+        native.join_namespace(own)
