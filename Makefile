@@ -26,7 +26,7 @@ demo: $(BUILD)/ociwrap.done $(BUILD)/runtimes.done
 # A component that cannot be fetched is left to its tests, which skip, or in CI fail.
 test: $(BUILD)/ociwrap.done
 	-@$(MAKE) --no-print-directory --keep-going --silent $(BUILD)/runtimes.done $(BUILD)/pythons.done $(DAEMONS)
-	$(BIN)/pytest $(TESTS)
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadgroup $(TESTS)
 
 bench: $(BUILD)/ociwrap.done $(BUILD)/runtimes.done $(BUILD)/daemons.done
 	@$(BIN)/python -m integration.bench

@@ -33,6 +33,16 @@ GUEST_SETUPS = {
 }
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly fixture go to one worker."""
+    for item in items:
+        shared = {"containerd", "docker", "sanitized", "checkout"}.intersection(item.fixturenames)
+        shared |= {"guest" for name in GUEST_SETUPS if name in item.name}
+        if shared:
+            item.add_marker(pytest.mark.xdist_group(min(shared)))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield

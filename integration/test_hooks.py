@@ -56,7 +56,8 @@ def test_on_v2_values_survive_or_are_reported_as_drift(v2_container):
     }
     assert start_noting(container, " ".join(expected)) == list(expected.values())
     resize(container)
-    container.lab.output("systemctl", "daemon-reload")
+    if container.systemd:
+        container.lab.output("systemctl", "daemon-reload")
     changed = {"cpu.max": "20000 100000", "cpu.max.burst": "20000"}
     if container.systemd and container.runtime.name == "runc":  # a scope has no property for it
         changed["memory.oom.group"] = "0"

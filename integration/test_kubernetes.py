@@ -3,6 +3,7 @@
 import json
 
 from integration.lab.containerd import CUDA_IMAGE
+from tests.support.programs import OCIWRAP
 from tests.support.stand_in_driver import BY_VARIABLE, CUDA_VERSION, GPUS
 
 PRIVILEGED = {"securityContext": {"privileged": True}}
@@ -188,3 +189,25 @@ def test_the_variable_strategy_for_the_namespace_that_may_use_it(cluster, node_p
     assert trusted.output() == f"/dev/nvidia1\nlibcuda.so.1 loaded, version {CUDA_VERSION}\n"
     assert "[nvidia.too-many]" in greedy.warning_event()
     assert elsewhere.output().startswith("/dev/nvidia[0-9]\n")
+
+
+def test_a_running_pod_is_inspected_and_changed(cluster, node_policy):
+    node_policy.write_text("""
+        devices.allow = "/dev/fuse"
+        network = { mtu = 1280, unreachable = "203.0.113.0/24" }
+    """)
+    pod = cluster.start_pod("live", {})
+    assert pod.exec("cat /sys/class/net/eth0/mtu") == "1280\n"
+    assert "unreachable" in pod.exec("nc 203.0.113.1 9 2>&1; true")
+    name = pod.status["containerStatuses"][0]["containerID"].partition("//")[2][:13]
+
+    def ociwrap(*arguments):
+        return cluster.lab.output(OCIWRAP, *arguments, "--root", "/run/containerd/runc/k8s.io")
+
+    ociwrap("device", "add", name, "/dev/fuse")
+    ociwrap("tune", name, "pids-limit=33")
+    assert pod.exec("probe open rw /dev/fuse") == "ok\n"
+    report = json.loads(ociwrap("inspect", name, "--format=json"))
+    assert (report["pod"], report["unreachable"]) == ("live", ["203.0.113.0/24"])
+    assert f"{pod.status['podIP']}/24" in report["interfaces"][0]["addresses"]
+    assert [(found["what"], found["live"]) for found in report["drift"]] == [("pids.max", "33")]

@@ -47,6 +47,9 @@ def test_reading_back(file, written, shown, holds):
     [
         ("c1 memroy=1g", 'did you mean "memory"?'),
         ("c1 memory=512", "add a unit"),
+        ("c1 memory=1ig", "is not a size"),
+        ("c1 cpus=1.2.3", "not a number of CPUs"),
+        ("c1 pids-limit=1.5", "must be a whole number"),
         ("c1 cpus=0", "sets nothing"),
         ("c1 cpus=1 cpu-quota=5000", "both set the CPU limit"),
         ("c1 device-read-bps=/dev/null:1m", "names no disk"),

@@ -4,11 +4,12 @@ import json
 import sys
 
 from ociwrap.errors import Failure, printable
-from ociwrap_hooks.reporting import report
+from ociwrap_hooks.reporting import report, runtimes_stderr
 
 
 def run_hook(name: str, options: str) -> int:
     state = json.load(sys.stdin)
+    stderr = runtimes_stderr()  # while the hook still has the capabilities to open it
     warnings: list[str] = []
     failure = None
     try:
@@ -27,5 +28,5 @@ def run_hook(name: str, options: str) -> int:
     if warnings or failure:
         report(state["id"], f"{name}.ignored", warnings, failure)
     if failure:
-        print(f"ociwrap: {printable(failure)}", file=sys.stderr)
+        print(f"ociwrap: {printable(failure)}", file=stderr, flush=True)
     return 1 if failure else 0

@@ -1,13 +1,25 @@
 """A runtime throws away what a hook prints on success, so a hook writes to the logs itself."""
 
 import json
+import os
+import sys
 import time
 from contextlib import suppress
+from typing import TextIO
 
 from ociwrap.audit import log_decision
 from ociwrap.call import variable
 from ociwrap.errors import printable
 from ociwrap.records import Records, decision_of
+
+
+def runtimes_stderr() -> TextIO:
+    """runc repeats what a failed hook printed. crun gives it /dev/null, so it borrows crun's."""
+    with suppress(OSError):
+        if os.path.samestat(os.fstat(2), os.stat(os.devnull)):
+            flags = os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
+            return open(os.open(f"/proc/{os.getppid()}/fd/2", flags), "w")
+    return sys.stderr
 
 
 def report(container_id: str, rule: str, warnings: list[str], failure: str | None) -> None:

@@ -9,7 +9,7 @@ from integration.lab.container import Container
 from integration.lab.images import build_rootfs
 from integration.lab.lab import Lab, open_lab
 
-_CONTAINERS, _ROUNDS = 100, 7
+_CONTAINERS, _ROUNDS = 100, 15
 _TARGET = 10
 
 

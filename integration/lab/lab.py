@@ -75,7 +75,7 @@ class Lab(Machine):
 
     def run(self, *command: object, env: dict[str, str] | None = None, **options: Any) -> Result:
         """Output goes to files: a detached container would hold a pipe open."""
-        with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("a+") as err:
             status = subprocess.run(
                 self.command(*command),
                 env=self.env | (env or {}),

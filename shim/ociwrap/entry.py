@@ -18,7 +18,7 @@ def main() -> None:
     if arguments[0] in ("spec", "policy", "gpu", "device", "inspect", "tune"):
         from ociwrap.cli.main import run_command
 
-        sys.exit(run_command(arguments))
+        posix._exit(run_command(arguments))
 
     reply = Reply()
     try:

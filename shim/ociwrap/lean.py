@@ -82,6 +82,21 @@ class _ScannerOptions:
         raise ValueError(f"{text} is not a JSON number")
 
 
+class _PlainOptions:
+    strict = True
+    object_hook = object_pairs_hook = None
+    parse_int = int
+    parse_float = parse_constant = Number
+
+
+def json_at(text: str, position: int = 0) -> Any:
+    """The value that starts there, in JSON that a program wrote. Raises ValueError."""
+    try:
+        return _json.make_scanner(_PlainOptions)(text, position)[0]  # type: ignore[arg-type]
+    except (StopIteration, SystemError):
+        raise ValueError(f"no JSON value at offset {position}") from None
+
+
 def load_json(text: str, make_object: Callable[[list[tuple[str, Any]]], Any] = dict) -> Any:
     """Raises ValueError, which for a syntax error is json's own with line and column."""
     options = _ScannerOptions(make_object)
@@ -97,17 +112,35 @@ def load_json(text: str, make_object: Callable[[list[tuple[str, Any]]], Any] = d
     return json.loads(text, parse_int=options.parse_int, parse_constant=options.parse_constant)
 
 
+def _refuse_number(value: object) -> None:
+    raise TypeError
+
+
+_encode_compactly = _json.make_encoder(
+    None, _refuse_number, _json.encode_basestring_ascii, None, ":", ",", False, False, False
+)
+
+
 def dump_json(value: Any, newline: str = "") -> str:
     """ASCII JSON: compact, or indented when `newline` is a line break."""
+    if not newline:
+        try:
+            return "".join(_encode_compactly(value, 0))
+        except TypeError:
+            pass  # only the slow way can write a Number as its text
+    return _dump(value, newline)
+
+
+def _dump(value: Any, newline: str = "") -> str:
     if isinstance(value, str):
         return _json.encode_basestring_ascii(value)
     inner = newline and newline + "  "
     if isinstance(value, dict):
         colon = ": " if newline else ":"
-        items = [dump_json(key) + colon + dump_json(item, inner) for key, item in value.items()]
+        items = [_dump(key) + colon + _dump(item, inner) for key, item in value.items()]
         return "{" + inner + f",{inner}".join(items) + newline + "}" if items else "{}"
     if isinstance(value, list):
-        items = [dump_json(item, inner) for item in value]
+        items = [_dump(item, inner) for item in value]
         return "[" + inner + f",{inner}".join(items) + newline + "]" if items else "[]"
     if isinstance(value, Number):
         return value.text

@@ -13,7 +13,7 @@ from ociwrap import files
 from ociwrap.call import variable
 from ociwrap.decision import Decision
 from ociwrap.errors import Failure
-from ociwrap.lean import absolute_path, dump_json, load_json
+from ociwrap.lean import absolute_path, dump_json, json_at
 from ociwrap.policy.select import Subject
 from ociwrap.spec.access import deep_copy, items, lookup
 
@@ -74,7 +74,6 @@ def describe(
         "bundle": bundle,
         "maker": process_identity(posix.getppid()),
         "policy": decision.policy,
-        "settings": decision.settings,
         "policy_hash": decision.policy_hash,
         "matched_rules": decision.matched_rules,
         "outline": as_given
@@ -93,6 +92,7 @@ def describe(
             kind: [finding.as_json() for finding in found[:_MOST_FINDINGS]]
             for kind, found in (("edits", decision.edits), ("warnings", decision.warnings))
         },
+        "settings": decision.settings,  # last, for read() to leave out
     }
 
 
@@ -186,12 +186,15 @@ class Records:
         text = f"{_HEADER}\n{record['runtime']}\n{dump_json(record)}\n"
         files.write_atomically(self._path(container_id), text.encode(errors="surrogateescape"))
 
-    def read(self, container_id: str) -> Record | None:
+    def read(self, container_id: str, brief: bool = False) -> Record | None:
+        """A brief one may lack its settings, which are most of it."""
         if not self._directory:
             return None
         try:
             header, _, body = files.read_private(self._path(container_id)).split(b"\n", 2)
-            fields = load_json(body.decode())
+            if brief:
+                body = body[: body.rindex(b',"settings":{"mode":')] + b',"settings":{}}'
+            fields = json_at(body.decode())
             record: Record = fields | {"settings": _RecordedSettings(fields["settings"])}
         except (OSError, ValueError, KeyError, TypeError):
             return None

@@ -21,6 +21,17 @@ def spell_cpus(quota: int, period: int = CPU_PERIOD) -> str:
     return f"{whole}.{part:05}".rstrip("0").rstrip(".")
 
 
+def is_decimal(text: str) -> bool:
+    digits = text.replace(".", "", 1)
+    return digits.isascii() and digits.isdecimal() and len(digits) <= 60
+
+
+def scaled(decimal: str, multiplier: int) -> int:
+    """The exact product, rounded down. As floats, 0.29 CPUs would be 28999 microseconds."""
+    whole, _, part = decimal.partition(".")
+    return int(int(whole + part) * multiplier // 10 ** len(part))
+
+
 def kernel_number(text: str) -> int | None:
     """A plain decimal. The kernel also reads octal and hex, which are None here like "max"."""
     text = text.strip()

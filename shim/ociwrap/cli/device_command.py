@@ -14,7 +14,7 @@ from ociwrap.live.device_change import DeviceChange, parse_device
 from ociwrap.live.processes import processes
 
 
-def parser() -> argparse.ArgumentParser:
+def _parser() -> argparse.ArgumentParser:
     parser = live_parser(
         "device",
         "Give a running container a device, or take it away. "
@@ -26,11 +26,11 @@ def parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "device", metavar="DEVICE", help="HOST[:CONTAINER][:MODE], a CDI name, or a GPU's id"
     )
-    parser.set_defaults(run=run)
     return parser
 
 
-def run(options: argparse.Namespace) -> int:
+def main(arguments: list[str]) -> int:
+    options = _parser().parse_intermixed_args(arguments)
     entry, container = parse_device(options.device), Node().find(options.id)
     decision, problem, removed = container.new_decision("create"), None, []
     os.umask(0o022)

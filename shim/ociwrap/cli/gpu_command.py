@@ -14,7 +14,7 @@ from ociwrap.policy.current import choose_policy
 from ociwrap.policy.loader import load_policy
 
 
-def parser() -> argparse.ArgumentParser:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="ociwrap gpu",
         description="list: the GPUs, their MIG devices and the driver's files.",
@@ -26,11 +26,11 @@ def parser() -> argparse.ArgumentParser:
     add("--policy", metavar="P", help=POLICY_HELP + "; it may say where the driver is")
     add("--format", choices=("text", "json"), default="text")
     add("--verbose", action="store_true", help="list every file")
-    parser.set_defaults(run=run)
     return parser
 
 
-def run(options: argparse.Namespace) -> int:
+def main(arguments: list[str]) -> int:
+    options = _parser().parse_intermixed_args(arguments)
     settings = load_policy(choose_policy(options.policy)[0]).compile()["settings"]
     try:
         found = _describe(Host("/").nvidia_driver(settings))

@@ -14,7 +14,7 @@ from ociwrap.live.limit_files import amount
 from ociwrap.units import spell_size
 
 
-def parser() -> argparse.ArgumentParser:
+def _parser() -> argparse.ArgumentParser:
     parser = live_parser(
         "inspect",
         "Show what was decided for a running container, what it is now, and where the two differ.",
@@ -22,11 +22,11 @@ def parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("id", metavar="ID")
     parser.add_argument("--format", choices=("text", "json"), default="text")
-    parser.set_defaults(run=run)
     return parser
 
 
-def run(options: argparse.Namespace) -> int:
+def main(arguments: list[str]) -> int:
+    options = _parser().parse_intermixed_args(arguments)
     container = Node().find(options.id)
     try:
         report = inspect(container)
@@ -113,6 +113,8 @@ def _section(
 def _spell(limit: dict[str, Any]) -> str:
     if limit["value"] is None:
         return "(this kernel lacks it)"
+    if limit["value"] in ("max", "-1"):
+        return "unlimited"
     is_size = limit["name"] in (
         "memory",
         "memory-swap",

@@ -1,7 +1,6 @@
 """Runs one of ociwrap's own commands. Only its module is imported."""
 
-import importlib
-import signal
+import _signal  # type: ignore[import-not-found]  # `signal` would import `enum`
 import sys
 
 from ociwrap.cli.terminal import complain
@@ -9,15 +8,16 @@ from ociwrap.errors import Failure
 
 
 def run_command(arguments: list[str]) -> int:
-    for number in (signal.SIGPIPE, signal.SIGINT):  # `| head` and Ctrl-C end it without a traceback
-        signal.signal(number, signal.SIG_DFL)
+    """Leaves nothing in a buffer, since the caller exits at once."""
+    for number in (_signal.SIGPIPE, _signal.SIGINT):  # `| head` and Ctrl-C give no traceback
+        _signal.signal(number, _signal.SIG_DFL)
     name = "spec_check" if arguments[0] == "spec" else f"{arguments[0]}_command"
-    parser = importlib.import_module(f"ociwrap.cli.{name}").parser()
-    options = parser.parse_intermixed_args(arguments[1:])
+    command = __import__(f"ociwrap.cli.{name}", fromlist=["main"])
     try:
-        status: int = options.run(options)
+        status: int = command.main(arguments[1:])
         sys.stdout.flush()
     except Failure as failure:
+        sys.stdout.flush()
         complain(str(failure))
         return 2
     except OSError as error:

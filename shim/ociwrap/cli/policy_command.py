@@ -12,7 +12,7 @@ from ociwrap.policy.current import choose_policy
 from ociwrap.policy.loader import BrokenPolicy, LoadedPolicy, load_policy
 
 
-def parser() -> argparse.ArgumentParser:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="ociwrap policy",
         description="show: the effective policy, with where each value came from. "
@@ -24,11 +24,11 @@ def parser() -> argparse.ArgumentParser:
     parser.add_argument("action", choices=("show", "check", "import"))
     parser.add_argument("named", nargs="?", metavar="P", help=POLICY_HELP)
     parser.add_argument("--policy", metavar="P", help="the same")
-    parser.set_defaults(run=run)
     return parser
 
 
-def run(options: argparse.Namespace) -> int:
+def main(arguments: list[str]) -> int:
+    options = _parser().parse_intermixed_args(arguments)
     if options.action == "import":
         return policy_import.run(options.named)
     try:

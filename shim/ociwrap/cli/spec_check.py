@@ -17,7 +17,7 @@ from ociwrap.policy.loader import load_policy
 _EXIT_STATUS = {"admit": 0, "refuse": 1, "error": 2}
 
 
-def parser() -> argparse.ArgumentParser:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="ociwrap spec",
         description="Say what the policy would do to each bundle. Nothing is changed.",
@@ -33,11 +33,11 @@ def parser() -> argparse.ArgumentParser:
     add("--format", choices=("text", "json"), default="text", help="json gives one line for each")
     add("--diff", action="store_true", help="also show the change to config.json")
     add("--verbose", action="store_true", help="list every finding, however many a rule has")
-    parser.set_defaults(run=run)
     return parser
 
 
-def run(options: argparse.Namespace) -> int:
+def main(arguments: list[str]) -> int:
+    options = _parser().parse_intermixed_args(arguments)
     policy: Policy | Failure
     try:
         policy = load_policy(choose_policy(options.policy)[0]).compile()

@@ -1,16 +1,21 @@
 """Output for people. All text passes through here, so none from a bundle can drive a terminal."""
 
-import os
-import sys
-from collections.abc import Iterable, Sequence
+from __future__ import annotations
 
+import sys
+
+from ociwrap.call import variable
 from ociwrap.errors import printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
 
 _STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
 
 
 def paint(text: str, *styles: str) -> str:
-    wants_colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    wants_colour = not variable("NO_COLOR") and variable("TERM") != "dumb"
     if not (styles and wants_colour and sys.stdout.isatty()):
         return printable(text)
     return f"\033[{';'.join(_STYLES[style] for style in styles)}m{printable(text)}\033[0m"

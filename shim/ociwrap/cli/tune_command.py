@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import argparse
-
 from ociwrap.audit import log_decision
-from ociwrap.cli.arguments import live_parser
 from ociwrap.cli.terminal import complain
 from ociwrap.errors import Failure
 from ociwrap.host import Host
@@ -14,7 +11,26 @@ from ociwrap.live.tuning import Tuning
 from ociwrap.verbs.outcome import refusal_of
 
 
-def parser() -> argparse.ArgumentParser:
+def main(arguments: list[str]) -> int:
+    words, wants_all = _read_plainly(arguments) or _read_with_argparse(arguments)
+    names = [word for word in words if "=" not in word]
+    if bool(names) == wants_all:
+        raise Failure("tune takes either containers' ids or --all")
+    tuning, node = Tuning([word for word in words if "=" in word], Host("/")), Node()
+    containers = node.running() if wants_all else list(map(node.find, dict.fromkeys(names)))
+    return max((_tune(container, tuning, wants_all) for container in containers), default=0)
+
+
+def _read_plainly(arguments: list[str]) -> tuple[list[str], bool] | None:
+    """argparse takes as long to load as fifty containers take to tune."""
+    words = [word for word in arguments if word != "--all"]
+    is_plain = words and not any(word.startswith("-") for word in words)
+    return (words, "--all" in arguments) if is_plain else None
+
+
+def _read_with_argparse(arguments: list[str]) -> tuple[list[str], bool]:
+    from ociwrap.cli.arguments import live_parser
+
     parser = live_parser(
         "tune",
         "Set limits of running containers, within the policy's ceilings. "
@@ -23,18 +39,8 @@ def parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("words", nargs="+", metavar="ID|KEY=VALUE")
     parser.add_argument("--all", action="store_true", help="every container but pods' sandboxes")
-    parser.set_defaults(run=run)
-    return parser
-
-
-def run(options: argparse.Namespace) -> int:
-    names = [word for word in options.words if "=" not in word]
-    if bool(names) == options.all:
-        raise Failure("tune takes either containers' ids or --all")
-    tuning = Tuning([word for word in options.words if "=" in word], Host("/"))
-    node = Node()
-    containers = node.running() if options.all else list(map(node.find, dict.fromkeys(names)))
-    return max((_tune(container, tuning, options.all) for container in containers), default=0)
+    options = parser.parse_intermixed_args(arguments)
+    return options.words, options.all
 
 
 def _tune(container: Container, tuning: Tuning, skips_sandbox: bool) -> int:

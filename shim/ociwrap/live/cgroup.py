@@ -9,6 +9,8 @@ from ociwrap import files, native
 from ociwrap.cgroups import ROOT
 from ociwrap.errors import Failure
 
+_LARGEST_VALUE = 1 << 14
+
 
 class WriteError(Failure):
     def __init__(self, path: str, value: str, number: int) -> None:
@@ -46,9 +48,13 @@ class Cgroup:
     def read(self, file: str) -> str | None:
         """None for a file that this kernel lacks."""
         try:
-            return files.read_file(self.path(file))[0].decode().strip()
+            fd = posix.open(self.path(file), posix.O_RDONLY)
         except FileNotFoundError:
             return None
+        try:
+            return posix.read(fd, _LARGEST_VALUE).decode().strip()
+        finally:
+            posix.close(fd)
 
     def write(self, writes: list[tuple[str, str]]) -> list[WriteError]:
         """In their order within each directory. A failure does not stop the rest."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import posix
 
 from ociwrap import files
@@ -12,6 +11,7 @@ from ociwrap.cgroups import ROOT
 from ociwrap.decision import Decision
 from ociwrap.errors import Failure, shorten, summarise
 from ociwrap.judge import read_config
+from ociwrap.lean import json_at
 from ociwrap.live.cgroup import Cgroup
 from ociwrap.policy.current import cached_policy, choose_policy
 from ociwrap.policy.select import Subject, select_settings
@@ -20,6 +20,9 @@ from ociwrap.runtime import find_runtime
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
     from ociwrap.policy.keys import Policy
     from ociwrap.records import Record
 
@@ -84,7 +87,7 @@ class Container:
     def __init__(self, node: Node, container_id: str, state_directory: str) -> None:
         self.node = node
         self.id = container_id
-        self.record = node.records.read(container_id)
+        self.record = node.records.read(container_id, brief=True)
         try:
             started = self._read_state(state_directory)
         except (FileNotFoundError, NotADirectoryError):
@@ -98,14 +101,21 @@ class Container:
         self._started = started
 
     def _read_state(self, directory: str) -> object:
-        if files.exists(f"{directory}/state.json"):  # runc
-            state = json.loads(files.read_file(f"{directory}/state.json")[0])
-            labels = [label for label in state["config"]["labels"] if label.startswith("bundle=")]
-            self.pid: int = state["init_process_pid"]
-            self.bundle: str = labels[-1].removeprefix("bundle=")
-            self.cgroup = Cgroup(state["cgroup_paths"] or {})
-            return state["init_process_start"]
-        state = json.loads(files.read_file(f"{directory}/status")[0])
+        if files.exists(f"{directory}/state.json"):
+            # runc's. Most of it is the config, which lies between these members and is skipped.
+            text = files.read_file(f"{directory}/state.json")[0].decode()
+
+            def member(name: str, find: Callable[[str], int]) -> Any:
+                return json_at(text, find(f'"{name}":') + len(name) + 3)
+
+            self.pid: int = member("init_process_pid", text.index)
+            labels = [] if self.record else json_at(text)["config"]["labels"]
+            self.bundle: str = (
+                self.record["bundle"] if self.record else labels[-1].removeprefix("bundle=")
+            )
+            self.cgroup = Cgroup(member("cgroup_paths", text.rindex) or {})
+            return member("init_process_start", text.index)
+        state = json_at(files.read_file(f"{directory}/status")[0].decode().strip())
         self.pid, self.bundle = state["pid"], state["bundle"]
         path = "/" + (state.get("cgroup-path") or "").strip("/")
         paths = {name: f"{ROOT}/{name}{path}" for name in _V1_CONTROLLERS} | {"": ROOT + path}
@@ -146,6 +156,7 @@ class Container:
 
     def full_record(self) -> Record:
         """Made from the bundle where there is no record, or one with too little in it."""
+        self.record = self.node.records.read(self.id)
         if self.record and "resources" in self.record.get("outline", ()):
             return self.record
         policy, bundle = (

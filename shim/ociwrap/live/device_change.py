@@ -45,7 +45,6 @@ class DeviceChange:
         self._host = Host(container.bundle, container.id)
         self._host.records = container.node.records
         container.node.records.lock()  # another change, or a create that counts GPUs, must wait
-        container.record = container.node.records.read(container.id)
         self._record = container.full_record()
         self._rules: list[Json] = self._record["outline"]["device_rules"] or []
         if container.is_paused:

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 _KEYS = (*FIELDS, "cpu-quota", "cpu-period", *DISK_FIELDS, "cgroup-conf", *options.HOOK_OPTIONS)
 _LIFTABLE = ("cpus", "cpu-quota", "memory", "memory-swap", "pids-limit")
+# The kernel takes these or refuses them, so they need not be read back.
+_NEVER_IGNORED = (*_LIFTABLE, "cpu-period", "cpu-shares")
 
 
 class Tuning:
@@ -96,6 +98,7 @@ class Tuning:
             failures += _write(scope, [limit for limit in limits if limit[0] in _LIFTABLE])
         decision.edit("tune.set", "linux.resources", f"set {self._summary}")
         failed = {failure.file for failure in failures}
+        limits = [limit for limit in limits if limit[0] not in _NEVER_IGNORED]
         for option, file, value in limit_files.standing(limits):
             if file not in failed and not limit_files.is_in_force(
                 file, value, shown := cgroup.read(file)

@@ -65,7 +65,7 @@ class Installation:
         return [path.rpartition("/")[0] for path in resolved if path]
 
     def _found(self, paths: Iterable[str]) -> list[tuple[str, str]]:
-        """Each that exists, with where it leads. A link in a driver container's root stays in it."""
+        """Each that exists, with where it leads. A link in the driver's root stays within it."""
         return [
             (path, real) for path in paths if (real := self._host.real_path_below(self.root, path))
         ]

@@ -106,7 +106,7 @@ def _hook_option(name: str) -> Key:
     return OptionalKey(resource_values.HOOK_OPTIONS[name])
 
 
-def _ceiling(parse: resource_values.Parser) -> Key:
+def _ceiling(parse: Callable[[object], Any]) -> Key:
     return OptionalKey(resource_values.ceiling(parse))
 
 

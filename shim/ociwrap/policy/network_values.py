@@ -2,9 +2,9 @@
 
 import ipaddress
 import re
-from fractions import Fraction
 
 from ociwrap.policy.values import BadValue, word
+from ociwrap.units import scaled
 
 # tbf's own field holds bytes a second in 32 bits.
 _LEAST_RATE, _MOST_RATE = 8_000, 34_000_000_000
@@ -17,7 +17,7 @@ def rate(value: object) -> int:
     )
     if not found:
         raise BadValue('is not a rate in bits a second; write it as in "100mbit"')
-    bits = int(Fraction(found[1]) * 1000 ** " kmg".index(found[2] or " "))
+    bits = scaled(found[1], 1000 ** " kmg".index(found[2] or " "))
     if not _LEAST_RATE <= bits <= _MOST_RATE:
         raise BadValue("must be from 8kbit to 34gbit")
     return bits - bits % 8

@@ -1,13 +1,17 @@
 """The options under `resources`, read and checked as nerdctl does, and the ceilings."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping
-from fractions import Fraction
-from typing import Any
+from __future__ import annotations
 
 from ociwrap.policy import values
 from ociwrap.policy.values import BadValue
-from ociwrap.units import CPU_PERIOD, LEAST_QUOTA, MOST_PIDS
+from ociwrap.units import CPU_PERIOD, LEAST_QUOTA, MOST_PIDS, is_decimal, scaled
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator, Mapping
+    from typing import Any
+
+    Parser = Callable[[object], Any]
 
 # nerdctl takes 0, and for some options -1, as not given. A rule can undo an option so.
 UNSET = ""
@@ -15,8 +19,6 @@ NO_LIMIT = ("-1", "unlimited", "max")
 _MOST_CPUS = 1 << 20
 # The runtime itself needs about this much while it starts a container.
 _LEAST_MEMORY = 1 << 20
-
-Parser = Callable[[object], Any]
 
 
 def _spelling(value: object) -> str:
@@ -33,13 +35,14 @@ def _limit(parse: Parser) -> Parser:
 
 def cpus(value: object) -> int:
     """As a quota for the standard period. Decimals are exact: 0.29 is 29000."""
-    found = re.fullmatch(r"([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(m?)", values.word(value))
-    if not found:
+    spelling = values.word(value)
+    number = spelling.removesuffix("m")
+    if not is_decimal(number):
         raise BadValue('is not a number of CPUs; write it as in 1.5 or "500m"')
-    count = Fraction(found[1]) / (1000 if found[2] else 1)
-    if not LEAST_QUOTA <= count * CPU_PERIOD <= _MOST_CPUS * CPU_PERIOD:
+    quota = scaled(number, CPU_PERIOD // (1 if number == spelling else 1000))
+    if not LEAST_QUOTA <= quota <= _MOST_CPUS * CPU_PERIOD:
         raise BadValue(f"must be from 0.01 to {_MOST_CPUS} CPUs")
-    return int(count * CPU_PERIOD)
+    return quota
 
 
 def memory(value: object) -> int:
@@ -50,6 +53,8 @@ def memory(value: object) -> int:
 
 
 def _cpu_list(value: object) -> str:
+    import re
+
     parts = map(values.word, value) if isinstance(value, list) else [values.word(value)]
     listed = ",".join(parts).replace(" ", "")
     for part in listed.split(","):
@@ -81,6 +86,8 @@ def _optional_size(value: object) -> int:
 
 
 def _microseconds(value: object) -> int:
+    import re
+
     found = re.fullmatch("([0-9]{1,9}) ?(us|ms|s)?", _spelling(value))
     if not found:
         raise BadValue('is not a time; write microseconds, or as in "20ms"')
@@ -88,6 +95,8 @@ def _microseconds(value: object) -> int:
 
 
 def cgroup_file(name: str, value: object) -> tuple[str, str]:
+    import re
+
     name = name.strip()
     if not re.fullmatch(r"[a-z_]+(\.[A-Za-z0-9_]+)+", name):
         raise BadValue('is not the name of a cgroup v2 file, such as "memory.high"')

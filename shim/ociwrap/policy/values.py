@@ -1,17 +1,19 @@
-"""Plain values as people type them. A parser returns plain JSON data or raises BadValue."""
+"""Plain values as people type them. A parser returns plain JSON data or raises BadValue.
 
-import re
-from collections.abc import Callable, Iterable
-from decimal import Decimal
-from fractions import Fraction
+`tune` reads its arguments with these, and cannot afford to import `re` or `decimal`.
+"""
+
+from __future__ import annotations
 
 from ociwrap import capabilities, sysctls
 from ociwrap.lean import clean_path
-from ociwrap.spelling import nearest
-from ociwrap.units import LARGEST_INT64
+from ociwrap.units import LARGEST_INT64, is_decimal, scaled
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
 
 _UNLIMITED = (1 << 64) - 1
-_SIZE = re.compile(r"([0-9]{1,30}(?:\.[0-9]{1,30})?) ?(?:([kmgtp])i?)?b?", re.ASCII | re.IGNORECASE)
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _RLIMITS = (
     *("as", "core", "cpu", "data", "fsize", "locks", "memlock", "msgqueue"),
@@ -27,6 +29,8 @@ class BadValue(Exception):
 def one_of(word: str, known: Iterable[str], what: str) -> str:
     if word in known:
         return word
+    from ociwrap.spelling import nearest
+
     guess = nearest(word, known)
     remedy = f'did you mean "{guess}"?' if guess else "use one of " + ", ".join(known)
     raise BadValue(f"is not {what}; {remedy}")
@@ -36,7 +40,8 @@ def text(value: object) -> str:
     """Any scalar, exactly as written: an environment value may be empty or end in a space."""
     if isinstance(value, bool):
         return str(value).lower()
-    if not isinstance(value, (str, int, Decimal)):
+    is_number = hasattr(value, "as_integer_ratio")  # an int or a Decimal
+    if not (isinstance(value, str) or is_number):
         raise BadValue("must be a string; put it in quotes")
     if "\0" in str(value):
         raise BadValue("holds a NUL character; remove it")
@@ -88,23 +93,26 @@ def choice(*allowed: str) -> Callable[[object], str]:
 
 def integer(lowest: int, highest: int = LARGEST_INT64) -> Callable[[object], int]:
     def parse(value: object) -> int:
-        found = re.fullmatch(r"([-+]?[0-9]{1,30})(\.0)?", text(value).strip())
-        if not found or not lowest <= int(found[1]) <= highest:
+        spelling = text(value).strip().removesuffix(".0")
+        digits = spelling[1:] if spelling.startswith(("+", "-")) else spelling
+        if "." in digits or not is_decimal(digits) or not lowest <= int(spelling) <= highest:
             bounds = f"to {highest}" if highest < LARGEST_INT64 else "up"
             raise BadValue(f"must be a whole number from {lowest} {bounds}")
-        return int(found[1])
+        return int(spelling)
 
     return parse
 
 
 def size(value: object) -> int:
     """Every multiplier is a power of 1024, as in nerdctl. Kubernetes' `Gi` is read too."""
-    found = _SIZE.fullmatch(text(value).strip())
-    if not found:
+    spelling = text(value).strip().lower().removesuffix("b")
+    number = spelling.rstrip("kmgtpi")
+    unit, number = spelling[len(number) :], number.removesuffix(" ")
+    if not is_decimal(number) or unit[1:] not in ("", "i") or unit.startswith("i"):
         raise BadValue(
             'is not a size; write bytes, or a number and a unit, as in "512m" or "1.5Gi"'
         )
-    count = int(Fraction(found[1]) * 1024 ** " kmgtp".index((found[2] or " ").lower()))
+    count = scaled(number, 1024 ** " kmgtp".index(unit[:1] or " "))
     if count > LARGEST_INT64:
         raise BadValue("is too large; the most is just under 8192p")
     return count
