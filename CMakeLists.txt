@@ -10,7 +10,7 @@ add_compile_options(-Wall -Wextra -fstack-protector-strong)
 # on the loader's path. It also starts faster.
 file(GLOB launcher_sources CONFIGURE_DEPENDS native/launcher/*.c)
 add_executable(ociwrap ${launcher_sources})
-target_compile_definitions(ociwrap PRIVATE _GNU_SOURCE)
+target_compile_definitions(ociwrap PRIVATE _GNU_SOURCE OCIWRAP_VERSION="${SKBUILD_PROJECT_VERSION_FULL}")
 target_link_options(ociwrap PRIVATE -static)
 install(TARGETS ociwrap DESTINATION ${SKBUILD_SCRIPTS_DIR})
 install(PROGRAMS shim/_ociwrap_python shim/nvidia-container-runtime-hook

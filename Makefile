@@ -14,10 +14,10 @@ export LIBRARY_PATH := $(abspath $(BUILD))/debian/usr/lib/$(shell uname -m)-linu
 
 # Without root no container can run, so the daemons are not fetched.
 ifeq ($(shell id -u),0)
-DAEMONS := $(BUILD)/daemons.done $(BUILD)/guest.done
+DAEMONS := $(BUILD)/daemons.done $(BUILD)/guest.done $(BUILD)/bundled.done
 endif
 
-.PHONY: demo test bench gpu-check lint clean
+.PHONY: demo test bench dist gpu-check lint clean
 .NOTPARALLEL:
 
 demo: $(BUILD)/ociwrap.done $(BUILD)/runtimes.done
@@ -28,13 +28,17 @@ test: $(BUILD)/ociwrap.done
 	-@$(MAKE) --no-print-directory --keep-going --silent $(BUILD)/runtimes.done $(BUILD)/pythons.done $(DAEMONS)
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadgroup $(TESTS)
 
+dist: $(BUILD)/ociwrap.done $(BUILD)/bundled.done
+	$(BIN)/python -m build --outdir dist
+	$(BIN)/python -m release.archive dist
+
 bench: $(BUILD)/ociwrap.done $(BUILD)/runtimes.done $(BUILD)/daemons.done
 	@$(BIN)/python -m integration.bench
 
 gpu-check: $(BUILD)/ociwrap.done $(BUILD)/runtimes.done
 	@$(BIN)/python -m integration.gpu_check
 
-lint: $(BUILD)/venv.done
+lint: $(BUILD)/ociwrap.done
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy --strict
@@ -64,9 +68,14 @@ $(BUILD)/runtimes.done: $(BUILD)/venv.done
 
 $(BUILD)/daemons.done: $(BUILD)/venv.done
 	@$(DEBIAN) unpack $(BUILD)/debian containerd containernetworking-plugins docker.io musl musl-dev
-	@$(CONDA) $(BUILD)/rhel sysroot_linux-$(subst x86_,,$(shell uname -m))=2.28
+	@$(DEBIAN) gather $(BUILD)/podman podman conmon runc
 	@$(CONDA) $(BUILD)/conda etcd runc crun \
 		kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34
+	@touch $@
+
+$(BUILD)/bundled.done: $(BUILD)/venv.done
+	@$(CONDA) $(BUILD)/bundled python=3.13 pip libcap
+	@$(CONDA) $(BUILD)/rhel sysroot_linux-$(subst x86_,,$(shell uname -m))=2.28
 	@touch $@
 
 $(BUILD)/guest.done: $(BUILD)/venv.done

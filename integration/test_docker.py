@@ -6,8 +6,8 @@ import pytest
 
 from integration.lab.components import DEBIAN, need
 from integration.lab.containerd import IMAGE, Containerd
-from integration.lab.images import write_archive
 from integration.lab.lab import open_lab
+from release.image import write_archive
 from tests.support.programs import OCIWRAP
 from tests.support.stand_in_driver import CUDA_VERSION
 

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from integration.lab.components import DEBIAN, need
-from integration.lab.images import write_archive
 from integration.lab.lab import Lab, Result
+from release.image import write_archive
 from tests.support.programs import OCIWRAP
 
 IMAGE = "lab.invalid/busybox:1"

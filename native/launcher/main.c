@@ -10,24 +10,37 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static const char usage[] =
     "ociwrap judges and rewrites a container's config.json under the operator's policy,\n"
     "then becomes runc or crun.\n"
     "\n"
-    "Usage:\n"
-    "  ociwrap [--policy P] [RUNC FLAGS] RUNC-COMMAND ...   as runc; 'ociwrap help' lists them\n"
-    "  ociwrap spec --check [-b BUNDLE] [PATH...]           explain what would happen\n"
-    "  ociwrap policy show [P]                              the policy, and each value's origin\n"
-    "  ociwrap policy check [P]                             the policy's faults\n"
-    "  ociwrap policy import FILE                           a policy from NVIDIA's config.toml\n"
-    "  ociwrap gpu list                                     the GPUs and the driver's files\n"
-    "  ociwrap [--root DIR] inspect ID                      a running container, and its drift\n"
-    "  ociwrap [--root DIR] device add|remove ID DEVICE     change its devices\n"
-    "  ociwrap [--root DIR] tune ID...|--all KEY=VALUE...   change the limits of many\n"
+    "As a runtime:\n"
+    "  ociwrap [--policy P] [RUNC FLAGS] RUNC-COMMAND ...   'ociwrap help' lists the commands\n"
+    "\n"
+    "Its own commands, each with --help:\n"
+    "  spec --check         explain what would happen to a bundle\n"
+    "  policy               show, check or import a policy, or print its schema\n"
+    "  gpu list             the GPUs and the driver's files\n"
+    "  inspect              a running container, and its drift\n"
+    "  device add|remove    change a running container's devices\n"
+    "  tune                 change the limits of many\n"
+    "  install, uninstall   for containerd, docker, podman or a whole cluster\n"
+    "  doctor               check the node\n"
+    "  audit                read the audit log\n"
+    "  completion           for bash or zsh\n"
+    "\n"
+    "Examples:\n"
+    "  ociwrap install containerd && systemctl restart containerd && ociwrap doctor\n"
+    "  ociwrap spec --check --live --policy new.toml\n"
     "\n"
     "P is a file, or one of default, knative, nvidia and passthrough.\n";
+
+#ifndef OCIWRAP_VERSION
+#define OCIWRAP_VERSION "unknown"
+#endif
 
 static const char *handler_name(const char *program)
 {
@@ -111,6 +124,19 @@ static _Noreturn void judge(struct cmdline *cmdline, const struct python_call *c
     fail(exec_runtime(reply.runtime, cmdline));
 }
 
+/* Engines expect the runtime's lines first, and Docker takes the last line that has the word
+ * "version". So ours comes after them, without that word. */
+static int print_versions(const struct cmdline *cmdline, const struct python_call *call)
+{
+    int status = 0;
+    pid_t child = fork();
+    if (child == 0)
+        pass_on(cmdline, call, NULL);
+    while (child > 0 && waitpid(child, &status, 0) < 0 && errno == EINTR)
+        continue;
+    return puts("ociwrap: " OCIWRAP_VERSION) < 0 || child < 0 || status != 0;
+}
+
 int main(int argc, char **argv)
 {
     if (argc < 2)
@@ -139,6 +165,8 @@ int main(int argc, char **argv)
     const char *id = cmdline.operands.count ? cmdline.operands.items[0] : NULL;
     if (call_came_back(call.state.directory, format("%s %s", cmdline.verb ? cmdline.verb : "", id ? id : "")))
         fail("the runtime leads back to ociwrap; set runtime in the policy to runc or crun itself");
+    if (has_option(globals, "version"))
+        return print_versions(&cmdline, &call);
     if (cmdline.handling == JUDGED)
         judge(&cmdline, &call);
     pass_on(&cmdline, &call, id);

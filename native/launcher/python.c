@@ -22,7 +22,10 @@ static void set(struct strings *variables, const char *name, const char *value)
 
 static char **clean_environment(const struct python_call *call, const char *launcher)
 {
-    static const char *const inherited[] = {"PATH", "XDG_RUNTIME_DIR", "NO_COLOR", "TERM"};
+    static const char *const inherited[] = {
+        "PATH", "XDG_RUNTIME_DIR", "NO_COLOR", "TERM", "TZ",
+        "NODE_NAME", "KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT", /* for `agent` */
+    };
     struct strings variables = {0};
     set(&variables, "LC_ALL", "C"); /* spares Python loading a locale */
     set(&variables, "OCIWRAP_LAUNCHER", launcher);

@@ -92,6 +92,12 @@ static const struct verb verbs[] = {
     {"device", LIVE, no_flags, false},
     {"inspect", LIVE, no_flags, false},
     {"tune", LIVE, no_flags, false},
+    {"audit", LIVE, no_flags, false},
+    {"doctor", LIVE, no_flags, false},
+    {"agent", OWN, no_flags, false},
+    {"completion", OWN, no_flags, false},
+    {"install", OWN, no_flags, false},
+    {"uninstall", OWN, no_flags, false},
     {"gpu", OWN, no_flags, false},
     {"policy", OWN, no_flags, false},
 };

@@ -20,7 +20,7 @@ enum handling {
     PASSED, /* straight to the runtime */
     JUDGED, /* Python decides first */
     OWN,    /* Python does it all */
-    LIVE,   /* the same, with the state of running containers */
+    LIVE,   /* the same, with the state directory */
 };
 
 struct verb {

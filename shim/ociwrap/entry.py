@@ -15,7 +15,7 @@ def main() -> None:
         from ociwrap_hooks.main import run_hook
 
         sys.exit(run_hook(*arguments[1:]))
-    if arguments[0] in ("spec", "policy", "gpu", "device", "inspect", "tune"):
+    if arguments[0] not in ("create", "run", "restore", "exec", "update", "runtime"):
         from ociwrap.cli.main import run_command
 
         posix._exit(run_command(arguments))

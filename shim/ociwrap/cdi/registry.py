@@ -69,7 +69,7 @@ class Registry:
     def __init__(self, host: Host, directories: list[str]) -> None:
         self._directories = directories
         # The lowest priority first. /var/run/cdi and /run/cdi are one directory.
-        self._files = [
+        self.files = [
             CdiFile(join_path(directory, name), directory)
             for directory in {host.real_path(d): d for d in directories}.values()
             for name in host.list_directory(directory)
@@ -78,7 +78,7 @@ class Registry:
 
     def of_kind(self, kind: str) -> list[CdiFile]:
         """With the bad files that may have been meant for it."""
-        related = [file for file in self._files if file.may_define(kind)]
+        related = [file for file in self.files if file.may_define(kind)]
         for file in related:
             file.load()
         return [file for file in related if file.document.get("kind", kind) == kind]
@@ -100,14 +100,14 @@ class Registry:
         raise Unresolvable("cdi.unknown-device", self._describe_absence(qualified, related))
 
     def _describe_absence(self, qualified: str, related: list[CdiFile]) -> str:
-        for file in self._files:
+        for file in self.files:
             file.load()
         known = [
             f"{file.document['kind']}={device['name']}"
-            for file in related or self._files
+            for file in related or self.files
             for device in file.document.get("devices", ())
         ]
-        skipped = [f"{file.path}: {file.fault}" for file in self._files if file.fault]
+        skipped = [f"{file.path}: {file.fault}" for file in self.files if file.fault]
         return (
             f'"{shorten(qualified)}" is in no *.json or *.yaml of {", ".join(self._directories)}, '
             f"which define {summarise(known, 16) or 'no device'}"

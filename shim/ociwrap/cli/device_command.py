@@ -14,11 +14,11 @@ from ociwrap.live.device_change import DeviceChange, parse_device
 from ociwrap.live.processes import processes
 
 
-def _parser() -> argparse.ArgumentParser:
+def parser() -> argparse.ArgumentParser:
     parser = live_parser(
         "device",
-        "Give a running container a device, or take it away. "
-        "Example: ociwrap device add 3f2a /dev/ttyUSB0:rw",
+        "Give a running container a device, or take it away.",
+        ["device add 3f2a /dev/ttyUSB0:rw", "device remove 3f2a nvidia.com/gpu=1"],
         "0 done, 1 refused or rolled back, 2 nothing was tried",
     )
     parser.add_argument("action", choices=("add", "remove"))
@@ -30,7 +30,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: list[str]) -> int:
-    options = _parser().parse_intermixed_args(arguments)
+    options = parser().parse_intermixed_args(arguments)
     entry, container = parse_device(options.device), Node().find(options.id)
     decision, problem, removed = container.new_decision("create"), None, []
     os.umask(0o022)

@@ -4,7 +4,7 @@ import argparse
 import json
 from typing import Any
 
-from ociwrap.cli.arguments import POLICY_HELP
+from ociwrap.cli.arguments import POLICY_HELP, new_parser
 from ociwrap.cli.terminal import complain, paint, print_table
 from ociwrap.errors import Failure, summarise
 from ociwrap.host import Host, Unreadable
@@ -14,12 +14,12 @@ from ociwrap.policy.current import choose_policy
 from ociwrap.policy.loader import load_policy
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="ociwrap gpu",
-        description="list: the GPUs, their MIG devices and the driver's files.",
-        epilog="Exit status: 0 a driver was found, 1 none was.",
-        allow_abbrev=False,
+def parser() -> argparse.ArgumentParser:
+    parser = new_parser(
+        "gpu",
+        "list: the GPUs, their MIG devices and the driver's files.",
+        ["gpu list", "gpu list --format json"],
+        "0 a driver was found, 1 none was",
     )
     add = parser.add_argument
     add("action", choices=("list",))
@@ -30,7 +30,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: list[str]) -> int:
-    options = _parser().parse_intermixed_args(arguments)
+    options = parser().parse_intermixed_args(arguments)
     settings = load_policy(choose_policy(options.policy)[0]).compile()["settings"]
     try:
         found = _describe(Host("/").nvidia_driver(settings))

@@ -14,10 +14,11 @@ from ociwrap.live.limit_files import amount
 from ociwrap.units import spell_size
 
 
-def _parser() -> argparse.ArgumentParser:
+def parser() -> argparse.ArgumentParser:
     parser = live_parser(
         "inspect",
         "Show what was decided for a running container, what it is now, and where the two differ.",
+        ["--root /run/containerd/runc/k8s.io inspect 3f2a"],
         "0 shown, with or without drift; 2 not shown",
     )
     parser.add_argument("id", metavar="ID")
@@ -26,7 +27,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: list[str]) -> int:
-    options = _parser().parse_intermixed_args(arguments)
+    options = parser().parse_intermixed_args(arguments)
     container = Node().find(options.id)
     try:
         report = inspect(container)

@@ -1,18 +1,34 @@
 """Runs one of ociwrap's own commands. Only its module is imported."""
 
+from __future__ import annotations
+
 import _signal  # type: ignore[import-not-found]  # `signal` would import `enum`
 import sys
 
 from ociwrap.cli.terminal import complain
 from ociwrap.errors import Failure
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+COMMANDS = (
+    *("spec", "policy", "gpu", "inspect", "device", "tune"),
+    *("install", "uninstall", "doctor", "audit", "completion", "agent"),
+)
+
+
+def load_command(name: str) -> Any:
+    """A module with parser() and main()."""
+    module = "spec_check" if name == "spec" else f"{name}_command"
+    return __import__(f"ociwrap.cli.{module}", fromlist=["main"])
+
 
 def run_command(arguments: list[str]) -> int:
     """Leaves nothing in a buffer, since the caller exits at once."""
     for number in (_signal.SIGPIPE, _signal.SIGINT):  # `| head` and Ctrl-C give no traceback
         _signal.signal(number, _signal.SIG_DFL)
-    name = "spec_check" if arguments[0] == "spec" else f"{arguments[0]}_command"
-    command = __import__(f"ociwrap.cli.{name}", fromlist=["main"])
+    command = load_command(arguments[0])
     try:
         status: int = command.main(arguments[1:])
         sys.stdout.flush()
@@ -21,6 +37,7 @@ def run_command(arguments: list[str]) -> int:
         complain(str(failure))
         return 2
     except OSError as error:
-        complain(f"cannot go on: {error.strerror}")
+        place = f"{error.filename}: " if error.filename else ""
+        complain(f"cannot go on: {place}{error.strerror}")
         return 2
     return status

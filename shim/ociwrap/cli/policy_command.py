@@ -1,10 +1,12 @@
-"""`ociwrap policy show` and `ociwrap policy check`."""
+"""`ociwrap policy`."""
 
 import argparse
+import json
 
 from ociwrap.cli import policy_import
-from ociwrap.cli.arguments import POLICY_HELP
-from ociwrap.cli.policy_text import policy_lines
+from ociwrap.cli.arguments import POLICY_HELP, add_format, new_parser
+from ociwrap.cli.policy_schema import policy_schema
+from ociwrap.cli.policy_text import policy_json, policy_lines
 from ociwrap.cli.policy_warnings import policy_warnings
 from ociwrap.cli.terminal import complain, count, paint
 from ociwrap.errors import Failure
@@ -12,39 +14,44 @@ from ociwrap.policy.current import choose_policy
 from ociwrap.policy.loader import BrokenPolicy, LoadedPolicy, load_policy
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="ociwrap policy",
-        description="show: the effective policy, with where each value came from. "
-        "check: all of its faults. import: a policy from NVIDIA's config.toml or Bottlerocket's "
-        "settings, which P then names.",
-        epilog="Exit status: 0 the policy loads, 1 it does not.",
-        allow_abbrev=False,
+def parser() -> argparse.ArgumentParser:
+    parser = new_parser(
+        "policy",
+        "show: the effective policy, with where each value came from. check: all of its faults. "
+        "import: a policy from NVIDIA's config.toml or Bottlerocket's settings, which P then "
+        "names. schema: a JSON Schema for editors.",
+        ["policy check new.toml", "policy show knative", "policy schema > ociwrap.schema.json"],
+        "0 the policy loads, 1 it does not",
     )
-    parser.add_argument("action", choices=("show", "check", "import"))
+    parser.add_argument("action", choices=("show", "check", "import", "schema"))
     parser.add_argument("named", nargs="?", metavar="P", help=POLICY_HELP)
     parser.add_argument("--policy", metavar="P", help="the same")
+    add_format(parser)
     return parser
 
 
 def main(arguments: list[str]) -> int:
-    options = _parser().parse_intermixed_args(arguments)
+    options = parser().parse_intermixed_args(arguments)
     if options.action == "import":
-        return policy_import.run(options.named)
+        return policy_import.run(options.named, options.format)
+    if options.action == "schema":
+        print(json.dumps(policy_schema(), indent=2))
+        return 0
+    loaded, errors = None, []
     try:
         loaded = load_policy(choose_policy(options.named or options.policy)[0])
     except Failure as failure:
-        for fault in failure.faults if isinstance(failure, BrokenPolicy) else [str(failure)]:
-            if options.action == "check":
-                print(paint("error:", "bold", "red"), paint(fault))
-            else:
-                complain(fault)
-        return 1
-    if options.action == "show":
-        _show(loaded)
+        errors = failure.faults if isinstance(failure, BrokenPolicy) else [str(failure)]
+    if options.action == "check":
+        _check(loaded, errors, options.format)
+    elif not loaded:
+        for error in errors:
+            complain(error)
+    elif options.format == "json":
+        print(json.dumps(policy_json(loaded), default=str))
     else:
-        _check(loaded)
-    return 0
+        _show(loaded)
+    return 1 if errors else 0
 
 
 def _show(loaded: LoadedPolicy) -> None:
@@ -57,9 +64,17 @@ def _show(loaded: LoadedPolicy) -> None:
             print(paint(text, *(["bold"] if text.startswith("[") else [])))
 
 
-def _check(loaded: LoadedPolicy) -> None:
-    warnings = list(policy_warnings(loaded))
+def _check(loaded: LoadedPolicy | None, errors: list[str], form: str) -> None:
+    warnings = list(policy_warnings(loaded)) if loaded else []
+    if form == "json":
+        print(
+            json.dumps({"policy": loaded and loaded.name, "errors": errors, "warnings": warnings})
+        )
+        return
+    for error in errors:
+        print(paint("error:", "bold", "red"), paint(error))
     for warning in warnings:
         print(paint("warning:", "bold", "yellow"), paint(warning))
-    tally = f"{count(len(loaded.rules), 'rule')}, {count(len(warnings), 'warning')}"
-    print(paint("ok:", "bold", "green"), paint(f"{loaded.name}: {tally}"))
+    if loaded:
+        tally = f"{count(len(loaded.rules), 'rule')}, {count(len(warnings), 'warning')}"
+        print(paint("ok:", "bold", "green"), paint(f"{loaded.name}: {tally}"))

@@ -48,7 +48,7 @@ _REASONS = {
 _NVIDIA_TOP = ("nvidia-container-", "nvidia-ctk.", "features.", "disable-require")
 
 
-def run(path: str | None) -> int:
+def run(path: str | None, form: str) -> int:
     if not path:
         raise Failure(
             "policy import needs a file, such as /etc/nvidia-container-runtime/config.toml"
@@ -65,6 +65,13 @@ def run(path: str | None) -> int:
     except values.BadValue as fault:
         raise Failure(f"{path}: {fault}") from None
 
+    if form == "json":
+        print(
+            json.dumps(
+                {"policy": {"extends": "nvidia", **policy}, "not_carried": left}, default=str
+            )
+        )
+        return 0
     print(
         paint(f"# Imported from {path}. Like its source, it filters no device and closes no gate.")
     )

@@ -27,6 +27,32 @@ def policy_lines(loaded: LoadedPolicy) -> Iterator[Line]:
         yield from _layer_lines([rule], "rule.")
 
 
+def policy_json(loaded: LoadedPolicy) -> dict[str, object]:
+    def entries(layers: list[Layer]) -> list[dict[str, object]]:
+        return [
+            {"key": key, "name": entry.name, "value": entry.written, "origin": str(entry.place)}
+            for key, standing in _standing_entries(layers).items()
+            for entry in standing
+        ]
+
+    return {
+        "policy": loaded.name,
+        "policy_hash": loaded.compile()["hash"],
+        "files": [file.document.label for file in loaded.files],
+        "values": entries([file.layer for file in loaded.files]),
+        "rules": [
+            {
+                "name": rule.name,
+                "match": rule.match,
+                "unless": rule.unless,
+                "reset": rule.reset,
+                "values": entries([rule]),
+            }
+            for rule in loaded.rules
+        ],
+    }
+
+
 def _layer_lines(layers: list[Layer], prefix: str) -> Iterator[Line]:
     reset = list(dict.fromkeys(key for layer in layers for key in layer.reset))
     if reset:

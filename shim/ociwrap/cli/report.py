@@ -3,7 +3,7 @@
 import difflib
 from dataclasses import dataclass
 
-from ociwrap.cli.terminal import count, paint
+from ociwrap.cli.terminal import count, paint, print_table
 from ociwrap.decision import Decision, Finding
 from ociwrap.lean import dump_json, load_json
 from ociwrap.steps.unknown_fields import with_guesses
@@ -12,6 +12,11 @@ _HEADLINES = {
     "admit": ("ADMITTED", "green"),
     "refuse": ("REFUSED", "red"),
     "error": ("NOT JUDGED", "red"),
+}
+_RUNNING = {
+    "same": "It is running, and would start again with the same config.",
+    "changed": "It is running, and would start again with another config.",
+    "refused": "It is running, and would not start again.",
 }
 _DIFF_STYLES = {"+": ["green"], "-": ["red"], "@": ["cyan"], " ": []}
 _SHOWN_PER_RULE = 3
@@ -23,6 +28,7 @@ class Report:
     original: bytes = b""
     decision: Decision | None = None
     error: str | None = None
+    running: str | None = None
 
     @property
     def verdict(self) -> str:
@@ -66,6 +72,7 @@ def print_json(report: Report, with_diff: bool) -> None:
         "source": report.source,
         "verdict": report.verdict,
         "error": report.error,
+        "running": report.running,
         "policy": decision and decision.policy,
         "mode": decision and decision.settings["mode"],
         "matched_rules": decision.matched_rules if decision else [],
@@ -84,6 +91,8 @@ def print_text(report: Report, with_diff: bool, verbose: bool) -> None:
     if not report.decision:
         return
     print(paint(_context(report.decision), "dim"))
+    if report.running:
+        print(paint(_RUNNING[report.running], "bold"))
     for (kind, findings), style in zip(
         report.findings.items(), ("red", "cyan", "yellow"), strict=True
     ):
@@ -100,6 +109,24 @@ def print_text(report: Report, with_diff: bool, verbose: bool) -> None:
         print()
         for line in lines:
             print(paint(line, *_DIFF_STYLES[line[0]]))
+
+
+def print_overview(reports: list[Report]) -> None:
+    """A line for each running container: what would happen when it next starts."""
+    rows = []
+    for report in reports:
+        facts = report.decision.subject.facts if report.decision else {}
+        name = "/".join(facts.get(key, "(sandbox)") for key in ("namespace", "pod", "container"))
+        found = report.findings["violation" if report.running == "refused" else "edit"]
+        rules = "" if report.running == "same" else ", ".join(dict.fromkeys(f.rule for f in found))
+        rows.append(
+            (
+                report.running or report.verdict,
+                name if facts else report.source,
+                report.error or rules,
+            )
+        )
+    print_table(("WOULD BE", "CONTAINER", "RULES"), sorted(rows))
 
 
 def _context(decision: Decision) -> str:

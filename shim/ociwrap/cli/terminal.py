@@ -14,9 +14,12 @@ if TYPE_CHECKING:
 _STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
 
 
+def _has_colour() -> bool:
+    return not variable("NO_COLOR") and variable("TERM") != "dumb" and sys.stdout.isatty()
+
+
 def paint(text: str, *styles: str) -> str:
-    wants_colour = not variable("NO_COLOR") and variable("TERM") != "dumb"
-    if not (styles and wants_colour and sys.stdout.isatty()):
+    if not (styles and _has_colour()):
         return printable(text)
     return f"\033[{';'.join(_STYLES[style] for style in styles)}m{printable(text)}\033[0m"
 
@@ -31,9 +34,18 @@ def count(number: int, noun: str) -> str:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """None shows as a question mark."""
-    lines = [list(headings)]
-    lines += [["?" if cell is None else printable(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for index, line in enumerate(lines):
-        text = "  ".join(map(str.ljust, line, widths)).rstrip()
-        print(paint(text, *([] if index else ["dim"])))
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(*headings, box=None, pad_edge=False, header_style="dim")
+    for column in table.columns:
+        column.overflow = "fold"
+    for row in rows:
+        table.add_row(*(Text("?" if cell is None else printable(str(cell))) for cell in row))
+    # Into a pipe, a row is never folded.
+    width = None if sys.stdout.isatty() else 1 << 16
+    console = Console(width=width, color_system="standard" if _has_colour() else None)
+    with console.capture() as captured:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))

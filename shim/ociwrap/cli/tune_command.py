@@ -10,6 +10,10 @@ from ociwrap.live.container import Container, Node
 from ociwrap.live.tuning import Tuning
 from ociwrap.verbs.outcome import refusal_of
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from argparse import ArgumentParser
+
 
 def main(arguments: list[str]) -> int:
     words, wants_all = _read_plainly(arguments) or _read_with_argparse(arguments)
@@ -29,18 +33,22 @@ def _read_plainly(arguments: list[str]) -> tuple[list[str], bool] | None:
 
 
 def _read_with_argparse(arguments: list[str]) -> tuple[list[str], bool]:
+    options = parser().parse_intermixed_args(arguments)
+    return options.words, options.all
+
+
+def parser() -> ArgumentParser:
     from ociwrap.cli.arguments import live_parser
 
     parser = live_parser(
         "tune",
-        "Set limits of running containers, within the policy's ceilings. "
-        "Example: ociwrap tune --all memory=2g cpus=1.5",
+        "Set limits of running containers, within the policy's ceilings.",
+        ["tune 3f2a 9c01 pids-limit=4096", "tune --all memory=2g cpus=1.5"],
         "0 all were set, 1 some were not, 2 nothing was tried",
     )
     parser.add_argument("words", nargs="+", metavar="ID|KEY=VALUE")
     parser.add_argument("--all", action="store_true", help="every container but pods' sandboxes")
-    options = parser.parse_intermixed_args(arguments)
-    return options.words, options.all
+    return parser
 
 
 def _tune(container: Container, tuning: Tuning, skips_sandbox: bool) -> int:

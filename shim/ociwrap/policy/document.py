@@ -34,6 +34,7 @@ class Document:
         self.identity = status.st_dev, status.st_ino
         self.source = Source(path=file_of(name), stamp=files.stamp(status), digest=digest(data))
         self._lines = re.split("\r\n|\r|\n", self._decode(data))
+        self.text = "\n".join(self._lines)
         try:
             self.table = _parse(self._lines)
         except RecursionError:

@@ -7,7 +7,7 @@ from ociwrap.policy import values
 from ociwrap.policy.values import BadValue
 from ociwrap.spec.schema import HOOK_STAGES
 
-_FIELDS = ("stage", "path", "args", "env", "timeout", "optional")
+FIELDS = ("stage", "path", "args", "env", "timeout", "optional")
 _TIMEOUT_SECONDS = 30
 
 
@@ -26,7 +26,7 @@ def hook(value: object) -> Hook:
     field = ""
     try:
         for field in value:
-            values.one_of(field, _FIELDS, "known")
+            values.one_of(field, FIELDS, "known")
         field = "stage"
         stage = _stage(value[field])
         field = "path"

@@ -16,8 +16,8 @@ from ociwrap.spelling import nearest
 VERSION = 1
 _FILE_KEYS = ("version", "extends", "rule")
 _RULE_KEYS = ("name", "match", "unless")
-_CONDITIONS = ("namespace", "pod", "container", "image", "annotations")
-_ALIASES = {
+CONDITIONS = ("namespace", "pod", "container", "image", "annotations")
+ALIASES = {
     "ceilings.pids": "ceilings.pids-limit",
     "nvidia.honor-driver-capabilities": "nvidia.honour-driver-capabilities",
 }
@@ -123,7 +123,7 @@ class PolicyFile:
             known = [
                 name for name, key in KEYS.items() if key.resets and (key.in_rules or not in_rule)
             ]
-            name = _ALIASES.get(values.word(value), values.word(value))
+            name = ALIASES.get(values.word(value), values.word(value))
             name = values.one_of(name, known + _GROUPS, "a key that can be reset")
             return [key for key in known if key == name or key.startswith(name + ".")]
 
@@ -133,7 +133,7 @@ class PolicyFile:
         rest = {name: value for name, value in table.items() if name not in (*own, "reset")}
         seen = set()
         for key, value, place in _flatten(rest, layer.place, _TABLES.__contains__):
-            key = _ALIASES.get(key, key)
+            key = ALIASES.get(key, key)
             if key in seen:
                 self.faults.append((place, f"{key} is set twice; keep one"))
             elif key in KEYS and (KEYS[key].in_rules or not in_rule):
@@ -243,7 +243,7 @@ def _describe_stray(key: str, in_rule: bool) -> str:
 
 
 def _condition(name: object) -> str:
-    return values.one_of(str(name), _CONDITIONS, "a condition")
+    return values.one_of(str(name), CONDITIONS, "a condition")
 
 
 def _quote(value: object) -> str:

@@ -81,14 +81,15 @@ def boolean(value: object) -> bool:
     return _BOOLEANS[spelling]
 
 
-def choice(*allowed: str) -> Callable[[object], str]:
-    def parse(value: object) -> str:
-        spelling = text(value).strip().lower()
-        if spelling not in allowed:
-            raise BadValue("must be one of " + ", ".join(f'"{name}"' for name in allowed))
-        return spelling
+class choice:
+    def __init__(self, *allowed: str) -> None:
+        self.allowed = allowed
 
-    return parse
+    def __call__(self, value: object) -> str:
+        spelling = text(value).strip().lower()
+        if spelling not in self.allowed:
+            raise BadValue("must be one of " + ", ".join(f'"{name}"' for name in self.allowed))
+        return spelling
 
 
 def integer(lowest: int, highest: int = LARGEST_INT64) -> Callable[[object], int]:

@@ -1,0 +1,118 @@
+"""`ociwrap audit`."""
+
+import argparse
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+
+from ociwrap.audit import log_path
+from ociwrap.audit_reading import Line, findings_of, read_log
+from ociwrap.cli.arguments import POLICY_HELP, add_format, new_parser
+from ociwrap.cli.audit_suggestion import rule_lines, suggest
+from ociwrap.cli.terminal import complain, paint, print_table
+from ociwrap.errors import Failure
+from ociwrap.globs import matches_any
+from ociwrap.policy.current import choose_policy
+from ociwrap.policy.loader import load_policy
+
+_FILTERS = ("namespace", "pod", "container", "id", "verb", "verdict")
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+
+
+def parser() -> argparse.ArgumentParser:
+    parser = new_parser(
+        "audit",
+        "Show the audit log. Each filter takes a glob, and may be repeated.",
+        ["audit --since 1h --verdict refuse", "audit --summary", "audit --namespace ci --suggest"],
+        "0 shown, 2 the log could not be read",
+    )
+    add = parser.add_argument
+    for name in (*_FILTERS, "rule"):
+        add(f"--{name}", action="append", metavar="GLOB", help=f"only lines with this {name}")
+    add("--since", type=_moment, metavar="TIME", help="as in 30m, 2d or 2030-01-31T12:00Z")
+    mode = parser.add_mutually_exclusive_group().add_argument
+    mode("-f", "--follow", action="store_true", help="go on showing new lines")
+    mode("--summary", action="store_true", help="count the lines by rule and namespace")
+    mode("--suggest", action="store_true", help="print rules that would admit what was seen")
+    add("--file", help="the log (default: the policy's)")
+    add("--policy", metavar="P", help=POLICY_HELP)
+    add_format(parser)
+    return parser
+
+
+def _moment(text: str) -> datetime:
+    if found := re.fullmatch("([0-9]{1,5})([smhd])", text):
+        return datetime.now(UTC) - timedelta(**{_UNITS[found[2]]: int(found[1])})
+    try:
+        return datetime.fromisoformat(text).astimezone()
+    except ValueError:
+        raise argparse.ArgumentTypeError("write it as in 30m, 2d or 2030-01-31T12:00Z") from None
+
+
+def main(arguments: list[str]) -> int:
+    options = parser().parse_args(arguments)
+    path = options.file or log_path(
+        load_policy(choose_policy(options.policy)[0]).compile()["settings"]
+    )
+    if not path:
+        raise Failure(
+            "the policy switches the audit log off; set audit.file, or name one with --file"
+        )
+    lines = (line for line in read_log(path, options.follow, complain) if _keeps(line, options))
+    as_json = options.format == "json"
+    if options.suggest:
+        rules = suggest(lines)
+        print(json.dumps(rules) if as_json else "\n".join(rule_lines(rules)))
+    elif options.summary:
+        _print_summary(lines, as_json)
+    else:
+        for line in lines:
+            print(json.dumps(line) if as_json else _text(line), flush=options.follow)
+    return 0
+
+
+def _keeps(line: Line, options: argparse.Namespace) -> bool:
+    """With --rule, a line keeps only that rule's findings."""
+    wanted = {name: patterns for name in _FILTERS if (patterns := getattr(options, name))}
+    if not all(matches_any(patterns, line[name] or "") for name, patterns in wanted.items()):
+        return False
+    if options.since and datetime.fromisoformat(line["time"]) < options.since:
+        return False
+    for kind in ("violations", "edits", "warnings") if options.rule else ():
+        line[kind] = [found for found in line[kind] if matches_any(options.rule, found["rule"])]
+    return not options.rule or bool(findings_of(line))
+
+
+def _text(line: Line) -> str:
+    who = "/".join(filter(None, (line["namespace"], line["pod"], line["container"]))) or line["id"]
+    colour = "green" if line["verdict"] == "admit" else "red"
+    verdict = paint(line["verdict"], "bold", colour)
+    rows = [f"{paint(line['time'], 'dim')} {verdict} {paint(line['verb'])} {paint(who)}"]
+    rows += [f"  {paint(line['error'])}"] if line["error"] else []
+    rows += [
+        f"  {paint(found['rule'], 'cyan')}  {paint(found['message'] or '')}".rstrip()
+        for _, found in findings_of(line)
+    ]
+    return "\n".join(rows)
+
+
+def _print_summary(lines: Iterable[Line], as_json: bool) -> None:
+    counts: Counter[tuple[str, str | None, str]] = Counter()
+    for line in lines:
+        kinds = {
+            (found["rule"], f"audited {found['audited']}" if found["audited"] else kind)
+            for kind, found in findings_of(line)
+        }
+        kinds |= {("(error)", "error")} if line["error"] else set()
+        counts.update((rule, line["namespace"], kind) for rule, kind in sorted(kinds))
+    rows = [(*key, count) for key, count in counts.most_common()]
+    names = ("rule", "namespace", "kind", "count")
+    if as_json:
+        print(json.dumps([dict(zip(names, row, strict=True)) for row in rows]))
+    else:
+        print_table(
+            [name.upper() for name in names],
+            [["-" if cell is None else cell for cell in row] for row in rows],
+        )

@@ -1,0 +1,1 @@
+"""The node: registering ociwrap with its engines, installing it there, and checking both."""

@@ -1,0 +1,32 @@
+"""What `doctor` finds."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    check: str
+    status: Literal["ok", "warning", "error"]
+    message: str
+    remedy: str | None = None
+
+
+def ok(check: str, message: str) -> Diagnosis:
+    return Diagnosis(check, "ok", message)
+
+
+def warning(check: str, message: str, remedy: str) -> Diagnosis:
+    return Diagnosis(check, "warning", message, remedy)
+
+
+def error(check: str, message: str, remedy: str) -> Diagnosis:
+    return Diagnosis(check, "error", message, remedy)
+
+
+def from_failure(check: str, text: str, status: Literal["warning", "error"] = "error") -> Diagnosis:
+    """ociwrap's messages end in their remedy."""
+    message, has_remedy, remedy = text.rpartition("; ")
+    return Diagnosis(
+        check, status, message if has_remedy else text, remedy if has_remedy else "mend that first"
+    )
