@@ -37,7 +37,9 @@ GUEST_SETUPS = {
 def pytest_collection_modifyitems(items):
     """Tests that share a costly fixture go to one worker."""
     for item in items:
-        shared = {"containerd", "docker", "sanitized", "checkout"}.intersection(item.fixturenames)
+        shared = {"containerd", "docker", "sanitized", "checkout", "built"}.intersection(
+            item.fixturenames
+        )
         shared |= {"guest" for name in GUEST_SETUPS if name in item.name}
         if shared:
             item.add_marker(pytest.mark.xdist_group(min(shared)))

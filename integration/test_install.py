@@ -47,7 +47,7 @@ def pip_install(binaries, *arguments):
 def checkout(tmp_path_factory):
     """The working tree as a repository, so that uncommitted changes are tested too."""
     path = tmp_path_factory.mktemp("source") / "ociwrap"
-    shutil.copytree(PROJECT, path, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+    shutil.copytree(PROJECT, path, ignore=shutil.ignore_patterns(".*", "__pycache__", "dist"))
     git = need_program("git"), "-C", path, "-c", "user.name=test", "-c", "user.email=test@invalid"
     for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "test"]):
         run(*git, *arguments)
@@ -139,3 +139,10 @@ def test_uv_pip_in_an_environment_that_then_moves(tmp_path, from_wheel, assert_w
     run(*uv, "venv", "--relocatable", "--python", sys.executable, tmp_path / "venv")
     run(*uv, "pip", "install", "--python", tmp_path / "venv", *from_wheel)
     assert_works((tmp_path / "venv").rename(tmp_path / "moved") / "bin/ociwrap")
+
+
+def test_an_sdist_builds(tmp_path, checkout, assert_works):
+    run(sys.executable, "-m", "build", "--sdist", "--no-isolation", "--outdir", tmp_path, checkout)
+    binaries = new_environment(tmp_path / "venv")
+    pip_install(binaries, *tmp_path.glob("ociwrap-*.tar.gz"))
+    assert_works(binaries / "ociwrap")

@@ -1,7 +1,7 @@
 """Builds the self-contained archive, and the image that holds it. Its argument is a directory.
 
-The archive has its own Python, and needs of a node only glibc 2.28 or later. So everything is
-compiled against that glibc, whatever this machine has.
+The archive has its own Python, and needs of a node only glibc 2.28 or later. So extensions are
+linked against that glibc, whatever this machine has.
 """
 
 import hashlib
@@ -28,7 +28,7 @@ _CONDA = PROJECT / ".build" / "bundled"
 _SYSROOT = PROJECT / ".build" / "rhel" / f"{MACHINE}-conda-linux-gnu" / "sysroot"
 _UNUSED = (
     *("site-packages", "test", "idlelib", "tkinter", "turtledemo", "ensurepip", "pydoc_data"),
-    *("config-3*", "__pycache__", "_tkinter*", "_test*", "_sqlite3*", "_curses*", "readline*"),
+    *("config-3*", "__pycache__", "_tkinter*", "_test*", "_curses*", "readline*"),
 )
 # The form that uv writes for a relocatable environment, which the launcher reads.
 _HEADER = f"""#!/bin/sh
@@ -63,13 +63,14 @@ def _install_packages(root: Path, packages: Path) -> None:
         key: value for key, value in os.environ.items() if key not in ("CPATH", "LIBRARY_PATH")
     } | {
         "CC": "gcc",
-        "CFLAGS": f"{flags} -O2 -I{_CONDA}/include",
+        "CFLAGS": "-O2",
         "LDFLAGS": " ".join([flags, *search, "-Wl,-rpath,$ORIGIN/../.."]),
         "CPATH": f"{_CONDA}/include",  # python-prctl looks for libcap's header by itself
     }
     pip = _CONDA / "bin" / _PYTHON, "-m", "pip", "install", "--quiet", "--no-compile"
     fresh = "--no-cache-dir", "--root-user-action=ignore"  # a cached wheel may need a newer glibc
-    subprocess.run([*pip, *fresh, "--target", packages, PROJECT], env=env, check=True)
+    static = "--config-settings=cmake.define.CMAKE_EXE_LINKER_FLAGS=-s"  # not for the launcher
+    subprocess.run([*pip, *fresh, static, "--target", packages, PROJECT], env=env, check=True)
     for name in ("ociwrap", "_ociwrap_python", "nvidia-container-runtime-hook"):
         shutil.move(packages / "bin" / name, root / "bin")
     shutil.rmtree(packages / "bin")

@@ -5,7 +5,9 @@ import shlex
 
 import pytest
 
+from ociwrap.cli.main import load_command
 from ociwrap.policy.keys import KEYS
+from tests.support import specs
 from tests.support.programs import PROJECT
 
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
@@ -54,3 +56,25 @@ def test_links_lead_somewhere(page):
             h.lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", text, re.MULTILINE)
         ]
         assert not anchor or anchor in headings
+
+
+def commands():
+    lines = [line for block in blocks("sh") for line in block.values[0].splitlines()]
+    return [
+        shlex.split(line.partition("|")[0], comments=True)
+        for line in lines
+        if line.startswith("ociwrap ")
+    ]
+
+
+@pytest.mark.parametrize("words", commands(), ids=" ".join)
+def test_commands_parse_and_those_that_only_print_run(wrapper, words):
+    _, name, *arguments = words
+    load_command(name).parser().parse_intermixed_args(arguments)
+    if name == "audit" or "kubernetes" in arguments:
+        wrapper.state.mkdir()
+        (wrapper.state / "audit.jsonl").write_text(
+            (specs.DATA / "stored/audit-1.jsonl").read_text()
+        )
+        result = wrapper(name, *arguments, cwd=PROJECT)
+        assert (result.returncode, result.stderr) == (0, "")

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from integration.lab.components import CONDA, Missing, need, need_program
-from integration.lab.containerd import HANDLERS, IMAGE, Containerd
+from integration.lab.containerd import IMAGE, Containerd
 from tests.support.specs import Json
 
 _NODE = "localhost"
@@ -22,7 +22,9 @@ _SYSCTLS = {
 
 
 class Cluster:
-    def __init__(self, containerd: Containerd) -> None:
+    def __init__(self, containerd: Containerd, with_controllers: bool = False) -> None:
+        """The controllers and the scheduler are for DaemonSets and service accounts."""
+        self._with_controllers = with_controllers
         self.containerd = containerd
         self.lab = lab = containerd.lab
         self._key, self._certificate = str(lab.work / "key.pem"), str(lab.work / "certificate.pem")
@@ -36,8 +38,17 @@ class Cluster:
         self._write_credentials()
         self._start_api_server()
         self._wait_until_succeeds("the API server", "get", "--raw", "/readyz")
-        for name in HANDLERS:
+        for name in containerd.handlers:
             self._create("node.k8s.io/v1", "RuntimeClass", {"name": name}, handler=name)
+        if with_controllers:
+            common = {"kubeconfig": self._kubeconfig, "leader-elect": "false", "secure-port": 0}
+            self._start("kube-scheduler", common)
+            signing = {
+                "root-ca-file": self._certificate,
+                "service-account-private-key-file": self._key,
+            }
+            volumes = {"flex-volume-plugin-dir": lab.work / "volume-plugins"}
+            self._start("kube-controller-manager", common | signing | volumes)
         self._start_kubelet()
         self._wait_until_succeeds("the kubelet", "wait", "--for=condition=Ready", f"node/{_NODE}")
 
@@ -55,6 +66,8 @@ class Cluster:
         if namespace not in self._namespaces:
             self._create("v1", "Namespace", {"name": namespace})
             self._namespaces.add(namespace)
+            if self._with_controllers:
+                self._wait_until_succeeds("its account", "-n", namespace, "get", "sa", "default")
         spec = {
             "nodeName": _NODE,
             "runtimeClassName": "ociwrap",
@@ -127,7 +140,7 @@ class Cluster:
                 "service-cluster-ip-range": "203.0.113.0/24",
                 "authorization-mode": "RBAC",
                 "allow-privileged": "true",
-                "disable-admission-plugins": "ServiceAccount",
+                "disable-admission-plugins": "" if self._with_controllers else "ServiceAccount",
             },
         )
 
@@ -146,6 +159,7 @@ class Cluster:
             "authentication": {"x509": {"clientCAFile": self._certificate}},
             "containerRuntimeEndpoint": f"unix://{self.containerd.socket}",
             "cgroupDriver": "cgroupfs",
+            "syncFrequency": "3s",  # how soon a pod sees a ConfigMap change
             "failCgroupV1": False,
             "failSwapOn": False,
             "protectKernelDefaults": True,  # so it never writes a sysctl

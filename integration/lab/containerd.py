@@ -43,10 +43,16 @@ _NETWORK = {
 
 
 class Containerd:
-    def __init__(self, lab: Lab, rootfs: Path) -> None:
+    def __init__(self, lab: Lab, rootfs: Path, handlers: tuple[str, ...] = HANDLERS) -> None:
         self.lab = lab
+        self.handlers = handlers
         self.socket = lab.work / "containerd.sock"
-        lab.start("containerd", need(DEBIAN / "usr/bin/containerd"), "--config", self._configure())
+        self._pids = lab.work / "containerd.pids"
+        self.restart_command = f"kill $(tail -1 {self._pids})"
+        # As a service manager would, this starts it again once it has been told to stop.
+        supervise = f'while "$@" & echo $! >>{self._pids}; wait $!; do :; done'
+        program = need(DEBIAN / "usr/bin/containerd")
+        lab.start("containerd", "sh", "-c", supervise, "-", program, "--config", self._configure())
         lab.wait_for(
             "containerd", lambda: self.socket.exists() and not self.ctr("version").returncode
         )
@@ -58,6 +64,10 @@ class Containerd:
             archive = write_archive(lab.work / "image.tar", rootfs, tag, command, env)
             self.ctr("images", "import", archive).check_returncode()
 
+    @property
+    def starts(self) -> int:
+        return len(self._pids.read_text().split())
+
     def ctr(self, *arguments: object) -> Result:
         return self.lab.run("ctr", "--address", self.socket, "--namespace", "k8s.io", *arguments)
 
@@ -67,7 +77,7 @@ class Containerd:
         (work / "cni" / "lab.conflist").write_text(json.dumps(_NETWORK))
         cni = need(DEBIAN / "usr/lib/cni")
         config = _CONFIG.format(work=work, socket=self.socket, pause=_PAUSE_IMAGE, cni=cni)
-        for name in HANDLERS:
+        for name in self.handlers:
             (work / name).symlink_to(OCIWRAP)
             config += _HANDLER.format(name=name, program=work / name)
         (work / "containerd.toml").write_text(config)

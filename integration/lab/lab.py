@@ -41,15 +41,18 @@ class Machine(ABC):
         return result.stdout
 
     def wait_for(self, what: str, attempt: Callable[[], _Value | None]) -> _Value:
-        deadline = time.monotonic() + 120
+        deadline = time.monotonic() + 180
         while not (value := attempt()):
             if time.monotonic() > deadline:
                 raise TimeoutError(f"timed out waiting for {what}\n{self.log_tails()}")
             time.sleep(0.2)
         return value
 
+    def logs(self) -> list[Path]:
+        return list(self.work.glob("*.log"))
+
     def log_tails(self) -> str:
-        logs = self.work.glob("*.log")
+        logs = self.logs()
         return "\n".join(f"{log.name}:\n{log.read_text(errors='replace')[-1500:]}" for log in logs)
 
 
@@ -69,6 +72,9 @@ class Lab(Machine):
 
     def path(self, inside: str) -> Path:
         return Path(f"/proc/{self._init_pid}/root{inside}")
+
+    def logs(self) -> list[Path]:
+        return super().logs() + list(self.path("/var/log/pods").glob("kube-system_*/*/*.log"))
 
     def command(self, *command: object) -> list[str]:
         return [*self._enter, "env", f"--chdir={self.work}", *map(str, command)]

@@ -14,6 +14,7 @@ tools() {
     need python3-venv "$PYTHON" -c 'import ensurepip'
     need python3-dev "$PYTHON" -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
     need ca-certificates test -e /etc/ssl/certs/ca-certificates.crt
+    need binutils command -v objdump
     need git command -v git
     need iproute2 command -v ip
     need openssl command -v openssl

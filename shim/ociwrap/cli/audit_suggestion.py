@@ -52,7 +52,7 @@ def suggest(lines: Iterable[Line]) -> list[dict[str, Any]]:
                 for key, name in (("namespace", namespace), ("container", container))
                 if name
             }
-            name = "/".join(filter(None, (namespace, container))) or "outside Kubernetes"
+            name = printable("/".join(filter(None, (namespace, container)))) or "outside Kubernetes"
             unless = {} if namespace else {"namespace": ["*"]}
             rules.append(
                 {"name": name, "match": match, "unless": unless, "values": grants, "unmet": left}
@@ -86,7 +86,10 @@ def _add(grants: Grants, remedy: str) -> bool:
 
 
 def _literal(name: str) -> str:
-    return "".join(f"[{char}]" if char in "*?[" else "?" if char == "," else char for char in name)
+    return "".join(
+        f"[{char}]" if char in "*?[" else "?" if char == "," or not char.isprintable() else char
+        for char in name
+    )
 
 
 def rule_lines(rules: list[dict[str, Any]]) -> Iterator[str]:

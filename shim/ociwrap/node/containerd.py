@@ -12,7 +12,7 @@ import tomlkit
 from ociwrap.errors import Failure, shorten
 from ociwrap.node.changes import Changes, backup_of, read_text
 from ociwrap.node.program import is_ociwrap
-from ociwrap.node.toml_config import KeyPath, Table, edited, parse, table_at
+from ociwrap.node.toml_config import KeyPath, Table, edited, is_same, parse, table_at
 
 DEFAULT_CONFIG = Path("/etc/containerd/config.toml")
 _PLUGINS = {2: "io.containerd.grpc.v1.cri", 3: "io.containerd.cri.v1.runtime"}
@@ -156,7 +156,7 @@ class Config:
             if keys[-1] not in table_at(original, keys[:-1])
         }
         candidates = [{}, *({keys: value} for keys, value in added.items()), added]
-        return any(edited(saved, file, edits).split() == text.split() for edits in candidates)
+        return any(is_same(edited(saved, file, edits), text, file) for edits in candidates)
 
     def validate(self, containerd: str, changes: Changes, expected: dict[str, str]) -> None:
         """Has containerd read a copy, and checks that it then has these handlers' programs."""

@@ -6,7 +6,7 @@ from typing import Any
 from ociwrap.errors import Failure
 from ociwrap.node.changes import Changes, backup_of, read_text
 from ociwrap.node.program import is_ociwrap
-from ociwrap.node.toml_config import KeyPath, edited, parse, table_at
+from ociwrap.node.toml_config import KeyPath, edited, is_same, parse, table_at
 
 DEFAULT_CONFIG = Path("/etc/containers/containers.conf.d/50-ociwrap.conf")
 _RUNTIMES, _DEFAULT = ("engine", "runtimes"), ("engine", "runtime")
@@ -46,7 +46,7 @@ class Config:
             earlier = table_at(parse(saved, self.path), _DEFAULT[:1]).get("runtime")
             edits[_DEFAULT] = None if earlier in names else earlier
         text = edited(self.text, self.path, edits)
-        is_restored = saved is not None and saved.split() == text.split()
+        is_restored = saved is not None and is_same(saved, text, self.path)
         changes.write(self.path, saved if is_restored else text if text.strip() else None)
         if is_restored or not text.strip():
             changes.write(backup_of(self.path), None)

@@ -1,7 +1,9 @@
 """Edits an engine's TOML file, and keeps its comments and layout."""
 
 import copy
+import re
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,25 +33,41 @@ def edited(text: str | None, path: Path, edits: dict[KeyPath, Any]) -> str:
     """A value of None removes its key, and the tables that this leaves empty."""
     before = parse(text, path)
     expected = copy.deepcopy(before)
-    document = tomlkit.parse((text or "").removeprefix(_BOM))
-    for keys, value in edits.items():
-        if table_at(expected, keys[:-1]).get(keys[-1]) != value:
-            _apply(expected, keys, value)
-            _apply(document, keys, value)
-    if expected == before:
+    needed = {
+        keys: v for keys, v in edits.items() if table_at(before, keys[:-1]).get(keys[-1]) != v
+    }
+    if not needed:
         return text or ""
-    result = tomlkit.dumps(document)
-    if "\r\n" in (text or ""):
-        result = result.replace("\r\n", "\n").replace("\n", "\r\n")
-    try:
-        is_faithful = tomllib.loads(result) == expected
-    except tomllib.TOMLDecodeError:
-        is_faithful = False
-    if not is_faithful:
-        raise Failure(
-            f"{path} has a layout that cannot be edited safely; give each table a [header]"
-        )
-    return _BOM * (text or "").startswith(_BOM) + result
+    for keys, value in needed.items():
+        _apply(expected, keys, value)
+    # Among dotted keys, a new [header] would capture the lines after it.
+    for form in (copy.deepcopy, _inline):
+        document = tomlkit.parse((text or "").removeprefix(_BOM))
+        for keys, value in needed.items():
+            _apply(document, keys, form(value))
+        result = tomlkit.dumps(document)
+        if "\r\n" in (text or ""):
+            result = result.replace("\r\n", "\n").replace("\n", "\r\n")
+        with suppress(tomllib.TOMLDecodeError):
+            if tomllib.loads(result) == expected:
+                return _BOM * (text or "").startswith(_BOM) + result
+    raise Failure(f"{path} has a layout that cannot be edited safely; give each table a [header]")
+
+
+def is_same(text: str, other: str, path: Path) -> bool:
+    """In values and comments, whatever the layout."""
+    values, comments = zip(
+        *((parse(one, path), re.findall("#.*", one)) for one in (text, other)), strict=True
+    )
+    return bool(values[0] == values[1] and comments[0] == comments[1])
+
+
+def _inline(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    table = tomlkit.inline_table()
+    table.update({key: _inline(member) for key, member in value.items()})
+    return table
 
 
 def _apply(table: Any, keys: KeyPath, value: Any) -> None:

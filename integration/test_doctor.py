@@ -1,0 +1,117 @@
+"""`doctor`, `install --default` and `spec --check --live`, on the lab's Kubernetes node."""
+
+import json
+
+import pytest
+
+from tests.support import cdi_files
+from tests.support.programs import OCIWRAP, copy_installation
+from tests.support.stand_in_driver import StandInDriver
+
+
+def diagnose(lab, program=OCIWRAP):
+    result = lab.run(program, "doctor", "--format=json")
+    found = json.loads(result.stdout)
+    assert result.returncode == any(one["status"] == "error" for one in found)
+    assert all(one["remedy"] for one in found if one["status"] != "ok")
+    return found
+
+
+def faults(found, check):
+    return " ".join(
+        one["message"] for one in found if one["check"] == check and one["status"] != "ok"
+    )
+
+
+@pytest.fixture
+def engine_config(containerd):
+    path = containerd.lab.work / "containerd.toml"
+    before = path.read_text()
+    yield path
+    path.write_text(before)
+
+
+def test_a_sound_node_and_then_a_faulty_one(cluster, node_policy, engine_config):
+    lab = cluster.lab
+    found = diagnose(lab)
+    assert [
+        one["check"] for one in found if one["status"] == "error" and one["check"] != "permissions"
+    ] == []
+    assert found[-1] == {
+        "check": "container",
+        "status": "ok",
+        "message": "a tiny one ran",
+        "remedy": None,
+    }
+    assert "gets the handler runc" in faults(found, "bypass")
+
+    driver = StandInDriver(lab.work / "upgraded")
+    driver.write("proc/driver/nvidia/version", "NVRM version: 580.1.2\n")
+    stale = cdi_files.document({"mounts": [{"hostPath": "/gone", "containerPath": "/a"}]})
+    cdi_files.write(lab.work / "cdi/stale.json", stale).chmod(0o666)
+    node_policy.write_text(
+        f'{driver.policy}cdi.spec-dirs = "{lab.work}/cdi"\ngates.min-uid = 70000'
+    )
+    engine_config.write_text(engine_config.read_text() + "options.SystemdCgroup = true\n")
+    found = diagnose(lab)
+    for check, cause in (
+        ("driver", "the loaded driver is 580.1.2 and libcuda.so.580.1.2 is not under"),
+        ("cdi", "stale.json: devices[0].containerEdits.mounts[0]: /gone is missing"),
+        ("permissions", "cdi/stale.json"),
+        ("cgroup-driver", "ociwrap-knative uses systemd and the kubelet cgroupfs"),
+        ("engine", "containerd has not read its config since"),
+        ("container", "[gates.min-uid]"),
+    ):
+        assert cause in faults(found, check)
+    node_policy.write_text('runtime = "/no/runc"')
+    assert "/no/runc is missing" in faults(diagnose(lab), "runtime")
+    node_policy.write_text("mood = 1")
+    assert 'unknown key "mood"' in faults(diagnose(lab), "policy")
+
+
+def test_a_missing_capability_is_named(labs):
+    lab = labs("host")
+    result = lab.run("setpriv", "--bounding-set=-mknod", OCIWRAP, "doctor")
+    assert result.returncode == 1 and "CAP_MKNOD is missing" in result.stdout
+
+
+def test_what_a_policy_would_do_to_running_pods(cluster, node_policy, engine_config):
+    lab, program = cluster.lab, copy_installation(cluster.lab.work / "prefix")
+    node_policy.write_text('defaults.env.TZ = "UTC"')
+    privileged = {"securityContext": {"privileged": True}}
+    pods = [
+        cluster.start_pod("a", privileged, "legacy", runtimeClassName=None),
+        cluster.start_pod("b", {}, "tidy"),
+    ]
+    for pod in pods:
+        pod.wait_for_phase("Running")
+
+    def effects(*flags):
+        rows = [
+            line.split()
+            for line in lab.run(OCIWRAP, "spec", "--check", "--live", *flags).stdout.splitlines()
+        ]
+        return {row[1]: row[0] for row in rows if row[1] in ("legacy/a/main", "tidy/b/main")}
+
+    assert effects() == {"legacy/a/main": "refused", "tidy/b/main": "same"}
+    assert effects("--policy=nvidia") == {"legacy/a/main": "same", "tidy/b/main": "changed"}
+
+    before = engine_config.read_text()
+    install = (
+        program,
+        "install",
+        "containerd",
+        "--default",
+        "--handler=all",
+        "--config",
+        engine_config,
+    )
+    result = lab.run(*install)
+    assert (result.returncode, engine_config.read_text()) == (1, before), result.stderr
+    [remedy] = [line for line in result.stdout.splitlines() if "exempt-namespaces" in line]
+    assert '"legacy"' in remedy and "tidy" not in remedy
+    node_policy.write_text(remedy)
+    lab.output(*install)
+    assert 'default_runtime_name = "all"' in engine_config.read_text()
+    for pod in pods:
+        pod.kubectl("delete", "pod", pod.name, "--wait=false")

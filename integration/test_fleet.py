@@ -1,0 +1,116 @@
+"""The archive, and a cluster that gets ociwrap from its manifests alone."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+
+import pytest
+
+from integration.lab.cluster import Cluster
+from integration.lab.components import BUILD, RUNTIMES, need, need_root
+from integration.lab.container import Container
+from integration.lab.containerd import Containerd
+from integration.lab.lab import open_lab
+from release.archive import IMAGE
+from tests.support import specs
+from tests.support.programs import OCIWRAP, PROJECT
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    need_root()
+    need(BUILD / "bundled")
+    command = sys.executable, "-m", "release.archive", tmp_path_factory.mktemp("dist")
+    return subprocess.check_output(command, cwd=PROJECT, text=True).split()[-2:]
+
+
+def test_the_archive_is_upgraded_under_a_running_container(built, labs, rootfs, driver, tmp_path):
+    with tarfile.open(built[0]) as archive:
+        archive.extractall(tmp_path, filter="tar")
+    [tree] = tmp_path.iterdir()
+    needed = subprocess.check_output(["objdump", "-T", *tree.rglob("*.so")], text=True)
+    assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", needed))) <= 28
+
+    lab = labs("host")
+    container, prefix = Container(lab, need(RUNTIMES["debian-runc"]), rootfs), lab.work / "opt"
+    program = prefix / "bin/ociwrap"
+    lab.output(tree / "bin/ociwrap", "install", "files", "--prefix", prefix)
+    specs.with_gpu_marker(container.spec, "1")
+    container.set_policy(
+        driver.policy + 'force.env.TZ = "UTC"\nnetwork.unreachable = "192.0.2.0/24"'
+    )
+    container.start(program=program)
+    for release in ("second", "third"):
+        (tree / "RELEASE").write_text(release)
+        lab.output(tree / "bin/ociwrap", "install", "files", "--prefix", prefix)
+    shutil.rmtree(tree)
+    assert sorted(path.name for path in (prefix / "releases").iterdir()) == ["second", "third"]
+    assert container.exec_as_containerd("echo $TZ /dev/nvidia?", program) == ["UTC", "/dev/nvidia0"]
+    report = json.loads(
+        container.call("inspect", "--format=json", container.id, program=program).stdout
+    )
+    assert (report["unreachable"], report["drift"]) == (["192.0.2.0/24"], [])
+    container.call("delete", "--force", container.id, program=program).check_returncode()
+
+
+def test_a_cluster_from_nothing_to_enforcing_and_back(built, rootfs):
+    with open_lab() as lab:
+        containerd = Containerd(lab, rootfs, handlers=())
+        containerd.ctr("images", "import", built[1]).check_returncode()
+        cluster, config = Cluster(containerd, with_controllers=True), lab.work / "containerd.toml"
+        original, policy = config.read_text(), lab.work / "policy.toml"
+        runtime = f'runtime = "{RUNTIMES["debian-runc"]}"\n'
+        policy.write_text(runtime + 'force.env.WHO = "first"')
+        flags = f"--image={IMAGE}", "--prefix=/run/ociwrap-prefix", f"--config={config}"
+        flags += (f"--restart-command={containerd.restart_command}",)
+
+        def apply(*arguments):
+            text = lab.output(OCIWRAP, *arguments, *flags)
+            # With no kube-proxy in the lab, the API server is reached on loopback.
+            direct = "        - {name: KUBERNETES_SERVICE_HOST, value: 127.0.0.1}\n"
+            direct += "        - {name: KUBERNETES_SERVICE_PORT, value: '6443'}\n"
+            cluster.kubectl(
+                "apply", "-f", "-", input=text.replace("        env:\n", f"        env:\n{direct}")
+            )
+
+        def labels():
+            return json.loads(cluster.kubectl("get", "node", "-o", "json"))["items"][0]["metadata"][
+                "labels"
+            ]
+
+        def agent_says(text):
+            command = *cluster.kubectl_command, "-n", "kube-system", "logs", "daemonset/ociwrap"
+            return lab.wait_for(
+                f"the agent to say {text}", lambda: text in lab.run(*command).stdout
+            )
+
+        def who(name):
+            pod = cluster.start_pod(
+                name, {"command": ["sh", "-c", "echo $WHO"]}, "tenants", nodeName=None
+            )
+            return pod.output().strip()
+
+        apply("install", "kubernetes", "--policy", policy, "--require-in", "tenants")
+        lab.wait_for("the node's label", lambda: labels().get("ociwrap/ociwrap") == "ready")
+        assert who("first") == "first"
+        with pytest.raises(RuntimeError, match="must set runtimeClassName: ociwrap"):
+            cluster.start_pod("classless", {}, "tenants", runtimeClassName=None)
+
+        def set_policy(text):
+            patch = json.dumps({"data": {"policy.toml": runtime + text}})
+            cluster.kubectl("-n", "kube-system", "patch", "configmap", "ociwrap", "--patch", patch)
+
+        set_policy("force.env.WHO = second")
+        agent_says("the new policy is not activated")
+        assert who("still-first") == "first"
+        set_policy('force.env.WHO = "second"')
+        lab.wait_for("the new policy", lambda: "second" in (lab.etc / "policy.toml").read_text())
+        assert who("second") == "second"
+        assert containerd.starts == 2
+
+        apply("uninstall", "kubernetes")
+        lab.wait_for("the way back", lambda: containerd.starts == 3)
+        assert config.read_text() == original and "ociwrap/ociwrap" not in labels()
