@@ -6,7 +6,7 @@ import tomllib
 import pytest
 
 from ociwrap.errors import Failure
-from ociwrap.node import containerd, docker, podman
+from ociwrap.node import agent, containerd, docker, manifests, podman, program
 from ociwrap.node.changes import Changes
 from tests.support.programs import OCIWRAP
 
@@ -138,6 +138,11 @@ def test_uninstall_keeps_what_was_changed_since_and_other_handlers(tmp_path):
         ('disabled_plugins = ["cri"]', "disables the CRI plugin"),
         ("[plugins.cri]\na = 1", "is of version 1"),
         ("version = ", "not valid TOML"),
+        ('version = "2"', "version must be a number"),
+        ("imports = [1]", "imports must be an array of strings"),
+        ('imports = "a"', "imports must be an array of strings"),
+        (f"version = 2\n[plugins.{V2}.containerd]\nruntimes = 1", "runtimes must be a table"),
+        (f"version = 2\n[plugins.{V2}.containerd.runtimes]\na = 1", "runtimes.a must be a table"),
         (SCATTERED.replace("runtimes.runc", "runtimes.ociwrap"), "is not ociwrap's"),
         (SCATTERED.replace("runc.v2", "runsc.v1"), "it must be io.containerd.runc.v2"),
     ],
@@ -198,3 +203,134 @@ def test_manifests_carry_the_policy_as_it_was_written(wrapper):
     assert config_map(wrapper.policy) == wrapper.policy.read_text()
     (wrapper.directory / "top.toml").write_text('extends = "policy.toml"')
     assert tomllib.loads(config_map("top.toml"))["gates"]["min-uid"] == 7
+
+
+@pytest.fixture
+def plan_policy(tmp_path, monkeypatch):
+    monkeypatch.setattr(program, "CONFIG_DIRECTORY", str(tmp_path / "etc"))
+    monkeypatch.setattr(program, "stable_program", lambda: tmp_path / "bin/ociwrap")
+
+    def plan(name):
+        path, changes = tmp_path / name, Changes()
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("")
+        program.program_for(str(path), changes)
+        return changes
+
+    return plan
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("policy.toml", "the node's own policy"),
+        ("Knative.toml", "the built-in knative"),
+        ("_.toml", "needs 1 to 55"),
+        ("a" * 56, "needs 1 to 55"),
+        ("other/team.toml", "another policy of that name"),
+    ],
+)
+def test_a_policy_file_does_not_replace_another_policy(plan_policy, name, cause):
+    plan_policy("team.toml").carry_out()
+    assert not plan_policy("team.toml")
+    with pytest.raises(Failure, match=cause):
+        plan_policy(name)
+
+
+def test_a_file_in_the_config_directory_may_replace_a_built_in(plan_policy):
+    assert not plan_policy("etc/knative.toml").texts
+
+
+@pytest.mark.parametrize("module", [containerd, docker, podman])
+@pytest.mark.parametrize("removals", [[None], ["ociwrap", "second"]])
+def test_a_removed_handler_is_not_restored_as_the_default(tmp_path, module, removals):
+    path = tmp_path / "config"
+    change(module, path)  # there is no file to save yet, so the next install saves this one
+    change(module, path, "install", "second", OCIWRAP, True)
+    for name in removals:
+        change(module, path, "uninstall", name)
+    assert module.Config(path).default_handler in ("runc", "")
+
+
+def test_a_default_that_the_operator_removed_is_not_restored(tmp_path):
+    path = tmp_path / "daemon.json"
+    path.write_text('{"default-runtime": "a", "runtimes": {"a": {"path": "a"}}}')
+    change(docker, path)
+    table = json.loads(path.read_text())
+    del table["runtimes"]["a"]
+    path.write_text(json.dumps(table))
+    change(docker, path, "uninstall")
+    assert json.loads(path.read_text()) == {"runtimes": {}}
+
+
+def own_handler(plugin=V2):
+    return f"""\
+[plugins.{plugin}.containerd.runtimes.ociwrap]
+runtime_type = "io.containerd.runc.v2"
+snapshotter = "mine"  # tuned
+[plugins.{plugin}.containerd.runtimes.ociwrap.options]
+BinaryName = "/old/ociwrap"
+"""
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("rest", ["\n# about\n# metrics\n[metrics]\na = 1\n", "# the end"])
+def test_the_operators_keys_and_comments_stay(tmp_path, rest, newline):
+    path, text = tmp_path / "config.toml", SCATTERED + own_handler() + rest
+    path.write_text(text, newline=newline)
+    change(containerd, path, "install", "ociwrap", OCIWRAP, False)
+    assert path.read_text() == text.replace("/old/ociwrap", str(OCIWRAP))
+    change(containerd, path, "uninstall")
+    assert path.read_bytes() == (SCATTERED + rest).replace("\n", newline).encode()
+
+
+@pytest.mark.parametrize(("version", "plugin"), [(2, V2), (3, V3)])
+def test_uninstall_finds_a_handler_that_an_import_came_after(tmp_path, version, plugin):
+    path, stock = tmp_path / "config.toml", STOCK.format(version=version, plugin=plugin)
+    original = 'imports = ["later*.toml"]\n' + stock
+    path.write_text(original)
+    change(containerd, path)
+    (tmp_path / "later.toml").write_text(stock)
+    change(containerd, path, "uninstall")
+    assert contents(tmp_path) == {"config.toml": original.encode(), "later.toml": stock.encode()}
+
+
+def test_a_new_policy_for_the_default_handler_is_tried_on_running_pods(wrapper):
+    state = wrapper.directory / "state"
+    bundle = state / "io.containerd.runtime.v2.task/k8s.io/a"
+    bundle.mkdir(parents=True)
+    spec = {
+        "ociVersion": "1.0.2",
+        "root": {"path": "rootfs"},
+        "process": {"args": ["a"], "cwd": "/", "user": {"uid": 0, "gid": 0}},
+        "mounts": [{"destination": "/h", "type": "bind", "source": "/", "options": ["rbind"]}],
+    }
+    (bundle / "config.json").write_text(json.dumps(spec))
+    default = f'[plugins.{V2}.containerd]\ndefault_runtime_name = "ociwrap"\n'
+    (wrapper.directory / "c.toml").write_text(
+        f'version = 2\nstate = "{state}"\n{default}{own_handler()}'
+    )
+    flags = "--config=c.toml", "--handler=ociwrap", "--policy=knative", "--format=json"
+    for more in (["--default"], []):
+        result = wrapper("install", "containerd", "--dry-run", *flags, *more)
+        assert result.returncode == 1 and json.loads(result.stdout)["refused"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("podman --config=typo/c.conf --dry-run", "typo is not a directory"),
+        ("kubernetes --image=i --prefix=opt", "give an absolute path"),
+        ("kubernetes --image=i --require-in=kube-system", "ociwrap's agent"),
+    ],
+)
+def test_flags_that_are_refused(wrapper, arguments, cause):
+    result = wrapper("install", *arguments.split())
+    assert result.returncode == 2 and cause in result.stderr
+
+
+def test_the_agent_logs_the_notes_of_install(tmp_path, monkeypatch, capfd):
+    monkeypatch.setattr(manifests, "MOUNTED_PREFIX", str(tmp_path))
+    monkeypatch.setattr(agent, "_on_host", lambda *_: '{"changed": false, "notes": ["uses crun"]}')
+    agent.Agent("ociwrap", "/opt/ociwrap", [], "true")._register("install")
+    assert "note: uses crun" in capfd.readouterr().err

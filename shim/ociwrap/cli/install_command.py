@@ -14,7 +14,7 @@ from ociwrap.lean import dump_json
 from ociwrap.node import containerd, docker, podman
 from ociwrap.node.changes import Changes
 from ociwrap.node.engines import find_program
-from ociwrap.node.manifests import runtime_class
+from ociwrap.node.manifests import NAMESPACE, runtime_class
 from ociwrap.node.program import policy_name, program_for
 from ociwrap.node.releases import DEFAULT_PREFIX, install_release
 from ociwrap.node.survey import refused_namespaces
@@ -63,13 +63,14 @@ def parser(verb: str = "install") -> argparse.ArgumentParser:
         add(
             "--require-in",
             action="append",
+            type=_required_namespace,
             default=[],
             metavar="NAMESPACE",
             help="kubernetes: admit only pods of the class there",
         )
     add(
         "--prefix",
-        type=Path,
+        type=_prefix,
         default=DEFAULT_PREFIX,
         metavar="DIR",
         help="files, kubernetes: where on the node",
@@ -91,6 +92,21 @@ def _handler(name: str) -> str:
     return name
 
 
+def _prefix(path: str) -> Path:
+    if not Path(path).is_absolute():
+        raise argparse.ArgumentTypeError("engines call the program by it, so give an absolute path")
+    return Path(path)
+
+
+def _required_namespace(name: str) -> str:
+    if name == NAMESPACE:
+        raise argparse.ArgumentTypeError(
+            f"the pods of {NAMESPACE}, ociwrap's agent among them, have no class and "
+            "would be refused; leave it out"
+        )
+    return name
+
+
 def main(arguments: list[str], verb: str = "install") -> int:
     options = parser(verb).parse_args(arguments)
     if verb == "install":
@@ -106,6 +122,10 @@ def main(arguments: list[str], verb: str = "install") -> int:
         )
         return 0
 
+    if options.config and not options.config.parent.is_dir():
+        raise Failure(
+            f"--config: {options.config.parent} is not a directory; correct the path, or create it"
+        )
     module, changes = _ENGINES[options.engine], Changes()
     config = module.Config((options.config or module.DEFAULT_CONFIG).absolute())
     handler, expected = options.handler, {}
@@ -115,9 +135,9 @@ def main(arguments: list[str], verb: str = "install") -> int:
         handler, program, policy = _plan(options, config, changes)
         expected = {handler: str(program)}
         if (
-            options.default
+            changes
             and isinstance(config, containerd.Config)
-            and config.default_handler != handler
+            and (options.default or config.default_handler == handler)
             and _would_refuse(config, policy, options.format)
         ):
             return 1

@@ -91,7 +91,10 @@ class Agent:
         # Noted on the node first: containerd's restart may take this pod with it.
         pending = Path(manifests.MOUNTED_PREFIX, "restart-pending")
         arguments = verb, "containerd", f"--handler={self.handler}", "--format=json", *flags
-        if json.loads(self._ociwrap(*arguments, "--dry-run"))["changed"]:
+        plan = json.loads(self._ociwrap(*arguments, "--dry-run"))
+        for note in plan["notes"]:
+            complain(f"note: {note}")
+        if plan["changed"]:
             pending.touch()
             self._ociwrap(*arguments)
         if pending.exists():

@@ -28,7 +28,7 @@ class Config:
         self._load()
         main = self.tables[path]
         self.version = main.get("version", 2 if not main.get("plugins") else 1)
-        if not isinstance(self.version, int) or self.version < 2:
+        if self.version < 2:
             raise Failure(f"{path} is of version 1; convert it with 'containerd config dump'")
         # In containerd 1 a later file replaces a plugin's whole section, so the last is edited.
         sections = [
@@ -45,6 +45,7 @@ class Config:
                 continue
             self.texts[file] = read_text(file)
             self.tables[file] = parse(self.texts[file], file)
+            _check_types(self.tables[file], file)
             for pattern in self.tables[file].get("imports", ()):
                 pending += map(Path, sorted(glob.glob(str(file.parent / pattern))))
 
@@ -52,10 +53,18 @@ class Config:
         version = self.tables[file].get("version", self.version)
         return "plugins", _PLUGINS[3 if version in range(3, 100) else 2], "containerd"
 
-    def _sections(self) -> list[Table]:
+    def _runtimes(self, file: Path) -> Table:
+        return table_at(self.tables[file], (*self._keys(file), "runtimes"))
+
+    def _program(self, file: Path, name: str) -> object:
+        return table_at(self._runtimes(file), (name, "options")).get("BinaryName")
+
+    def _files(self) -> list[Path]:
         """Those that count, the earliest first. containerd 2 merges them."""
-        files = self.tables if self.version > 2 else [self.target]
-        return [table_at(self.tables[file], self._keys(file)) for file in files]
+        return list(self.tables) if self.version > 2 else [self.target]
+
+    def _sections(self) -> list[Table]:
+        return [table_at(self.tables[file], self._keys(file)) for file in self._files()]
 
     @property
     def handlers(self) -> dict[str, Table]:
@@ -99,9 +108,24 @@ class Config:
     def install(self, name: str, program: Path, as_default: bool, changes: Changes) -> None:
         if self.is_cri_disabled:
             raise Failure(f"{self.path} disables the CRI plugin; take it out of disabled_plugins")
+        edits: dict[Path, dict[KeyPath, Any]] = {file: {} for file in self.tables}
+        if name in self.own_handlers:  # its other keys may be the operator's
+            file = next(file for file in reversed(self._files()) if self._program(file, name))
+            edits[file][(*self._keys(file), "runtimes", name, "options", "BinaryName")] = str(
+                program
+            )
+        else:
+            edits[self.target] = self._new_handler(name, program, changes)
+        if as_default:
+            edits[self.target][(*self.keys, _DEFAULT)] = name
+        for file, wanted in edits.items():
+            if wanted:
+                changes.edit(file, edited(self.texts[file], file, wanted))
+
+    def _new_handler(self, name: str, program: Path, changes: Changes) -> dict[KeyPath, Any]:
         handlers = self.handlers
         model = handlers.get("runc") or handlers.get(self.default_handler) or {}
-        if name in handlers and name not in self.own_handlers:
+        if name in handlers:
             raise Failure(
                 f"the handler {name} is not ociwrap's; remove it, or choose another --handler"
             )
@@ -122,20 +146,30 @@ class Config:
             edits["version",] = self.version
         if not handlers:  # naming any handler makes containerd 1 forget its built-in one
             edits[(*self.keys, "runtimes", "runc")] = {"runtime_type": _SHIM}
-        if handlers.get(name) != handler:
-            edits[(*self.keys, "runtimes", name)] = handler
-        if as_default:
-            edits[(*self.keys, _DEFAULT)] = name
-        changes.edit(self.target, edited(self.texts[self.target], self.target, edits))
+        return edits | {(*self.keys, "runtimes", name): handler}
+
+    def _own_in(self, file: Path) -> set[str]:
+        """Also those that a later file hides, and the parts that merge into one."""
+        merged = self.own_handlers if file in self._files() else {}
+        programs = {name: self._program(file, name) for name in self._runtimes(file)}
+        return {
+            name for name, program in programs.items() if is_ociwrap(program or merged.get(name))
+        }
 
     def uninstall(self, name: str | None, changes: Changes) -> None:
-        names = [own for own in self.own_handlers if name in (None, own)]
+        removed = {
+            file: {own for own in self._own_in(file) if name in (None, own)} for file in self.tables
+        }
         for file, table in self.tables.items():
             keys, saved = self._keys(file), read_text(backup_of(file))
-            section = table_at(table, keys)
-            edits: dict[KeyPath, Any] = {(*keys, "runtimes", own): None for own in names}
-            if section.get(_DEFAULT) in names:
-                edits[(*keys, _DEFAULT)] = table_at(parse(saved, file), keys).get(_DEFAULT)
+            seen = self.tables if self.version > 2 else [file]
+            remaining = {"runc"}.union(*(self._runtimes(one).keys() - removed[one] for one in seen))
+            edits: dict[KeyPath, Any] = {
+                (*keys, "runtimes", own): None for own in sorted(removed[file])
+            }
+            if table_at(table, keys).get(_DEFAULT) in set().union(*removed.values()) - remaining:
+                earlier = table_at(parse(saved, backup_of(file)), keys).get(_DEFAULT)
+                edits[(*keys, _DEFAULT)] = earlier if str(earlier) in remaining else None
             text = edited(self.texts[file], file, edits)
             if text == (self.texts[file] or ""):
                 continue
@@ -183,3 +217,29 @@ class Config:
                     f"containerd would not see the handler {name}, so nothing was changed; "
                     "check its imports"
                 )
+
+
+def _check_types(table: Table, file: Path) -> None:
+    """Of the keys that are read here. containerd checks the rest."""
+
+    def expect(keys: KeyPath, kind: type, what: str) -> None:
+        value = table_at(table, keys[:-1]).get(keys[-1], kind())
+        if type(value) is not kind or (
+            isinstance(value, list) and not all(isinstance(one, str) for one in value)
+        ):
+            raise Failure(
+                f"{file}: {tomlkit.key(keys).as_string()} must be {what}; repair it first"
+            )
+
+    expect(("version",), int, "a number without quotes, such as 2")
+    expect(("state",), str, "a string")
+    for key in ("imports", "disabled_plugins"):
+        expect((key,), list, "an array of strings")
+    for plugin in _PLUGINS.values():
+        runtimes = "plugins", plugin, "containerd", "runtimes"
+        for length in range(len(runtimes)):
+            expect(runtimes[: length + 1], dict, "a table")
+        expect((*runtimes[:-1], _DEFAULT), str, "a string")
+        for name in table_at(table, runtimes):
+            expect((*runtimes, name), dict, "a table")
+            expect((*runtimes, name, "options"), dict, "a table")

@@ -54,10 +54,13 @@ class Config:
             key: entry for key, entry in table["runtimes"].items() if key not in names
         }
         if table.get(_DEFAULT) in names:
-            table[_DEFAULT] = original.get(_DEFAULT)
-        for key in ("runtimes", _DEFAULT):
-            if not table.get(key) and key not in original:
-                table.pop(key, None)
+            earlier = original.get(_DEFAULT)
+            if _is_known(earlier, table["runtimes"]):
+                table[_DEFAULT] = earlier
+            else:
+                del table[_DEFAULT]
+        if not table["runtimes"] and "runtimes" not in original:
+            del table["runtimes"]
         is_restored = saved is not None and table == original
         changes.write(self.path, saved if is_restored else _dump(table))
         if is_restored:
@@ -68,6 +71,13 @@ def offer_hook(program: Path, directory: Path, changes: Changes) -> None:
     """Docker refuses --gpus unless it finds a program of this name."""
     if not shutil.which(_HOOK, path=STANDARD_PATH):
         changes.link(directory / _HOOK, program.with_name(_HOOK))
+
+
+def _is_known(name: object, runtimes: dict[str, Any]) -> bool:
+    """Docker needs no entry for runc, nor for a shim such as io.containerd.runc.v2."""
+    return isinstance(name, str) and (
+        name in ("", "runc", *runtimes) or name.startswith("io.containerd.")
+    )
 
 
 def _parse(text: str | None, path: Path) -> dict[str, Any]:

@@ -6,10 +6,15 @@ from typing import Any
 from ociwrap.errors import Failure
 from ociwrap.node.changes import Changes, backup_of, read_text
 from ociwrap.node.program import is_ociwrap
-from ociwrap.node.toml_config import KeyPath, edited, is_same, parse, table_at
+from ociwrap.node.toml_config import KeyPath, Table, edited, is_same, parse, table_at
 
 DEFAULT_CONFIG = Path("/etc/containers/containers.conf.d/50-ociwrap.conf")
 _RUNTIMES, _DEFAULT = ("engine", "runtimes"), ("engine", "runtime")
+
+
+def _own_handlers(table: Table) -> dict[str, str]:
+    listed = table_at(table, _RUNTIMES).items()
+    return {name: paths[0] for name, paths in listed if paths and is_ociwrap(paths[0])}
 
 
 class Config:
@@ -20,8 +25,7 @@ class Config:
 
     @property
     def own_handlers(self) -> dict[str, str]:
-        listed = table_at(self.table, _RUNTIMES).items()
-        return {name: paths[0] for name, paths in listed if paths and is_ociwrap(paths[0])}
+        return _own_handlers(self.table)
 
     @property
     def default_handler(self) -> str:
@@ -43,8 +47,11 @@ class Config:
         saved = read_text(backup_of(self.path))
         edits: dict[KeyPath, Any] = {(*_RUNTIMES, own): None for own in names}
         if table_at(self.table, _DEFAULT[:1]).get("runtime") in names:
-            earlier = table_at(parse(saved, self.path), _DEFAULT[:1]).get("runtime")
-            edits[_DEFAULT] = None if earlier in names else earlier
+            original = parse(saved, backup_of(self.path))
+            earlier = table_at(original, _DEFAULT[:1]).get("runtime")
+            # podman knows runtimes that this file does not list, so only ociwrap's count as gone.
+            gone = _own_handlers(original).keys() - table_at(self.table, _RUNTIMES).keys()
+            edits[_DEFAULT] = None if earlier in (*names, *gone) else earlier
         text = edited(self.text, self.path, edits)
         is_restored = saved is not None and is_same(saved, text, self.path)
         changes.write(self.path, saved if is_restored else text if text.strip() else None)

@@ -12,6 +12,7 @@ from ociwrap.policy.keys import Policy
 from ociwrap.policy.loader import load_policy
 
 _STUB = "# Written by 'ociwrap install'.\n"
+_LONGEST_NAME = 63 - len("ociwrap-")  # a RuntimeClass's handler is a DNS label
 
 
 def launcher() -> Path:
@@ -59,7 +60,30 @@ def program_for(named: str | None, changes: Changes) -> tuple[Path, Policy]:
         changes.notes.append(f"{path} takes the place of the built-in {name}")
         return link, load_policy(str(path)).compile()
     if wanted not in BUILT_INS and Path(wanted).resolve() != path.resolve():
-        if not (read_text(path) or _STUB).startswith(_STUB):
-            raise Failure(f"{path} is another policy of that name; rename {wanted}")
-        changes.write(path, f"{_STUB}extends = {dump_json(wanted)}\n")
+        _write_stub(path, wanted, changes)
     return link, policy
+
+
+def _write_stub(path: Path, wanted: str, changes: Changes) -> None:
+    """Other handlers may read this path, so it never comes to mean another policy."""
+    name, stub = policy_name(wanted), f"{_STUB}extends = {dump_json(wanted)}\n"
+    existing = read_text(path)
+    if not 0 < len(name) <= _LONGEST_NAME:
+        raise Failure(
+            f"{wanted}: a handler is named after the file, which needs 1 to {_LONGEST_NAME} "
+            "ASCII letters, digits and dashes; rename it"
+        )
+    if existing == stub:
+        return
+    if name == "policy" or name in BUILT_INS:
+        replaced = "the node's own policy" if name == "policy" else f"the built-in {name}"
+        raise Failure(
+            f"{wanted}: a file of this name would replace {replaced} for every handler that "
+            f"uses it; rename the file, or if you mean that, copy it to {path}"
+        )
+    if existing is not None or path.is_symlink():
+        raise Failure(
+            f"{path} is another policy of that name; rename {wanted}, "
+            f"or remove {path} if no other handler needs it"
+        )
+    changes.write(path, stub)

@@ -3,6 +3,7 @@
 import copy
 import re
 import tomllib
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,8 @@ def edited(text: str | None, path: Path, edits: dict[KeyPath, Any]) -> str:
         for keys, value in needed.items():
             _apply(document, keys, form(value))
         result = tomlkit.dumps(document)
+        if None in needed.values():
+            result = _with_comments_of((text or "").removeprefix(_BOM), result)
         if "\r\n" in (text or ""):
             result = result.replace("\r\n", "\n").replace("\n", "\r\n")
         with suppress(tomllib.TOMLDecodeError):
@@ -60,6 +63,29 @@ def is_same(text: str, other: str, path: Path) -> bool:
         *((parse(one, path), re.findall("#.*", one)) for one in (text, other)), strict=True
     )
     return bool(values[0] == values[1] and comments[0] == comments[1])
+
+
+def _gaps(lines: list[str]) -> dict[tuple[str, int], slice]:
+    """The comments and blank lines above each header's nth occurrence, and above the end."""
+    gaps, start, seen = {}, 0, Counter[str]()
+    for index, line in enumerate(map(str.strip, lines)):
+        if line.startswith("["):
+            seen[line] += 1
+            gaps[line, seen[line]] = slice(start, index)
+        if line and not line.startswith("#"):
+            start = index + 1
+    return gaps | {("", 0): slice(start, len(lines))}
+
+
+def _with_comments_of(text: str, result: str) -> str:
+    """tomlkit counts the comments above a header to the table before, and removes them with it."""
+    old, new = (re.findall(".*\n|.+", one) for one in (text, result))
+    old_gaps = _gaps(old)
+    for header, gap in reversed(_gaps(new).items()):
+        wanted = old[old_gaps.get(header, slice(0))]
+        if any(line.strip() and line not in new[gap] for line in wanted):
+            new[gap.stop : gap.stop] = wanted
+    return "".join(new)
 
 
 def _inline(value: Any) -> Any:
