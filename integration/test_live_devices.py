@@ -185,3 +185,36 @@ def test_a_cdi_devices_nodes_for_a_container_that_ociwrap_did_not_make(container
     result = container.call("device", "add", container.id, f"{cdi_files.KIND}=a")
     assert result.returncode == 0 and "only nodes were added" in result.stderr
     assert container.exec(LOOK) == WITH
+
+
+@pytest.mark.parametrize("wildcards", [[], [specs.rule("c", None, None, "m")]])
+def test_a_grant_of_only_mknod_can_be_removed(container, wildcards):
+    specs.rules(container.spec)[:] = [specs.DENY_ALL, *wildcards]
+    container.set_policy(ALLOW)
+    container.start()
+    node = container.host_node("x", 1)
+    done(container.call("device", "add", container.id, f"{node}:/dev/sub/x:m"))
+    done(container.call("device", "remove", container.id, "/dev/sub/x"))
+    assert container.exec(LOOK) == WITHOUT
+    assert "does not have" in refusal(container.call("device", "remove", container.id, node))
+
+
+def test_audit_mode_grants_any_device_with_a_warning(container):
+    container.set_policy('mode = "audit"')
+    container.start()
+    node = container.host_node("x", 1)
+    result = container.call("device", "add", container.id, f"{node}:/dev/sub/x:r")
+    assert result.returncode == 0 and "audit mode, would refuse" in result.stderr
+    assert container.exec(LOOK) == WITH
+
+
+@pytest.mark.parametrize("container", ["runc-1.1-v2"], indirect=True)
+def test_on_v2_a_container_with_a_denial_keeps_its_devices(container):
+    denial = specs.rule("c", UNUSED_MAJOR, 1, "rw") | {"allow": False}
+    specs.rules(container.spec)[:] = [specs.ALLOW_ALL, denial]
+    container.set_policy(ALLOW)
+    container.start(program=container.runtime)
+    node = container.host_node("x", 1)
+    assert "has the denial" in refusal(container.call("device", "add", container.id, node))
+    looks = container.exec(LOOK, program=container.runtime)
+    assert looks == ["ENOENT", "EPERM", "ENXIO", "ok", "EPERM"]

@@ -1,5 +1,7 @@
 """`tune`, read back from the kernel."""
 
+import json
+
 import pytest
 
 from integration.lab.container import Container
@@ -101,3 +103,24 @@ def test_an_error_has_the_file_the_value_and_the_errno(v1_container):
     assert f'cannot write "9999" to /sys/fs/cgroup/cpuset/{v1_container.id}/cpuset.cpus: ' in line
     assert line.endswith(("(ERANGE)", "(EINVAL)"))
     assert v1_container.cgroup_files("pids.max") == {"pids.max": "9"}
+    log = v1_container.lab.output("cat", "/var/log/ociwrap/audit.jsonl").splitlines()
+    [logged] = [line for line in log if json.loads(line)["id"] == v1_container.id]
+    assert "asked for cpuset-cpus=9999 pids-limit=9" in logged and "cannot write" in logged
+
+
+def test_the_burst_is_lowered_to_fit_the_quota(v1_container):
+    container = v1_container
+    container.show_cgroup()
+    container.start()
+    lowered = f"ociwrap: {container.id}: lowered cpu-burst to the quota\n"
+    for words, note, expected in (
+        ("cpus=0.5 cpu-burst=30ms", "", "50000 30000"),
+        ("cpus=0.2", lowered, "20000 20000"),
+        ("cpus=0.4", "", "40000 20000"),
+        ("cpu-burst=1s", lowered, "40000 40000"),
+        ("cpus=0.1 cpu-burst=5ms", "", "10000 5000"),
+        ("cpus=unlimited", "", "-1 5000"),
+    ):
+        assert tuned(container, container.id, *words.split()) == note
+        shown = container.cgroup_files("cpu.cfs_quota_us", "cpu.cfs_burst_us")
+        assert list(shown.values()) == expected.split()

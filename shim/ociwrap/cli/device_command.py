@@ -31,7 +31,13 @@ def parser() -> argparse.ArgumentParser:
 
 def main(arguments: list[str]) -> int:
     options = parser().parse_intermixed_args(arguments)
-    entry, container = parse_device(options.device), Node().find(options.id)
+    entry = parse_device(options.device)
+    if options.action == "remove" and entry["access"] != "rwm":
+        raise Failure(
+            f'"{options.device}" has a mode, but remove takes all access away; '
+            "leave the mode out, then add the device with the mode that it is to keep"
+        )
+    container = Node().find(options.id)
     decision, problem, removed = container.new_decision("create"), None, []
     os.umask(0o022)
     try:

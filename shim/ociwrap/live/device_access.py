@@ -2,9 +2,11 @@
 
 import os
 from contextlib import ExitStack, suppress
+from itertools import takewhile
+from typing import Any
 
 from ociwrap import native
-from ociwrap.devices import EVERYTHING, OCI_DEFAULTS, UNDENIABLE, Devices, DeviceSet
+from ociwrap.devices import EVERYTHING, OCI_DEFAULTS, UNDENIABLE, Devices, DeviceSet, is_reset
 from ociwrap.errors import Failure
 from ociwrap.live import systemd
 from ociwrap.live.cgroup import Cgroup
@@ -20,6 +22,17 @@ def live_access(cgroup: Cgroup, devices: list[Devices]) -> list[str]:
         return native.probe_devices(fd, samples)
     finally:
         os.close(fd)
+
+
+def require_changeable(cgroup: Cgroup, rules: list[dict[str, Any]]) -> None:
+    """On v2 the program is rebuilt from a list of grants, which cannot have holes."""
+    in_force = takewhile(lambda rule: not is_reset(rule), reversed(rules))
+    if cgroup.is_v2 and (denial := next((r for r in in_force if not r.get("allow")), None)):
+        raise Failure(
+            f'linux.resources.devices: the container has the denial "{Devices.of_rule(denial)}", '
+            "so on cgroup v2 a change could take other devices away; "
+            "create it again with rules that deny all and then only allow"
+        )
 
 
 def change_access(

@@ -10,7 +10,7 @@ from ociwrap.errors import Failure
 from ociwrap.host import Host
 from ociwrap.judge import run_steps
 from ociwrap.live.container import Container
-from ociwrap.live.device_access import change_access
+from ociwrap.live.device_access import change_access, require_changeable
 from ociwrap.live.nodes import DevDirectory
 from ociwrap.policy.device_values import AddedDevice, added_device, gpu_id
 from ociwrap.policy.values import BadValue
@@ -49,6 +49,7 @@ class DeviceChange:
         self._rules: list[Json] = self._record["outline"]["device_rules"] or []
         if container.is_paused:
             raise Failure(f"container {container.id} is paused; resume it first")
+        require_changeable(container.cgroup, self._rules)
 
     def _resolve(self, decision: Decision) -> list[tuple[Json, Devices]]:
         """The nodes that a container would get for the entry at create, with their access."""
@@ -99,9 +100,15 @@ class DeviceChange:
     def remove(self) -> list[Devices]:
         """Returns the devices that were taken away."""
         decision, before = self._decision, granted_by(self._rules)
-        named = self._named_for_removal()
+        dev = DevDirectory(self._container)
+        present = dev.nodes()
+        named = self._named_for_removal(present)
+        # A grant of only "m" opens nothing, and under a wildcard for "m" it leaves just its node.
+        held = {device.numbers for device in (*before.members(), *present.values())}
         removed = [
-            device.with_access(before.access_to(device)) for device in named if before.opens(device)
+            device.with_access(before.access_to(device) or "m")
+            for device in named
+            if before.opens(device) or device.numbers in held
         ]
         exact = {device.numbers for device in removed}
         after = DeviceSet([member for member in before.members() if member.numbers not in exact])
@@ -115,7 +122,6 @@ class DeviceChange:
         rules = rules_for(after.members())
         with ExitStack() as undo:
             self._commit(rules, [], removed, undo)
-        dev = DevDirectory(self._container)
         for device in removed:
             decision.edit("device.removed", "linux.devices", f"removed {device.numbers}")
             for path in dev.remove(device):
@@ -124,9 +130,9 @@ class DeviceChange:
                 )
         return removed
 
-    def _named_for_removal(self) -> list[Devices]:
+    def _named_for_removal(self, present: dict[str, Devices]) -> list[Devices]:
         """A path is the container's own, so a device that the host has lost can still go."""
-        name, present = self._entry["host"], DevDirectory(self._container).nodes()
+        name = self._entry["host"]
         if name in present:
             return [present[name]]
         lenient = self._decision.trial()

@@ -111,9 +111,10 @@ def differences(options: dict[str, Any], state: dict[str, Any]) -> list[tuple[st
             actual = interface[option.replace("-", "_")]
             if option in options and actual != options[option]:
                 found.append((f"{option} of {interface['name']}", options[option], actual))
+    # Not as text: an IPv4-mapped address has two spellings.
+    blocked = {ipaddress.ip_network(rule, strict=False) for rule in state["unreachable"]}
     for network in options.get("unreachable", ()):
-        if network not in state["unreachable"] and (
-            "." in network or os.path.exists("/proc/net/if_inet6")
-        ):
+        wanted = ipaddress.ip_network(network)
+        if wanted not in blocked and (wanted.version == 4 or os.path.exists("/proc/net/if_inet6")):
             found.append((network, "unreachable", "no rule"))
     return found

@@ -90,13 +90,14 @@ class Tuning:
             made_with, cgroup
         )
         limits = limit_files.limits_of(resources, cgroup, old_weights)
-        limits += limit_files.hook_limits(self._hook_options, cgroup.is_v2)
+        hook_options = _fit_burst(self._hook_options, resources, cgroup, decision)
+        limits += limit_files.hook_limits(hook_options, cgroup.is_v2)
         if grows and not cgroup.is_v2:  # v1 keeps memory within memory and swap at each step
             limits.sort(key=lambda limit: limit[0] != "memory-swap")
         failures = _write(cgroup, limits)
         if scope := cgroup.of_unit:
             failures += _write(scope, [limit for limit in limits if limit[0] in _LIFTABLE])
-        decision.edit("tune.set", "linux.resources", f"set {self._summary}")
+        decision.edit("tune.set", "linux.resources", f"asked for {self._summary}")
         failed = {failure.file for failure in failures}
         limits = [limit for limit in limits if limit[0] not in _NEVER_IGNORED]
         for option, file, value in limit_files.standing(limits):
@@ -125,6 +126,20 @@ def _complete_cpu(resources: Json, cgroup: Cgroup) -> None:
         ]
         cpu.setdefault("quota", -1 if words[0] == "max" else int(words[0]))
         cpu.setdefault("period", int(words[1]))
+
+
+def _fit_burst(hook_options: Json, resources: Json, cgroup: Cgroup, decision: Decision) -> Json:
+    """The kernel refuses a burst above the quota, whichever of the two is written."""
+    quota, burst = lookup(resources, "cpu.quota"), hook_options.get("cpu-burst")
+    if burst and not quota:
+        shown = (cgroup.read("cpu.max" if cgroup.is_v2 else "cpu.cfs_quota_us") or "max").split()[0]
+        quota = -1 if shown == "max" else int(shown)
+    elif quota and burst is None:
+        burst = int(cgroup.read(limit_files.HOOK_FILES["cpu-burst"][cgroup.is_v2]) or 0)
+    if not 0 < (quota or 0) < (burst or 0):
+        return hook_options
+    decision.edit("cgroup.hook", "linux.resources.cpu", "lowered cpu-burst to the quota")
+    return hook_options | {"cpu-burst": quota}
 
 
 def _complete_memory(resources: Json, cgroup: Cgroup, decision: Decision) -> bool:
