@@ -28,3 +28,14 @@ Python_add_library(_native MODULE WITH_SOABI binding.c ${extension_sources})
 target_include_directories(_native PRIVATE ${extension_dir})
 set_source_files_properties(${extension_sources} PROPERTIES COMPILE_DEFINITIONS _GNU_SOURCE)
 install(TARGETS _native DESTINATION ociwrap)
+
+file(GLOB_RECURSE python_sources CONFIGURE_DEPENDS shim/ociwrap/*.py)
+add_custom_command(
+  OUTPUT preloaded.done
+  COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/native/preload.py
+          ${CMAKE_CURRENT_SOURCE_DIR}/shim/ociwrap preloaded
+  COMMAND ${CMAKE_COMMAND} -E touch preloaded.done
+  DEPENDS native/preload.py ${python_sources}
+  VERBATIM)
+add_custom_target(preload ALL DEPENDS preloaded.done)
+install(DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/preloaded/ DESTINATION ociwrap)

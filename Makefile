@@ -17,7 +17,7 @@ ifeq ($(shell id -u),0)
 DAEMONS := $(BUILD)/daemons.done $(BUILD)/guest.done $(BUILD)/bundled.done
 endif
 
-.PHONY: demo test bench dist gpu-check lint clean
+.PHONY: demo test soak bench dist gpu-check lint clean
 .NOTPARALLEL:
 
 demo: $(BUILD)/ociwrap.done $(BUILD)/runtimes.done
@@ -28,12 +28,19 @@ test: $(BUILD)/ociwrap.done
 	-@$(MAKE) --no-print-directory --keep-going --silent $(BUILD)/runtimes.done $(BUILD)/pythons.done $(DAEMONS)
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadgroup $(TESTS)
 
+# The seeded tests, 25 times as long and with a new seed.
+soak: export OCIWRAP_TEST_EFFORT := 25
+soak: export OCIWRAP_TEST_SEED ?= $(shell date +%j%H%M | sed 's/^0*//')
+soak:
+	@echo "soak: OCIWRAP_TEST_SEED=$$OCIWRAP_TEST_SEED"
+	@$(MAKE) --no-print-directory test TESTS="tests/test_properties.py tests/test_fuzz.py tests/test_faults.py integration/test_endurance.py"
+
 dist: $(BUILD)/ociwrap.done $(BUILD)/bundled.done
 	$(BIN)/python -m build --outdir dist
 	$(BIN)/python -m release.archive dist
 
 bench: $(BUILD)/ociwrap.done $(BUILD)/runtimes.done $(BUILD)/daemons.done
-	@$(BIN)/python -m integration.bench
+	@$(BIN)/python -m integration.bench $(PEER)
 
 gpu-check: $(BUILD)/ociwrap.done $(BUILD)/runtimes.done
 	@$(BIN)/python -m integration.gpu_check

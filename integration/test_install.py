@@ -93,7 +93,7 @@ def assert_works(tmp_path):
 )
 def test_pip_from_source(tmp_path, checkout, assert_works, version, url):
     binaries = new_environment(tmp_path / "venv", python(version))
-    pip_install(binaries, url.format(checkout), "pytest")
+    pip_install(binaries, url.format(checkout), "pytest", "hypothesis", "jsonschema")
     assert_works(binaries / "ociwrap")
     run(binaries / "python", "-c", "import cffi, prctl, psutil, pyroute2")
     if version != "{}.{}".format(*sys.version_info):

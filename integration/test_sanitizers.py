@@ -72,7 +72,12 @@ def test_the_sanitized_extension_is_the_one_that_runs(sanitized):
 
 
 def test_the_launcher(sanitized):
-    run_again(sanitized, "tests/test_command_line.py", "tests/test_update.py")
+    run_again(
+        sanitized,
+        "tests/test_command_line.py",
+        "tests/test_exec.py",
+        "tests/test_properties.py::test_no_command_line_gets_a_judged_verb_past_the_policy",
+    )
 
 
 def test_the_extension(sanitized):

@@ -34,7 +34,8 @@ def judge(load, tmp_path):
         decision = decide(json.dumps(spec), policy)
         if decision.settings["mode"] == "off":
             return decision
-        assert decision.changes_spec or decision.spec == spec, "a change that no edit explains"
+        is_same = json.loads(dump_json(decision.spec)) == spec
+        assert decision.changes_spec or is_same, "a change that no edit explains"
         if not decision.violations:
             assert decide(dump_json(decision.spec), policy).spec == decision.spec, "not settled"
         for finding in decision.violations + decision.edits + decision.warnings:

@@ -172,3 +172,39 @@ def test_a_setting_that_is_newer_than_the_record_has_its_default(wrapper):
     [record] = wrapper.state.glob("containers/*/c1")
     record.write_text(record.read_text().replace('"defaults.env":{},', ""))
     assert handed(exec_file(wrapper), "--process")["env"][-1] == "TZ=UTC"
+
+
+@pytest.fixture
+def without_python(wrapper):
+    """Calls a copy of the launcher that has no Python beside it."""
+    copy = shutil.copy(wrapper.program, wrapper.directory)
+
+    def call(**changes):
+        wrapper.program, installed = copy, wrapper.program
+        result = exec_file(wrapper, **changes)
+        wrapper.program = installed
+        return result.returncode == 0
+
+    return call
+
+
+def test_only_the_very_process_that_was_admitted_needs_no_python(wrapper, without_python):
+    start(wrapper, "")
+    assert not without_python()
+    for command in ("id", "true"):
+        recorded(exec_file(wrapper, args=[command]))
+    assert without_python(args=["id"]) and without_python(args=["true"])
+    assert not without_python(args=["ie"]) and not without_python(**ADMIN)
+    [admitted] = wrapper.state.glob("containers/*.admitted/c1")
+    admitted.chmod(0o666)
+    assert not without_python()
+    admitted.chmod(0o600)
+    start(wrapper, "gates.min-uid = 0")  # another container of the same id
+    assert not without_python()
+
+
+@pytest.mark.parametrize("policy", [EDITS, 'mode = "audit"\ngates.min-uid = 1'])
+def test_a_process_that_is_edited_or_warned_of_is_judged_each_time(wrapper, without_python, policy):
+    start(wrapper, policy)
+    recorded(exec_file(wrapper))
+    assert not without_python()

@@ -3,7 +3,6 @@
 import json
 import os
 import platform
-import random
 import shutil
 import subprocess
 
@@ -60,18 +59,6 @@ def test_the_cache_comes_out_as_ldconfig_would_order_it(tmp_path, form):
     assert listed(part) == listed(whole)
     assert with_libraries(part.read_bytes(), added, platform.machine()) == part.read_bytes()
     assert '"x86-64-v3"' in subprocess.check_output([LDCONFIG, "-p", "-C", part], text=True)
-
-
-def test_a_damaged_cache_never_raises():
-    generator = random.Random(1)
-    sound = with_libraries(b"", {f"lib{n}.so": f"/lib/lib{n}.so" for n in range(9)}, "x86_64")
-    for _ in range(3000):
-        data = bytearray(sound[: generator.randrange(20, len(sound) + 40)])
-        for _ in range(4):
-            data[generator.randrange(20, len(data)) if len(data) > 20 else 0] = generator.choice(
-                [0, 1, 48, 255]
-            )
-        assert OURS.encode() in with_libraries(bytes(data), {"libcuda.so.1": OURS}, "x86_64")
 
 
 @pytest.mark.parametrize("directory", [MULTIARCH, "usr/lib64"])

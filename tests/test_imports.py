@@ -11,7 +11,7 @@ LIBRARY = {"__future__", "_blake2", "_json", "_stat", "errno", "gc", "marshal", 
 ALWAYS = {
     "ociwrap",
     *("bundle", "cache", "call", "capabilities", "decision", "devices", "entry", "errors", "files"),
-    *("globs", "host", "judge", "lean", "records", "runtime", "step_order"),
+    *("globs", "host", "judge", "lean", "preloaded", "records", "runtime", "step_order"),
     *("policy", "policy.current", "policy.select"),
     *("spec", "spec.access", "spec.reader", "spec.schema"),
     *("steps", "steps.device_filter", "steps.device_mounts", "steps.device_scope"),
@@ -32,7 +32,8 @@ def imported(wrapper, spec):
     """Replays, with -X importtime, the very call that the launcher makes."""
     wrapper.set_spec(spec)
     (wrapper.bundle / "rootfs").mkdir()
-    recorded(wrapper.create())
+    for _ in range(2):  # the first may change the driver's tree, by making its nodes
+        recorded(wrapper.create())
     [cache] = wrapper.state.glob("policies/*.cache")
     env = wrapper.env | {
         "OCIWRAP_POLICY_STEM": str(cache.with_suffix("")),

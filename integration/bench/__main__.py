@@ -1,20 +1,29 @@
-"""The benchmark. Each figure is a ratio of medians from interleaved rounds of one run."""
+"""The benchmark. Its argument, which may be left out, is the path of nvidia-container-runtime."""
 
 import os
 import platform
 import sys
+import tempfile
+from pathlib import Path
 
-from integration.bench import tune
+from integration.bench import calls, gpu_start, tune
 from integration.lab.components import Missing
 
 
-def main() -> None:
+def main(peer: Path | None) -> None:
     print(f"{os.cpu_count()} cores, Linux {platform.release()}, Python {platform.python_version()}")
-    tune.compare()
+    # In memory, as bundles and the state directory are on a node.
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as work:
+        calls.compare(Path(work), peer)
+    try:
+        if peer:
+            gpu_start.compare(peer)
+        tune.compare()
+    except Missing as missing:
+        print(f"Left out: real containers, because {missing}")
+    if not peer:
+        print("Left out: the comparisons with a peer; name one with PEER=PATH")
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except Missing as missing:
-        sys.exit(f"bench: {missing}")
+    main(Path(sys.argv[1]).absolute() if sys.argv[1:] else None)

@@ -1,5 +1,7 @@
 """A lab is a set of namespaces and a cgroup with no route out. All that runs in it ends with it."""
 
+import fcntl
+import os
 import platform
 import shutil
 import subprocess
@@ -81,7 +83,8 @@ class Lab(Machine):
 
     def run(self, *command: object, env: dict[str, str] | None = None, **options: Any) -> Result:
         """Output goes to files: a detached container would hold a pipe open."""
-        with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("a+") as err:
+        with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+            fcntl.fcntl(err, fcntl.F_SETFL, os.O_APPEND)  # a hook writes there too, as to a pipe
             status = subprocess.run(
                 self.command(*command),
                 env=self.env | (env or {}),

@@ -1,5 +1,6 @@
 /* The `ociwrap` program. It asks Python about the calls that need the policy, and becomes the
  * runtime with the pid, descriptors, environment, signal state and umask that it was given. */
+#include "admitted.h"
 #include "cmdline.h"
 #include "loop.h"
 #include "python.h"
@@ -167,6 +168,8 @@ int main(int argc, char **argv)
         fail("the runtime leads back to ociwrap; set runtime in the policy to runc or crun itself");
     if (has_option(globals, "version"))
         return print_versions(&cmdline, &call);
+    if (equal(cmdline.verb, "exec") && is_admitted(&call.state, id, option_value(&cmdline.flags, "process")))
+        cmdline.handling = PASSED;
     if (cmdline.handling == JUDGED)
         judge(&cmdline, &call);
     pass_on(&cmdline, &call, id);

@@ -87,7 +87,7 @@ static const char *read_runtime(const char *path, const char *format_name, char 
     return whole ? runtime : NULL;
 }
 
-static const char *record_path(const struct state *state, const char *id)
+const char *record_path(const struct state *state, const char *id)
 {
     if (!state->records || !id || !*id || strchr(id, '/'))
         return NULL;
@@ -109,8 +109,7 @@ void mark_deleted(const struct state *state, const char *id)
         utimensat(AT_FDCWD, path, long_ago, AT_SYMLINK_NOFOLLOW);
 }
 
-/* The same text as files.stamp() in Python. */
-static const char *stamp(const char *path)
+const char *file_stamp(const char *path)
 {
     struct stat file;
     if (stat(path, &file) != 0)
@@ -130,7 +129,7 @@ const char *last_good_runtime(const struct state *state, bool *current)
     while (*current && rest && *rest) {
         char *path = strsep(&rest, "\n");
         const char *recorded = strsep(&path, " ");
-        *current = path && equal(recorded, stamp(path));
+        *current = path && equal(recorded, file_stamp(path));
     }
     return runtime;
 }

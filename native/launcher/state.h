@@ -17,6 +17,12 @@ struct state locate_state(const char *root, const char *policy, const char *hand
 /* Opens a file that only this user can have written; -1 otherwise. */
 int open_private(const char *path, int flags);
 
+/* Changes when the file does. The same text as files.stamp() in Python. */
+const char *file_stamp(const char *path);
+
+/* NULL when there can be no record for this id. */
+const char *record_path(const struct state *state, const char *id);
+
 /* The runtime that made the container, or NULL. */
 const char *recorded_runtime(const struct state *state, const char *id);
 

@@ -182,6 +182,9 @@ class Records:
     def _path(self, container_id: str) -> str:
         return f"{self._directory}/{container_id}"
 
+    def stamp(self, container_id: str) -> str:
+        return files.stamp_of(self._path(container_id))
+
     def _write(self, container_id: str, record: Record) -> None:
         text = f"{_HEADER}\n{record['runtime']}\n{dump_json(record)}\n"
         files.write_atomically(self._path(container_id), text.encode(errors="surrogateescape"))
@@ -220,6 +223,7 @@ class Records:
             age = time.time() - posix.lstat(self._path(name)).st_mtime
             if age > _SWEEP_AFTER_SECONDS and not self._is_live(name):
                 files.remove(self._path(name))
+                files.remove(f"{self._directory}.admitted/{name}")
 
 
 def process_identity(pid: int) -> str:

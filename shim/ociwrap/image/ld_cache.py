@@ -24,6 +24,7 @@ class _Cache:
         self.entries: list[Entry] = []
         self.strings = bytearray()
         self.hwcaps: list[int] = []
+        self._ranks: dict[int, list[int]] = {}
         start = 0
         if data.startswith(_OLD_MAGIC):
             start = (16 + _word(data, 12) * _OLD_ENTRY_SIZE + 7) & ~7
@@ -45,24 +46,33 @@ class _Cache:
         at = self.entries[index][1]
         return bytes(self.strings[at : at + _LONGEST_NAME].partition(b"\0")[0])
 
-    def add_string(self, text: bytes) -> int:
+    def rank(self, index: int) -> list[int]:
+        """Remembered, because the driver's names sort together and pass the same entries."""
+        at = self.entries[index][1]
+        if at not in self._ranks:
+            self._ranks[at] = _rank(self.name(index))
+        return self._ranks[at]
+
+    def add_string(self, text: bytes, candidates: list[int]) -> int:
         """An image that is used again must not grow each time."""
-        at = self.strings.find(text + b"\0")
-        if at < 0:
-            at = len(self.strings)
-            self.strings += text + b"\0"
-        return at
+        for at in candidates:
+            if self.strings.startswith(text + b"\0", at):
+                return at
+        self.strings += text + b"\0"
+        return len(self.strings) - len(text) - 1
 
     def put(self, name: bytes, path: bytes, flags: int) -> None:
         """In place of the image's own library of that name."""
         rank, low, high = _rank(name), 0, len(self.entries)
         while low < high:
             middle = (low + high) // 2
-            low, high = (middle + 1, high) if _rank(self.name(middle)) > rank else (low, middle)
+            low, high = (middle + 1, high) if self.rank(middle) > rank else (low, middle)
         while high < len(self.entries) and self.name(high) == name:
             high += 1
         others = [entry for entry in self.entries[low:high] if entry[0] != flags]
-        ours = [flags, self.add_string(name), self.add_string(path), 0, 0, 0]
+        earlier = [at for entry in self.entries[low:high] for at in entry[1:3]]
+        ours = [flags, self.add_string(name, earlier), self.add_string(path, earlier), 0, 0, 0]
+        self._ranks[ours[1]] = rank
         self.entries[low:high] = [ours, *others]
 
     def encode(self) -> bytes:

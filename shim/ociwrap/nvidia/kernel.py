@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ociwrap.lean import join_path
-from ociwrap.units import version_numbers
+from ociwrap.units import kernel_number, version_numbers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class Kernel:
     def _read_migs(self, gpu: Gpu) -> None:
         def numbered(directory: str, prefix: str) -> list[int]:
             names = (name.removeprefix(prefix) for name in self._host.list_directory(directory))
-            return sorted(int(name) for name in names if name.isdecimal())
+            return sorted(int(name) for name in names if kernel_number(name) is not None)
 
         top = f"{self._driver}/capabilities/gpu{gpu.minor}/mig"
         for outer in numbered(top, "gi"):
@@ -117,7 +117,7 @@ class Kernel:
     def _read_majors(self) -> dict[str, int]:
         text = self._host.read_text(f"{self._proc}/devices") or ""
         rows = [line.split() for line in text.partition("Block devices:")[0].splitlines()]
-        return {row[1]: int(row[0]) for row in rows if len(row) == 2 and row[0].isdecimal()}
+        return {row[1]: int(row[0]) for row in rows if len(row) == 2 and kernel_number(row[0])}
 
     def fingerprint(self) -> list[object]:
         """Changes with a reboot, an upgrade, and a GPU or a MIG device that comes or goes."""
@@ -132,7 +132,7 @@ class Kernel:
                 self._host.read_text(f"{self._driver}-caps/mig-minors") or ""
             )
         number = self._mig_minors.partition(f"\n{name} ")[2][:12].partition("\n")[0].strip()
-        return int(number) if number.isdecimal() else None
+        return kernel_number(number)
 
     def drm_nodes(self, gpu: Gpu) -> list[str]:
         names = self._host.list_directory(f"{self._sys}/bus/pci/devices/{gpu.address}/drm")
@@ -142,7 +142,7 @@ class Kernel:
         """The mode, owner and group that the module wants. None if nodes are not to be made."""
         fields = self._fields(f"{self._driver}/params")
         mode, uid, gid, may_make = (
-            int(text) if (text := fields.get(name, "")).isdecimal() else default
+            default if (number := kernel_number(fields.get(name, ""))) is None else number
             for name, default in (
                 ("DeviceFileMode", 0o666),
                 ("DeviceFileUID", 0),

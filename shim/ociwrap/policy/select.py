@@ -72,21 +72,26 @@ def select_settings(policy: Policy, subject: Subject) -> tuple[Settings, list[st
     """Also returns the names of the rules that matched."""
     settings = policy["settings"].copy()
     matched = []
+    copied: set[str] = set()
     for rule in policy["rules"]:
         meets = subject.meets(rule["match"])
         is_excepted = subject.meets(rule["unless"]) if rule["unless"] else False
         if meets is False or is_excepted:
             continue
         is_certain = meets and is_excepted is False
-        apply_change(settings, rule if is_certain else _openings(rule, settings))
+        apply_change(settings, rule if is_certain else _openings(rule, settings), copied)
         matched.append(rule["name"])
     if subject.namespace and matches_any(settings["exempt-namespaces"], subject.namespace):
         settings["mode"] = "off" if policy["settings"]["mode"] == "off" else "audit"
     return settings, matched
 
 
-def apply_change(settings: Any, change: Change) -> None:
-    """Values replace, tables merge and lists append. No list or table is changed in place."""
+def apply_change(settings: Any, change: Change, copied: set[str] | None = None) -> None:
+    """Values replace, tables merge and lists append.
+
+    Only a table that an earlier change noted in `copied` is changed in place.
+    """
+    copied = set() if copied is None else copied
     for key in change["reset"]:
         earlier = settings[key]
         settings[key] = type(earlier)() if isinstance(earlier, (list, dict)) else None
@@ -95,7 +100,10 @@ def apply_change(settings: Any, change: Change) -> None:
         if isinstance(earlier, list):
             value = [item for item in earlier if item not in value] + value
         elif isinstance(earlier, dict):
-            value = earlier | value
+            table = earlier if key in copied else earlier.copy()
+            copied.add(key)
+            table.update(value)
+            value = table
         settings[key] = value
 
 

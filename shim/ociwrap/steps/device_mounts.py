@@ -35,6 +35,7 @@ _OWN_DEV = (
 
 
 def filter_mounts(spec: Json, scope: Scope) -> None:
+    stripped = {}
     for mount in filter(scope.decision.is_from_input, list(items(spec, "mounts"))):
         try:
             strip = any(
@@ -46,9 +47,11 @@ def filter_mounts(spec: Json, scope: Scope) -> None:
                 scope.decision.cannot_judge(scope.decision.mount_path(mount), error)
             continue
         if strip:
-            access.remove_mount(spec, mount)
-            if destination(mount) == "/dev":
-                _restore_own_dev(spec)
+            stripped[id(mount)] = destination(mount)
+    if stripped:
+        spec["mounts"] = [mount for mount in spec["mounts"] if id(mount) not in stripped]
+    if "/dev" in stripped.values():
+        _restore_own_dev(spec)
 
 
 def _strips(spec: Json, mount: Json, source: str, scope: Scope) -> bool:

@@ -46,7 +46,9 @@ def resize_shm(spec: Json, settings: Settings, host: Host, decision: Decision) -
         source = host.real_path(stated) or stated
         is_own = source.endswith("/shm") and is_engines_own(source, host, decision)
         if is_own and is_wanted(host.filesystem_size(source)):
-            decision.effect(rule, path, message, lambda: _resize(source, size))
+            # Without its source the runtime fails the mount, and says so itself.
+            resize = (lambda: _resize(source, size)) if host.stat(source) else None
+            decision.effect(rule, path, message, resize)
     except Unreadable as error:
         decision.cannot_judge(path, error)
 

@@ -30,26 +30,32 @@ _PROCESS_FLAGS = (
 def judge_exec(call: Call, reply: Reply) -> None:
     running = Running(call)
     decision = running.decision
+    path = call.flag("process")
+    data, can_be_read_again = read_input(path) if path else (b"", False)
+    copy = None if can_be_read_again else data
     if decision.settings["mode"] != "off":
         with Audited(call, decision, reply):
-            copy = _judge(call, running)
+            copy = _judge(call, running, data) or copy
             announce(decision, reply, running.record["told"])
-            if copy:
-                from ociwrap.verbs.handoff import hand_off
+    if copy:
+        from ociwrap.verbs.handoff import hand_off
 
-                reply.replace_input("process", hand_off(copy), _PROCESS_FLAGS)
+        reply.replace_input("process", hand_off(copy), _PROCESS_FLAGS)
+    elif can_be_read_again and running.record_stamp and not decision.warnings:
+        from ociwrap.verbs.admitted import remember
+
+        remember(call.container_id(), running.record_stamp, data)
     reply.run(running.record["runtime"])
 
 
-def _judge(call: Call, running: Running) -> bytes | None:
+def _judge(call: Call, running: Running, data: bytes) -> bytes | None:
     """What the runtime is to read in place of its input, if anything."""
     decision, path = running.decision, call.flag("process")
     if path:
-        data, can_be_read_again = read_input(path)
         reader = Reader(path, "process")
         process = reader.read(data, PROCESS)
         decision.unknown_fields = reader.unknown_fields
-        unedited = None if can_be_read_again else data
+        unedited = None
     else:
         from ociwrap.verbs.exec_flags import process_of_flags
 

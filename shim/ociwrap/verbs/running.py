@@ -21,11 +21,13 @@ class Running:
 
     def __init__(self, call: Call) -> None:
         container_id = call.container_id()
-        record = Records(call.flag("root")).read(container_id)
+        records = Records(call.flag("root"))
+        self.record_stamp: str | None = records.stamp(container_id)
+        record = records.read(container_id)
         if record is None or "outline" not in record:
             from ociwrap.verbs.unrecorded import reconstruct
 
-            record = reconstruct(call, record)
+            record, self.record_stamp = reconstruct(call, record), None
         self.record = record
         self.host = Host(record["bundle"], container_id, call.last_flags)
         self.outline: Json = record["outline"]

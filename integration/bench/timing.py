@@ -1,0 +1,38 @@
+"""Times commands against each other, in interleaved rounds."""
+
+import os
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Command:
+    arguments: list[object]
+    env: Mapping[str, str] = field(default_factory=dict)
+    prepare: Callable[[], object] | None = None  # before each run, and not timed
+
+    def milliseconds(self) -> float:
+        if self.prepare:
+            self.prepare()
+        words = list(map(str, self.arguments))
+        start = time.perf_counter()
+        _, status = os.waitpid(os.posix_spawn(words[0], words, self.env), 0)
+        if status:
+            raise RuntimeError(f"{' '.join(words)} failed")
+        return (time.perf_counter() - start) * 1000
+
+
+def medians(commands: Mapping[str, Command], rounds: int) -> dict[str, float]:
+    """The first two rounds fill the caches, and are not counted."""
+    times = [
+        {name: command.milliseconds() for name, command in commands.items()}
+        for _ in range(rounds + 2)
+    ]
+    return {name: statistics.median(one[name] for one in times[2:]) for name in commands}
+
+
+def report(work: str, figure: float, unit: str, most: float, detail: str = "") -> None:
+    verdict = "met" if figure <= most else "MISSED"
+    print(f"{work:44}{figure:7.2f} {unit:22} target {most:<5} {verdict:7}{detail}", flush=True)

@@ -1,0 +1,52 @@
+"""Imports the modules of the judged verbs from one file, which native/preload.py builds.
+
+Finding and checking thirty .pyc files takes twice as long, and uv compiles none. A source that has
+been edited since it was installed is imported the usual way.
+"""
+
+import _frozen_importlib
+import marshal
+import posix
+import sys
+
+_PACKAGE = __file__.rpartition("/")[0]
+# An installer writes all of its files within this time.
+_INSTALL_SECONDS = 60
+
+
+class _Finder:
+    def __init__(self, modules: "dict[str, tuple[str, int, bytes]]", installed: float) -> None:
+        self._modules = modules
+        self._installed = installed
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> object:
+        if name not in self._modules:
+            return None
+        relative, size, _ = self._modules[name]
+        origin = f"{_PACKAGE}/{relative}"
+        source = posix.stat(origin)
+        if source.st_size != size or source.st_mtime > self._installed + _INSTALL_SECONDS:
+            return None
+        spec = _frozen_importlib.ModuleSpec(name, self, origin=origin)  # type: ignore[arg-type]
+        if relative.endswith("__init__.py"):
+            spec.submodule_search_locations = [origin.rpartition("/")[0]]
+        return spec
+
+    def create_module(self, spec: object) -> None:
+        return None
+
+    def exec_module(self, module: object) -> None:
+        names = vars(module)
+        names["__file__"] = names["__spec__"].origin
+        exec(marshal.loads(self._modules[names["__name__"]][2]), names)
+
+
+def install() -> None:
+    try:
+        fd = posix.open(f"{_PACKAGE}/preloaded.{sys.implementation.cache_tag}.bin", posix.O_RDONLY)
+    except FileNotFoundError:
+        return
+    status = posix.fstat(fd)
+    modules = marshal.loads(posix.read(fd, status.st_size))
+    posix.close(fd)
+    sys.meta_path.insert(0, _Finder(modules, status.st_mtime))  # type: ignore[arg-type]
