@@ -52,8 +52,8 @@ def compare(peer: Path) -> None:
                 float, lab.output("bash", "-ec", _TIMED, "-", *create, env=env).split()
             )
             container.call("start", container.id, program=runc).check_returncode()
-            loaded = container.exec("loads 2>/dev/null || true", program=runc)
-            if loaded != ([] if program == runc else [str(CUDA_VERSION)]):
+            loaded = container.exec("loads 2>&1 || true", program=runc) == [str(CUDA_VERSION)]
+            if loaded == (program == runc):
                 raise RuntimeError(f"the driver is not as expected under {program}")
             container.call("delete", "--force", container.id, program=runc).check_returncode()
             return (end - start) * 1000

@@ -45,6 +45,7 @@ class Host:
         self.flags = flags or {}
         self._mount_table: MountTable | None = None
         self._statuses: dict[str, stat_result | None] = {}
+        self._real_roots: dict[str, str] = {}
         self._driver: Driver | None = None
         self._cdi: Registry | None = None
         self.records: Records | None = None
@@ -67,7 +68,7 @@ class Host:
         from ociwrap.native import open_in_root
 
         def resolve(path: str) -> str:
-            top = self.real_path(root) or root
+            top = self._real_roots.get(root) or self._real_roots.setdefault(root, real_path(root))
             below = path.removeprefix(top if path.startswith(top) else root.rstrip("/"))
             fds = [posix.open(root, posix.O_PATH)]
             try:

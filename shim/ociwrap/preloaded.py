@@ -15,14 +15,16 @@ _INSTALL_SECONDS = 60
 
 
 class _Finder:
-    def __init__(self, modules: "dict[str, tuple[str, int, bytes]]", installed: float) -> None:
-        self._modules = modules
-        self._installed = installed
+    def __init__(self, fd: int) -> None:
+        index_size = int.from_bytes(posix.read(fd, 4))
+        self._modules = marshal.loads(posix.read(fd, index_size))
+        self._fd, self._codes_at = fd, 4 + index_size
+        self._installed = posix.fstat(fd).st_mtime
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> object:
         if name not in self._modules:
             return None
-        relative, size, _ = self._modules[name]
+        relative, size, _, _ = self._modules[name]
         origin = f"{_PACKAGE}/{relative}"
         source = posix.stat(origin)
         if source.st_size != size or source.st_mtime > self._installed + _INSTALL_SECONDS:
@@ -38,7 +40,8 @@ class _Finder:
     def exec_module(self, module: object) -> None:
         names = vars(module)
         names["__file__"] = names["__spec__"].origin
-        exec(marshal.loads(self._modules[names["__name__"]][2]), names)
+        _, _, offset, length = self._modules[names["__name__"]]
+        exec(marshal.loads(posix.pread(self._fd, length, self._codes_at + offset)), names)
 
 
 def install() -> None:
@@ -46,7 +49,4 @@ def install() -> None:
         fd = posix.open(f"{_PACKAGE}/preloaded.{sys.implementation.cache_tag}.bin", posix.O_RDONLY)
     except FileNotFoundError:
         return
-    status = posix.fstat(fd)
-    modules = marshal.loads(posix.read(fd, status.st_size))
-    posix.close(fd)
-    sys.meta_path.insert(0, _Finder(modules, status.st_mtime))  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _Finder(fd))  # type: ignore[arg-type]

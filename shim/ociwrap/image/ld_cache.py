@@ -81,8 +81,10 @@ class _Cache:
         strings += bytes(-len(strings) % 4)
         extension_at = first + len(strings) if self.hwcaps else 0
         words = [len(self.entries), len(strings), _LITTLE_ENDIAN, extension_at, 0, 0, 0]
-        for flags, name, path, *rest in self.entries:
-            words += (flags, name + first, path + first, *rest)
+        table = [word for entry in self.entries for word in entry]
+        for column in (1, 2):
+            table[column::6] = [at + first for at in table[column::6]]
+        words += table
         extension = [_EXTENSION_MAGIC, 1, _HWCAPS_TAG, 0, extension_at + 24, 4 * len(self.hwcaps)]
         extension += [at + first for at in self.hwcaps]
         return _MAGIC + _pack(words) + strings + (_pack(extension) if self.hwcaps else b"")
