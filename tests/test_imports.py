@@ -7,7 +7,18 @@ from tests.support import specs
 from tests.support.wrapper import recorded
 
 # Compiled into the interpreter, or tiny.
-LIBRARY = {"__future__", "_blake2", "_json", "_stat", "errno", "gc", "marshal", "posix", "time"}
+LIBRARY = {
+    "__future__",
+    "_blake2",
+    "_json",
+    "_stat",
+    "_struct",
+    "errno",
+    "gc",
+    "marshal",
+    "posix",
+    "time",
+}
 ALWAYS = {
     "ociwrap",
     *("bundle", "cache", "call", "capabilities", "decision", "devices", "entry", "errors", "files"),

@@ -6,6 +6,8 @@ an extension. Numbers are little-endian, as on every machine that NVIDIA's drive
 
 from __future__ import annotations
 
+import _struct
+
 _OLD_MAGIC, _MAGIC = b"ld.so-1.7.0\0", b"glibc-ld.so.cache1.1"
 _HEADER_SIZE, _ENTRY_SIZE, _OLD_ENTRY_SIZE = 48, 24, 12
 _LITTLE_ENDIAN = 2
@@ -13,8 +15,9 @@ _EXTENSION_MAGIC, _HWCAPS_TAG = 0xEAA42174, 1
 _FLAGS = {"x86_64": 0x0303, "aarch64": 0x0A03, "ppc64le": 0x0503}
 _LONGEST_NAME = 255
 
-# Flags, the offsets of the name and of the path, an unused word, and two of hardware capabilities.
-Entry = list[int]
+# Flags, the offsets of the name and of the path, an unused word, and hardware capabilities.
+Entry = tuple[int, int, int, int, int]
+_ENTRY = _struct.Struct("<IIIIQ")
 
 
 class _Cache:
@@ -32,14 +35,14 @@ class _Cache:
         if not data.startswith(_MAGIC, start) or start + first > len(data):
             return
         self.strings += data[start + first :][: _word(data, start + 24)] + b"\0"
-        words = memoryview(data[start + _HEADER_SIZE : start + first]).cast("I").tolist()
         size = len(self.strings)
-        for at in range(0, len(words), 6):
-            entry = words[at : at + 6]
-            entry[1] -= first
-            entry[2] -= first
-            if 0 <= entry[1] < size and 0 <= entry[2] < size:
-                self.entries.append(entry)
+        self.entries = [
+            (flags, name - first, path - first, unused, hwcap)
+            for flags, name, path, unused, hwcap in _ENTRY.iter_unpack(
+                data[start + _HEADER_SIZE : start + first]
+            )
+            if 0 <= name - first < size and 0 <= path - first < size
+        ]
         self.hwcaps = [min(max(at - first, 0), size - 1) for at in _hwcaps(data, start)]
 
     def name(self, index: int) -> bytes:
@@ -71,7 +74,7 @@ class _Cache:
             high += 1
         others = [entry for entry in self.entries[low:high] if entry[0] != flags]
         earlier = [at for entry in self.entries[low:high] for at in entry[1:3]]
-        ours = [flags, self.add_string(name, earlier), self.add_string(path, earlier), 0, 0, 0]
+        ours = flags, self.add_string(name, earlier), self.add_string(path, earlier), 0, 0
         self._ranks[ours[1]] = rank
         self.entries[low:high] = [ours, *others]
 
@@ -81,13 +84,15 @@ class _Cache:
         strings += bytes(-len(strings) % 4)
         extension_at = first + len(strings) if self.hwcaps else 0
         words = [len(self.entries), len(strings), _LITTLE_ENDIAN, extension_at, 0, 0, 0]
-        table = [word for entry in self.entries for word in entry]
-        for column in (1, 2):
-            table[column::6] = [at + first for at in table[column::6]]
-        words += table
+        table = b"".join(
+            [
+                _ENTRY.pack(flags, name + first, path + first, unused, hwcap)
+                for flags, name, path, unused, hwcap in self.entries
+            ]
+        )
         extension = [_EXTENSION_MAGIC, 1, _HWCAPS_TAG, 0, extension_at + 24, 4 * len(self.hwcaps)]
         extension += [at + first for at in self.hwcaps]
-        return _MAGIC + _pack(words) + strings + (_pack(extension) if self.hwcaps else b"")
+        return _MAGIC + _pack(words) + table + strings + (_pack(extension) if self.hwcaps else b"")
 
 
 def with_libraries(cache: bytes, libraries: dict[str, str], machine: str) -> bytes:
@@ -139,4 +144,4 @@ def _word(data: bytes, at: int) -> int:
 
 
 def _pack(words: list[int]) -> bytes:
-    return b"".join([word.to_bytes(4, "little") for word in words])
+    return _struct.pack(f"<{len(words)}I", *words)
