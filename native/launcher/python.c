@@ -95,9 +95,12 @@ static int run_child(const struct python_call *call, char *const *arguments, int
      * discards the signal, should the caller have blocked it. */
     struct sigaction inherited;
     sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &inherited);
-    pid_t child = fork();
+    pid_t launcher = getpid(), child = fork();
     if (child == 0) {
+        /* An orphan would record its new parent as the maker, and so hold the id for good. */
         prctl(PR_SET_PDEATHSIG, SIGKILL);
+        if (getppid() != launcher)
+            _exit(127);
         dup2(out, STDOUT_FILENO);
         dup2(err, STDERR_FILENO);
         fputs(exec_python(call, arguments), stderr);
