@@ -16,6 +16,11 @@ from tests.support.stand_in_driver import StandInDriver
 from tests.support.wrapper import Wrapper
 
 TOOLS = Path(sys.executable).parent
+# What rests on the interpreter's internals: its JSON scanner, imports, marshal, TOML and cffi.
+VERSION_SENSITIVE = [
+    f"tests/test_{name}.py"
+    for name in ("create", "fuzz", "image_loader", "imports", "policy_loader", "spec_reader")
+]
 
 
 def run(*command, env=None, **options):
@@ -93,11 +98,19 @@ def assert_works(tmp_path):
 )
 def test_pip_from_source(tmp_path, checkout, assert_works, version, url):
     binaries = new_environment(tmp_path / "venv", python(version))
-    pip_install(binaries, url.format(checkout), "pytest", "hypothesis", "jsonschema")
+    pip_install(binaries, url.format(checkout), "pytest", "hypothesis")
     assert_works(binaries / "ociwrap")
     run(binaries / "python", "-c", "import cffi, prctl, psutil, pyroute2")
     if version != "{}.{}".format(*sys.version_info):
-        run(binaries / "python", "-m", "pytest", "-p", "no:cacheprovider", "tests", cwd=PROJECT)
+        run(
+            binaries / "python",
+            "-m",
+            "pytest",
+            "-p",
+            "no:cacheprovider",
+            *VERSION_SENSITIVE,
+            cwd=PROJECT,
+        )
 
 
 def test_an_editable_install(tmp_path, checkout, wheels, assert_works):

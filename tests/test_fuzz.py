@@ -143,7 +143,7 @@ def test_elf(tmp_path):
     library = compile_library(
         with_note("int a;", "{}"), tmp_path / "liba.so.1.2", "liba.so.1"
     ).read_bytes()
-    fd, names = os.memfd_create("elf"), set()
+    fd, names = os.open(tmp_path / "mutant", os.O_RDWR | os.O_CREAT | os.O_TRUNC), set()
     for data in mutants([library[:700], library], 3000):
         os.ftruncate(fd, 0)
         os.pwrite(fd, data[:700].ljust(700, b"\0") + library[700:] if len(data) < 1000 else data, 0)
