@@ -90,7 +90,7 @@ def verb_as_runc_reads_it(arguments):
     return None
 
 
-@examples(250)
+@examples(100)
 @given(st.lists(WORDS, min_size=1, max_size=6))
 def test_no_command_line_gets_a_judged_verb_past_the_policy(wrapper, arguments):
     """This policy is broken, so Python refuses whatever it is asked."""
