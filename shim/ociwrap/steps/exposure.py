@@ -6,7 +6,7 @@ from ociwrap.host import Unreadable
 from ociwrap.lean import clean_path, is_within
 from ociwrap.spec import access
 from ociwrap.spec.access import items, lookup
-from ociwrap.steps.namespaces import shares_with_host
+from ociwrap.steps.namespaces import is_in_host_user_namespace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,11 +36,7 @@ def judge_propagation(spec: Json, settings: Settings, host: Host, decision: Deci
 
 
 def judge_proc(spec: Json, settings: Settings, host: Host, decision: Decision) -> None:
-    try:
-        if not shares_with_host(spec, host, "user"):
-            return
-    except Unreadable as error:
-        decision.cannot_judge("linux.namespaces", error)
+    if not is_in_host_user_namespace(spec, host, decision):
         return
     for mount in items(spec, "mounts"):
         try:

@@ -58,3 +58,12 @@ def judge_hostname(spec: Json, settings: Settings, host: Host, decision: Decisio
         )
         remedy = "gates.invalid-hostname = true"
         decision.refuse("gates.invalid-hostname", "hostname", message, remedy)
+
+
+def is_in_host_user_namespace(spec: Json, host: Host, decision: Decision) -> bool:
+    """False also when it cannot be told, which the decision then records."""
+    try:
+        return shares_with_host(spec, host, "user")
+    except Unreadable as error:
+        decision.cannot_judge("linux.namespaces", error)
+        return False

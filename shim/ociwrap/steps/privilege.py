@@ -6,7 +6,7 @@ from ociwrap import capabilities
 from ociwrap.host import Unreadable
 from ociwrap.lean import dump_json, is_within
 from ociwrap.spec.access import bind_sources, is_bind, is_read_only, items
-from ociwrap.steps.namespaces import shares_with_host
+from ociwrap.steps.namespaces import is_in_host_user_namespace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,11 +21,7 @@ _HOST_CAPABILITIES = ("SYS_ADMIN", "SYS_MODULE", "SYS_RAWIO")
 
 
 def judge_privilege(spec: Json, settings: Settings, host: Host, decision: Decision) -> None:
-    try:
-        if not shares_with_host(spec, host, "user"):
-            return
-    except Unreadable as error:
-        decision.cannot_judge("linux.namespaces", error)
+    if not is_in_host_user_namespace(spec, host, decision):
         return
     writable = _writable_kernel_mounts(spec, host, decision)
     process = spec.get("process")
