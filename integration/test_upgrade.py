@@ -30,7 +30,8 @@ def released():
     [*BUILT_INS, *(f"examples/{path.name}" for path in sorted(PROJECT.glob("examples/*.toml")))],
 )
 def test_a_check_gives_the_same_bytes(released, policy):
-    bundles = sorted(specs.DATA.glob("bundles/*.json"))
+    # The earlier release took CRI-O's pods for plain containers.
+    bundles = sorted(set(specs.DATA.glob("bundles/*.json")) - set(specs.DATA.glob("bundles/crio*")))
     arguments = "spec", "--check", "--format=json", "--diff", f"--policy={policy}", *bundles
     old, new = (
         subprocess.run([program, *arguments], cwd=PROJECT, capture_output=True)

@@ -4,6 +4,7 @@ import ast
 import marshal
 import re
 import sys
+from hashlib import blake2b
 from itertools import accumulate
 from pathlib import Path
 
@@ -90,11 +91,12 @@ def main(package: Path, output: Path) -> None:
         tree = ast.fix_missing_locations(Lightener().visit(ast.parse(source)))
         imports = bind_imports(tree, names)
         code = marshal.dumps(compile(tree, f"ociwrap/{relative}", "exec", dont_inherit=True))
-        modules[name] = relative, len(source), len(codes), len(code), imports
+        checksum = blake2b(source, digest_size=16).digest()
+        modules[name] = relative, len(source), checksum, len(codes), len(code), imports
         codes += code
     index = marshal.dumps(modules)
     output.mkdir(exist_ok=True)
-    (output / f"preloaded.{sys.implementation.cache_tag}.bin").write_bytes(
+    (output / f"wholesale.{sys.implementation.cache_tag}.bin").write_bytes(
         len(index).to_bytes(4) + index + codes
     )
 

@@ -1,8 +1,10 @@
 """Start-up time is mostly imports, so what `create` loads is pinned here."""
 
+import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -19,9 +21,11 @@ LIBRARY = {
     "_stat",
     "_struct",
     "errno",
+    "fcntl",
     "gc",
     "marshal",
     "posix",
+    "select",
     "time",
 }
 
@@ -36,12 +40,12 @@ def names(listing):
 
 ALWAYS = names("""
     ociwrap entry preloaded
-    base: cache call errors files globs lean
-    linux: capabilities devices
+    base: cache call errors files globs lean locks
+    linux: capabilities devices mount_table
     oci: access bundle device_rules reader schema subject
     policy: current runtime select
     host: host machine
-    decision: case device_scope findings
+    decision: case device_scope exposure findings
     steps:
     steps.gates: allow_lists binds exposure namespaces privilege users
     steps.devices: filter mounts requests
@@ -60,7 +64,7 @@ FOR_A_GPU = names("""
     nvidia: contents device_nodes driver extras gpus image_loader installation kernel mounts
     nvidia: nvml provider
     judge: providers
-    state: audit
+    state: audit audit_writer
 """)
 
 
@@ -128,12 +132,22 @@ def test_each_preloaded_module_can_be_the_first_to_be_imported(tmp_path):
         assert run_with_packages(tmp_path, f"import {name}").stderr == ""
 
 
-def test_a_source_that_was_edited_is_used_by_the_preloaded_modules(tmp_path):
-    shutil.copytree(Path(ociwrap.__file__).parent, tmp_path / "ociwrap")
-    with (tmp_path / "ociwrap/base/globs.py").open("a") as source:
-        source.write("matches_any = 'edited'\n")
-    code = "from ociwrap.policy import select; print(select.matches_any, select.__spec__.cached)"
-    assert run_with_packages(tmp_path, code).stdout == "edited None\n"
+@pytest.mark.parametrize("edit", ["longer", "same size", "same size and time", "only touched"])
+def test_a_source_that_was_edited_is_used_by_the_preloaded_modules(tmp_path, edit):
+    shutil.copytree(
+        Path(ociwrap.__file__).parent,
+        tmp_path / "ociwrap",
+        ignore=shutil.ignore_patterns("__pycache__"),
+    )
+    path = tmp_path / "ociwrap/base/globs.py"
+    text, before, line = path.read_text(), path.stat(), "matches_any = 'edited'\n"
+    shortened = text[:3] + text[3 + len(line) :]  # of its docstring
+    time.sleep(0.02)  # a file's times move in steps
+    path.write_text({"longer": text + line, "only touched": text}.get(edit, shortened + line))
+    if edit == "same size and time":
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    code = "from ociwrap.policy import select as s; print(s.matches_any == 'edited', s.__spec__.cached)"
+    assert run_with_packages(tmp_path, code).stdout == f"{edit != 'only touched'} None\n"
 
 
 def test_no_step_imports_a_slow_module(tmp_path):

@@ -14,6 +14,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+enum { RUNC_EXEC_FAILED = 255 };
+
 static const char usage[] =
     "ociwrap judges and rewrites a container's config.json under the operator's policy,\n"
     "then becomes runc or crun.\n"
@@ -118,6 +120,8 @@ static _Noreturn void judge(struct cmdline *cmdline, const struct python_call *c
         fail(format("cannot judge this %s: %s", cmdline->verb, reply.crash));
     for (size_t i = 0; i < reply.warnings.count; i++)
         report_warning(reply.warnings.items[i]);
+    if (reply.is_failed_exec)
+        report_failures_with(RUNC_EXEC_FAILED);
     if (reply.refusal)
         report_refusal(reply.refusal);
     for (size_t i = 0; i < reply.flags.count; i++)

@@ -59,9 +59,19 @@ static const char *exec_python(const struct python_call *call, char *const *argu
     return format("cannot run %s: %s", interpreter, strerror(errno));
 }
 
+static const char *remedy_for(const char *cause)
+{
+    if (starts_with(cause, "killed by signal 9 "))
+        return "look in the kernel's log for the OOM killer";
+    /* The last is the loader's word for it. */
+    if (strcasestr(cause, "memory") || strstr(cause, "failed to map segment"))
+        return "raise the memory limit of ociwrap's caller";
+    return "repair or reinstall ociwrap";
+}
+
 static const char *crash_message(const char *cause)
 {
-    return format("its Python part failed: %s; repair or reinstall ociwrap", cause);
+    return format("its Python part failed: %s; %s", cause, remedy_for(cause));
 }
 
 void become_python(const struct python_call *call, char *const *arguments)
@@ -132,9 +142,10 @@ static struct reply parse_reply(const char *data, size_t size)
     for (const char *field = data; field + strlen(field) < data + size; field += strlen(field) + 1) {
         if (field[0] == 'w')
             append(&reply.warnings, field + 1);
-        else if (field[0] == 'e')
+        else if (field[0] == 'e' || field[0] == 'E') {
             reply.refusal = field + 1;
-        else if (field[0] == 'f')
+            reply.is_failed_exec = field[0] == 'E';
+        } else if (field[0] == 'f')
             append(&reply.flags, field + 1);
         else if (field[0] == 'x')
             reply.runtime = field + 1;

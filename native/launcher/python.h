@@ -18,6 +18,7 @@ struct reply {
     const char *runtime;
     const char *refusal;
     const char *crash;
+    bool is_failed_exec; /* the refusal is of an exec that the runtime could not have run either */
     struct strings warnings;
     struct strings flags; /* changes to the command line, for replace_option */
 };

@@ -21,6 +21,11 @@ void report_setup(const char *log_path, const char *log_format, int failure_stat
     reporting.failure_status = failure_status;
 }
 
+void report_failures_with(int failure_status)
+{
+    reporting.failure_status = failure_status;
+}
+
 /* The inside of a quoted string, as both JSON and logrus's text format write it. */
 static char *quote(const char *text)
 {

@@ -3,6 +3,7 @@
 #define OCIWRAP_REPORT_H
 
 void report_setup(const char *log_path, const char *log_format, int failure_status);
+void report_failures_with(int failure_status);
 
 /* These two take a line that is already safe to print. A warning goes to --log alone. */
 void report_warning(const char *message);

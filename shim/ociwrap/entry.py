@@ -4,7 +4,7 @@ import posix
 import sys
 
 from ociwrap.base.call import Call, Reply
-from ociwrap.base.errors import Failure
+from ociwrap.base.errors import ExecFailure, Failure, out_of_memory
 
 
 def main() -> None:
@@ -24,7 +24,9 @@ def main() -> None:
     try:
         _answer(Call(arguments), reply)
     except Failure as failure:
-        reply.refuse(str(failure))
+        reply.refuse(str(failure), isinstance(failure, ExecFailure) and arguments[0] == "exec")
+    except MemoryError:
+        reply.refuse(str(out_of_memory(f"preparing this {arguments[0]}")))
     sys.stdout.buffer.write(reply.encode())
     sys.stdout.buffer.flush()
     posix._exit(0)  # tearing the interpreter down would cost milliseconds

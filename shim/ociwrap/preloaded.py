@@ -8,10 +8,9 @@ import _frozen_importlib
 import marshal
 import posix
 import sys
+from _blake2 import blake2b
 
 _PACKAGE = __file__.rpartition("/")[0]
-# An installer writes all of its files within this time.
-_INSTALL_SECONDS = 60
 
 
 class _Finder:
@@ -19,20 +18,29 @@ class _Finder:
         index_size = int.from_bytes(posix.read(fd, 4))
         self._modules = marshal.loads(posix.read(fd, index_size))
         self._fd, self._codes_at = fd, 4 + index_size
-        self._installed = posix.fstat(fd).st_mtime
+        self._installed = posix.fstat(fd)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> object:
         if name not in self._modules:
             return None
-        relative, size, _, _, _ = self._modules[name]
+        relative, size, checksum, *_ = self._modules[name]
         origin = f"{_PACKAGE}/{relative}"
-        source = posix.stat(origin)
-        if source.st_size != size or source.st_mtime > self._installed + _INSTALL_SECONDS:
+        if not self._is_as_built(origin, size, checksum):
             return None
         spec = _frozen_importlib.ModuleSpec(name, self, origin=origin)  # type: ignore[arg-type]
         if relative.endswith("__init__.py"):
             spec.submodule_search_locations = [origin.rpartition("/")[0]]
         return spec
+
+    def _is_as_built(self, path: str, size: int, checksum: bytes) -> bool:
+        """pip writes in the order of names, so ours is last, and a source need not be read."""
+        source, installed = posix.stat(path), self._installed
+        if source.st_size != size:
+            return False
+        if source.st_mtime <= installed.st_mtime and source.st_ctime <= installed.st_ctime:
+            return True
+        with open(path, "rb", buffering=0) as file:
+            return blake2b(file.readall(), digest_size=16).digest() == checksum
 
     def create_module(self, spec: object) -> None:
         return None
@@ -40,7 +48,7 @@ class _Finder:
     def exec_module(self, module: object) -> None:
         names = vars(module)
         names["__file__"], names["_modules"] = names["__spec__"].origin, sys.modules
-        _, _, offset, length, imports = self._modules[names["__name__"]]
+        _, _, _, offset, length, imports = self._modules[names["__name__"]]
         for name in imports:
             if name not in sys.modules:
                 self._load(name)
@@ -63,7 +71,7 @@ class _Finder:
 
 def install() -> None:
     try:
-        fd = posix.open(f"{_PACKAGE}/preloaded.{sys.implementation.cache_tag}.bin", posix.O_RDONLY)
+        fd = posix.open(f"{_PACKAGE}/wholesale.{sys.implementation.cache_tag}.bin", posix.O_RDONLY)
     except FileNotFoundError:
         return
     sys.meta_path.insert(0, _Finder(fd))  # type: ignore[arg-type]

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from tests.support import specs
+from tests.support.findings import with_root_uncommented
 from tests.support.wrapper import recorded, refusal
 
 POLICY = 'ceilings = { memory = "64m", on-violation = "refuse" }\n'
@@ -72,7 +73,7 @@ def test_the_summary_counts_lines_by_rule_and_namespace(logged):
 
 
 def test_the_suggested_rules_admit_what_was_seen_and_no_more(logged, judge):
-    policy = POLICY + audit(logged, "--suggest")
+    policy = POLICY + with_root_uncommented(audit(logged, "--suggest"))
     for spec in seen():
         decision = judge(spec, policy)
         assert decision.found.violations + decision.found.edits == []
@@ -83,6 +84,47 @@ def test_the_suggested_rules_admit_what_was_seen_and_no_more(logged, judge):
         specs.pod("privileged-container", "ops", container="other"),
     ):
         assert judge(other, policy).found.violations
+
+
+def test_as_printed_they_give_nobody_root(logged, judge):
+    policy = POLICY + audit(logged, "--suggest")
+    assert [bool(judge(spec, policy).found.violations) for spec in seen()] == [
+        True,
+        True,
+        False,
+        False,
+    ]
+    rules = json.loads(audit(logged, "--suggest", "--format=json"))
+    assert {name for rule in rules for name in rule["as_root"]} == {
+        "gates.privileged",
+        "gates.host-pid",
+        "devices.on-violation",
+    }
+
+
+@pytest.mark.parametrize("on_ignored", ["warn", "refuse"])
+def test_an_ignored_request_gets_a_comment_and_no_rule(wrapper, load, on_ignored):
+    wrapper.set_policy(f'nvidia.on-ignored-request = "{on_ignored}"')
+    wrapper.set_spec(specs.asking_for("all"))
+    wrapper.create()
+    text = audit(wrapper, "--suggest")
+    assert "every GPU" in text and "unprivileged" not in text and load(text)["rules"] == []
+
+
+@pytest.mark.parametrize(("binds", "rounds"), [(40, 1), (150, 2)])
+def test_many_binds_are_all_admitted_or_it_says_so(wrapper, binds, rounds):
+    spec, policy = specs.pod(), "gates.allow-rw-binds = []\n"
+    for number in range(binds):
+        specs.with_bind(spec, f"/srv/{number}", f"/m{number}")
+    wrapper.set_spec(spec)
+    for left in reversed(range(rounds)):
+        (wrapper.state / "audit.jsonl").unlink(missing_ok=True)
+        wrapper.set_policy(policy)
+        refusal(wrapper.create())
+        policy += (text := audit(wrapper, "--suggest"))
+        assert ("The log left out" in text) == bool(left)
+    wrapper.set_policy(policy)
+    recorded(wrapper.create())
 
 
 def test_text_from_a_bundle_stays_text(wrapper, load):

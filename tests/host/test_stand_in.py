@@ -9,7 +9,7 @@ from ociwrap.host.machine import Machine
 
 
 @pytest.mark.parametrize(
-    "real", [sys.executable, "/dev/urandom", "/proc/self/status", "/sys/class"]
+    "real", [sys.executable, "/dev/urandom", "/proc/self/status", "/sys/module"]
 )
 def test_the_stand_in_does_not_fall_through_to_this_machine(stand_in_host, tmp_path, real):
     (tmp_path / "link").symlink_to(real)

@@ -194,3 +194,16 @@ def test_a_gpu_can_be_added_by_its_cdi_name(judge, driver):
     absent = driver.policy + 'devices.add = "nvidia.com/gpu=7'
     assert everything(judge(specs.pod(), absent + '"')) == ["nvidia.unknown-device"]
     assert everything(judge(specs.pod(), absent + ':optional"')) == []
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["plain-container", "crio1.37-plain-container", "podman5.8-root-plain", "podman5.8-root-build"],
+)
+@pytest.mark.parametrize("policy", ["", "kubernetes = false"])
+def test_a_hook_that_docker_cannot_have_added_is_no_request(judge, driver, name, policy):
+    spec = specs.with_env(specs.captured(name), "NVIDIA_VISIBLE_DEVICES=all")
+    spec["hooks"] = {"prestart": [{"path": "/usr/bin/nvidia-container-runtime-hook"}]}
+    decision = judge(spec, driver.policy + policy)
+    assert "nvidia.request-ignored" in ids(decision.found.warnings)
+    assert (specs.node_paths(decision.spec), decision.spec["hooks"]["prestart"]) == ([], [])

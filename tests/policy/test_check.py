@@ -1,10 +1,14 @@
-"""Programs match on a warning's id, never on its words."""
+"""The warnings of `policy check`. Programs match on their ids, never on their words."""
 
 import json
 from typing import get_args
 
 import pytest
 
+from ociwrap.policy import loosening
+from ociwrap.policy.check import policy_warnings
+from ociwrap.policy.keys import KEYS
+from ociwrap.policy.loader import load_policy
 from ociwrap.policy.types import WarningId
 
 RULE = '[[rule]]\nname = "r"\n'
@@ -19,6 +23,7 @@ CAUSES = {
     "policy.source-is-link": 'gates.allow-ro-binds = "/proc/self/root"',
     "policy.above-ceiling": "ceilings.cpus = 1\ndefaults.resources.cpus = 2",
     "policy.no-runtime": "",
+    "policy.empty": 'extends = "empty.toml"',
 }
 
 
@@ -26,6 +31,85 @@ CAUSES = {
 def test_each_warning_has_its_id(wrapper, warning_id):
     wrapper.runtime = wrapper.runtime if CAUSES[warning_id] else "/no/runtime"
     wrapper.set_policy(CAUSES[warning_id])
+    (wrapper.directory / "empty.toml").touch()
     report = json.loads(wrapper("policy", "check", "--format=json").stdout)
     assert report["warning_ids"] == [warning_id]
     assert f"{report['warnings'][0]} [{warning_id}]\n" in wrapper("policy", "check").stdout
+
+
+def test_an_empty_policy_loads_and_doctor_warns_too(wrapper):
+    wrapper.policy.write_bytes(b"")
+    assert wrapper("spec", "--check", wrapper.bundle).returncode == 0
+    assert f"{wrapper.policy} is empty" in wrapper("doctor").stdout
+
+
+# A key, a value, and a looser one.
+DIRECTIONS = """
+    network.egress-rate "10mbit" "1gbit"
+    network.mtu 1400 9000
+    cgroup.memory-high "1g" "2g"
+    cgroup.memory-high "1g" "max"
+    cgroup.memory-min "1m" "1g"
+    cgroup.memory-oom-group true false
+    cgroup.cpu-idle true false
+    cgroup.cpu-burst "1ms" "9ms"
+    devices.on-violation "refuse" "strip"
+    ceilings.on-violation "refuse" "lower"
+    defaults.rlimits.memlock "1m" "unlimited"
+    defaults.shm-size "64m" "8g"
+    force.resources.cpu-shares 2 1024
+    force.resources.cpu-rt-runtime 1 9
+    force.resources.blkio-weight 10 1000
+    force.resources.memory-reservation "1m" "1g"
+    force.resources.device-read-bps "/dev/a:1m" "/dev/a:9m"
+    nvidia.on-ignored-request "refuse" "warn"
+    nvidia.enforce-requirements true false
+    nvidia.honour-driver-capabilities true false
+    nvidia.cuda-compat false true
+    nvidia.supported-driver-capabilities ["utility"] ["utility","compute"]
+    audit.max-size "16m" "1k"
+"""
+BY_AUTHOR = '[[rule]]\nname = "theirs"\nmatch.annotations.tier = "gold"\n'
+BY_OPERATOR = '[[rule]]\nname = "ours"\nmatch.namespace = "a"\n'
+
+
+def is_warned_of(tmp_path, before, rule):
+    (path := tmp_path / "policy.toml").write_text(f"{before}\n{BY_AUTHOR}{rule}")
+    return "policy.author-controlled" in [
+        found.id for found in policy_warnings(load_policy(str(path)))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("key", "tight", "loose"), list(map(str.split, DIRECTIONS.strip().splitlines()))
+)
+def test_a_loosening_is_warned_of_and_a_tightening_is_not(tmp_path, key, tight, loose):
+    assert is_warned_of(tmp_path, f"{key} = {tight}", f"{key} = {loose}")
+    assert is_warned_of(
+        tmp_path, f"{key} = {loose}\n{BY_OPERATOR}{key} = {tight}", f"{key} = {loose}"
+    )
+    assert not is_warned_of(tmp_path, f"{key} = {loose}", f"{key} = {tight}")
+
+
+@pytest.mark.parametrize(
+    ("before", "rule"),
+    [
+        ("force.resources.cpus = 1", "force.resources.cpu-quota = 900000"),
+        ("force.resources.cpuset-cpus = 1", 'force.resources.cpuset-cpus = "0-9"'),
+        ('force.env.PROXY = "a"', 'force.env.PROXY = ""'),
+        ("", 'force.resources.cgroup-parent = "/"'),
+        ("", 'force.resources.cgroup-conf."memory.max" = "max"'),
+        ("", 'nvidia.proc-root = "/empty"'),
+        ("", 'defaults.hooks = [{ stage = "prestart", path = "/bin/sh" }]'),
+        ('audit.file = "/a"', 'reset = "audit.file"'),
+    ],
+)
+def test_so_is_a_change_that_may_be_one(tmp_path, before, rule):
+    assert is_warned_of(tmp_path, before, rule)
+
+
+def test_the_keys_that_cannot_loosen_are_lists_that_only_restrict():
+    harmless = [key for key in KEYS.values() if key.loosens is loosening.never]
+    assert {key.caution for key in harmless if not (key.empty is list and key.restricts)} == {
+        "policy.no-effect"
+    }

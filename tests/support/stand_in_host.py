@@ -3,7 +3,9 @@
 import errno
 import os
 import stat
+from pathlib import Path
 from types import SimpleNamespace
+from typing import NamedTuple
 
 from ociwrap.base import files
 from ociwrap.host.host import Host
@@ -25,12 +27,53 @@ HOST_PID = 1
 _KINDS = ("cgroup", "ipc", "mnt", "net", "pid", "user", "uts")
 _FILES = (
     *("/bin/sh", "/etc/hosts", "/etc/passwd", "/proc/sys/kernel/hostname", "/sys/kernel/notes"),
+    "/sys/devices/platform/a/uio/uio0/name",
     *(f"/proc/{HOST_PID}/ns/{kind}" for kind in _KINDS),
 )
-_EMPTY_DIRECTORIES = ("/run", "/tmp", "/usr", "/var/log")
+_EMPTY_DIRECTORIES = ("/run", "/tmp", "/usr", "/var/log", "/sys/class/uio")
 _LINKS = {"/proc/self": str(HOST_PID), "/var/run": "/run"}
+_LINKS["/sys/class/uio/uio0"] = "../../devices/platform/a/uio/uio0"
 # Each is a filesystem of its own. The innermost comes first.
 _MOUNT_POINTS = ("/dev/pts", "/dev", "/proc", "/sys/fs/cgroup", "/sys", "")
+# What each prints, cut down from the real programs' answers.
+RUNTIMES = {
+    "runc": {"features": '{"mountOptions": ["ro", "rro"]}', "--version": "runc version 1.1.5"},
+    "runc-1.0": {"--version": "runc version 1.0.3"},
+    "crun": {"--version": "crun version 1.8.1\ncommit: f8a096b"},
+    "crun-1.3": {"--version": "crun version 1.3\ncommit: 8e5757a"},
+}
+
+
+class Mounted(NamedTuple):
+    point: object
+    type: str = "tmpfs"
+    options: str = "rw"
+    root: str = "/"
+    filesystem: str = ""  # by default, one of its own
+
+
+MOUNTS = (
+    Mounted("/", "ext4", filesystem="8:1"),
+    Mounted("/dev", "devtmpfs"),
+    Mounted("/dev/pts", "devpts"),
+    Mounted("/proc", "proc"),
+    Mounted("/sys", "sysfs"),
+    Mounted("/sys/fs/cgroup", "cgroup2"),
+)
+
+
+def mountinfo(mounts):
+    """Each is mounted in turn, so its parent is the last one that has its path."""
+    lines = []
+    for number, mount in enumerate(mounts, 1):
+        above = enumerate(mounts[: number - 1], 1)
+        parent = max((n for n, m in above if Path(mount.point).is_relative_to(m.point)), default=0)
+        point = "".join(f"\\{ord(c):03o}" if c in " \t\n\\" else c for c in str(mount.point))
+        fields = number, parent, mount.filesystem or f"0:{number}", mount.root, point, mount.options
+        lines.append(f"{' '.join(map(str, fields))} shared:1 - {mount.type} none rw\n")
+    return "".join(lines)
+
+
 CGROUP_FILES = {
     1: (
         *("cpu/cpu.rt_runtime_us", "memory/memory.memsw.limit_in_bytes"),
@@ -47,12 +90,24 @@ CGROUP_FILES = {
 class StandInHost(Host):
     """`own` is the tests' directory. What lies outside it exists only if it is listed above."""
 
-    def __init__(self, own, bundle, cgroups=CGROUP_FILES[2], mountinfo="", rootless=False, **call):
+    def __init__(
+        self,
+        own,
+        bundle,
+        cgroups=CGROUP_FILES[2],
+        mounts=(),
+        rootless=False,
+        runtime="runc",
+        kernel="6.1.0",
+        **call,
+    ):
         flags = {"rootless": str(rootless).lower(), **call.pop("flags", {})}
         super().__init__(str(bundle), flags=flags, **call)
         self._own = os.path.realpath(own)
         self._machine = Machine(self.bundle)
-        self._texts = dict.fromkeys(_FILES, "") | {f"/proc/{HOST_PID}/mountinfo": mountinfo}
+        self._runtime, self._kernel = runtime, kernel
+        self._texts = dict.fromkeys([*_FILES, *(f"/usr/bin/{name}" for name in RUNTIMES)], "")
+        self._texts[f"/proc/{HOST_PID}/mountinfo"] = mountinfo([*MOUNTS, *mounts])
         self._texts |= {f"/sys/fs/cgroup/{name}": "cpu io memory pids" for name in cgroups}
         self._directories = {"/", *_EMPTY_DIRECTORIES}
         for path in (*NODES, *self._texts, *_EMPTY_DIRECTORIES, self._own):
@@ -108,7 +163,7 @@ class StandInHost(Host):
     def list_directory(self, path):
         if self._is_own(real := self._resolve(path)):
             return self._machine.list_directory(real)
-        known = (*NODES, *self._texts, *self._directories - {"/"}, self._own)
+        known = (*NODES, *_LINKS, *self._texts, *self._directories - {"/"}, self._own)
         return sorted(os.path.basename(one) for one in known if os.path.dirname(one) == real)
 
     def real_path(self, path, root="/"):
@@ -120,7 +175,7 @@ class StandInHost(Host):
         text = self._texts.get(self._resolve(path))
         if text is None:
             return self._machine.read_file(self._own_path(path), limit)
-        return text.encode()
+        return os.fsencode(text)
 
     def filesystem_size(self, path):
         is_own = self._is_own(self._resolve(path))
@@ -131,7 +186,7 @@ class StandInHost(Host):
 
     def uname(self):
         """The architecture is the real one, for which the stand-in driver is compiled."""
-        return os.uname_result(("Linux", "stand-in", "6.1.0", "", os.uname().machine))
+        return os.uname_result(("Linux", "stand-in", self._kernel, "", os.uname().machine))
 
     def user_id(self):
         """The owner of the tests' files."""
@@ -153,6 +208,15 @@ class StandInHost(Host):
 
     def device_rules_in(self, namespace):
         return []
+
+    def limits_in_force(self):
+        return {}
+
+    def find_runtime(self, named):
+        return self._runtime and f"/usr/bin/{self._runtime}"
+
+    def ask_runtime(self, program, argument):
+        return RUNTIMES[self._runtime].get(argument)
 
     def resize_tmpfs(self, path, size):
         raise AssertionError("judging carries out no effect")

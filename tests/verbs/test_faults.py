@@ -1,5 +1,6 @@
 """Kills, races, damaged state and oversized input."""
 
+import fcntl
 import json
 import os
 import resource
@@ -148,3 +149,40 @@ def test_past_a_limit_the_refusal_is_clear_under_a_memory_cap(wrapper, name, mak
     make(path)
     line = refusal(wrapper.create(preexec_fn=cap_memory))
     assert str(path) in line and cause in line
+
+
+def test_running_out_of_memory_is_named_with_the_bundle(wrapper):
+    wrapper.config.write_text(json.dumps(specs.plain() | {"future": [{}] * 3_900_000}))
+    line = refusal(wrapper.create(preexec_fn=cap_memory))
+    assert f"ran out of memory while judging this create of {wrapper.bundle}; raise" in line
+    assert wrapper.audit_records[0]["error"] == line
+    check = wrapper("spec", "--check", wrapper.bundle, preexec_fn=cap_memory)
+    assert (check.returncode, check.stderr) == (2, "") and "ran out of memory" in check.stdout
+
+
+def test_calls_that_share_a_bundle_never_lose_its_original(wrapper):
+    given = wrapper.config.read_bytes()
+    for number in range(3):
+        (wrapper.directory / f"{number}.toml").write_text(
+            f'runtime = "{wrapper.runtime}"\nforce.env.A = {number}'
+        )
+
+    def run(number):
+        policy = wrapper.directory / f"{number % 3}.toml"
+        recorded(wrapper("--policy", policy, "run", "--bundle", wrapper.bundle, f"c{number}"))
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(run, range(96)))
+    assert len(os.listdir(wrapper.bundle)) == 2
+    recorded(wrapper.create())
+    assert wrapper.config.read_bytes() == given
+
+
+def test_a_wait_for_a_lock_ends_with_a_message(wrapper):
+    wrapper.set_policy(TZ)
+    fcntl.flock(fd := os.open(wrapper.bundle, os.O_RDONLY), fcntl.LOCK_EX)
+    try:
+        line = refusal(wrapper.create())
+    finally:
+        os.close(fd)
+    assert line.startswith(f"waited 10 s for another call that is changing {wrapper.config};")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posix
 
-from ociwrap.base.errors import Failure, printable
+from ociwrap.base.errors import ExecFailure, Failure, printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,7 +44,9 @@ class Call:
         name = self.operands[0]
         valid = name.isascii() and all(char.isalnum() or char in _ID_PUNCTUATION for char in name)
         if not valid or name in ("", ".", ".."):
-            raise Failure(f'invalid container id "{name}": use letters, digits and _ + - . only')
+            raise ExecFailure(
+                f'invalid container id "{name}": use letters, digits and _ + - . only'
+            )
         return name
 
 
@@ -55,8 +57,8 @@ class Reply:
     def warn(self, message: str) -> None:
         self._fields.append("w" + printable(message))
 
-    def refuse(self, message: str) -> None:
-        self._fields.append("e" + printable(message))
+    def refuse(self, message: str, is_failed_exec: bool = False) -> None:
+        self._fields.append(("E" if is_failed_exec else "e") + printable(message))
 
     def replace_input(self, flag: str, path: str, superseded: Iterable[str]) -> None:
         """Make the runtime read a file, in place of the flags that were merged into it."""

@@ -1,12 +1,34 @@
 """Failures that the user can act on, and making their text safe to show."""
 
+import errno
+import posix
 import sys
 
 _LONGEST_QUOTE = 200
+_REMEDIES = {
+    errno.ENOSPC: "free some space there",
+    errno.EDQUOT: "free some space there",
+    errno.EROFS: "make it writable",
+}
 
 
 class Failure(Exception):
     """An error whose one-line message gives the place, the cause and the remedy."""
+
+
+class ExecFailure(Failure):
+    """An `exec` that the runtime could not have run either. It exits as runc would."""
+
+
+def cause_of(error: OSError) -> str:
+    """Give an error's words, with the remedy if there is a usual one."""
+    is_denied = error.errno in (errno.EACCES, errno.EPERM) and posix.geteuid() != 0
+    remedy = "run this as root" if is_denied else _REMEDIES.get(error.errno or 0)
+    return f"{error.strerror or error}; {remedy}" if remedy else str(error.strerror or error)
+
+
+def out_of_memory(work: str) -> Failure:
+    return Failure(f"ran out of memory while {work}; raise the memory limit of ociwrap's caller")
 
 
 def printable(text: str) -> str:

@@ -14,6 +14,19 @@ MIB = 1 << 20
 LARGEST_FILE = 16 * MIB
 
 
+class naming:
+    """A block whose OSError names this path, in place of a temporary file or of none."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, OSError):
+            raise OSError(error.errno, error.strerror, self._path) from None
+
+
 def read_all(fd: int, limit: int = LARGEST_FILE) -> bytes:
     chunks = []
     size = 0
@@ -68,19 +81,20 @@ def write_all(fd: int, data: bytes) -> None:
 def write_atomically(path: str, data: bytes, like: stat_result | None = None) -> None:
     """Replace a file in one step. Make it private, or give it the owner and mode of `like`."""
     temporary = f"{path}~tmp{posix.urandom(6).hex()}"
-    fd = posix.open(temporary, posix.O_WRONLY | posix.O_CREAT | posix.O_EXCL, 0o600)
-    try:
+    with naming(path):
+        fd = posix.open(temporary, posix.O_WRONLY | posix.O_CREAT | posix.O_EXCL, 0o600)
         try:
-            write_all(fd, data)
-            if like:
-                posix.fchown(fd, like.st_uid, like.st_gid)
-            posix.fchmod(fd, _stat.S_IMODE(like.st_mode) if like else 0o600)
-        finally:
-            posix.close(fd)
-        posix.rename(temporary, path)
-    except OSError:
-        remove(temporary)
-        raise
+            try:
+                write_all(fd, data)
+                if like:
+                    posix.fchown(fd, like.st_uid, like.st_gid)
+                posix.fchmod(fd, _stat.S_IMODE(like.st_mode) if like else 0o600)
+            finally:
+                posix.close(fd)
+            posix.rename(temporary, path)
+        except OSError:
+            remove(temporary)
+            raise
 
 
 def write_if_possible(path: str, data: bytes) -> None:

@@ -5,6 +5,19 @@ def is_pattern(text: str) -> bool:
     return "*" in text or "?" in text or "[" in text
 
 
+def literal(text: str) -> str:
+    """Write the pattern that matches only this text, in a form that a policy takes."""
+    parts = [f"[{char}]" if char in "*?[," or not char.isprintable() else char for char in text]
+    for end in (0, -1) if parts else ():  # a policy's values are trimmed
+        parts[end] = "[ ]" if parts[end] == " " else parts[end]
+    return "".join(parts)
+
+
+def can_be_written(text: str) -> bool:
+    """Test whether a policy can name this text. TOML cannot write bytes that are not UTF-8."""
+    return bool(text) and not any("\ud800" <= char <= "\udfff" for char in text)
+
+
 def matches_any(patterns: list[str], text: str) -> bool:
     return any(matches(pattern, text) for pattern in patterns)
 

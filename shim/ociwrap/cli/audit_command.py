@@ -57,7 +57,7 @@ def main(arguments: list[str]) -> int:
     lines = (line for line in read_log(path, options.follow, complain) if _keeps(line, options))
     as_json = options.format == "json"
     if options.suggest:
-        rules = suggest(lines)
+        rules = suggest(lines, _rule_names(options.policy))
         print(json.dumps(rules) if as_json else "\n".join(rule_lines(rules)))
     elif options.summary:
         _print_summary(lines, as_json)
@@ -71,6 +71,14 @@ def _configured_log(named: str | None) -> str:
     if path := log_path(load_chosen_policy(named).compile()["settings"]):
         return path
     raise Failure("the policy switches the audit log off; set audit.file, or name one with --file")
+
+
+def _rule_names(named: str | None) -> set[str]:
+    """Name the policy's rules, since a second rule of the same name would break it."""
+    try:
+        return {rule.name for rule in load_chosen_policy(named).rules}
+    except Failure:  # with --file, the log may be from another machine
+        return set()
 
 
 def _keeps(line: Json, options: argparse.Namespace) -> bool:

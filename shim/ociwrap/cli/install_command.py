@@ -10,8 +10,17 @@ from ociwrap.base.errors import Failure
 from ociwrap.cli import install_kubernetes
 from ociwrap.cli.arguments import POLICY_HELP, add_format, new_parser
 from ociwrap.cli.terminal import paint
+from ociwrap.decision.findings import Remedy
 from ociwrap.fleet.manifests import NAMESPACE, runtime_class
-from ociwrap.install.engines import ENGINES, Plan, plan_install, plan_uninstall, read_config
+from ociwrap.install.engines import (
+    ENGINES,
+    EngineConfig,
+    Plan,
+    make_changes,
+    plan_install,
+    plan_uninstall,
+    read_config,
+)
 from ociwrap.install.releases import DEFAULT_PREFIX, install_release
 
 _RESTARTS = {"containerd": "systemctl restart containerd", "docker": "systemctl restart docker"}
@@ -97,19 +106,21 @@ def main(arguments: list[str], verb: str = "install") -> int:
         print(paint(f"{options.prefix}/bin/ociwrap is {when} this release"))
         return 0
 
-    config = read_config(options.engine, options.config)
-    if verb == "uninstall":
-        plan = plan_uninstall(config, options.handler)
+    def make_plan(config: EngineConfig) -> Plan:
+        if verb == "uninstall":
+            return plan_uninstall(config, options.handler)
+        return plan_install(
+            config, options.handler, options.policy, options.default, options.bin_dir
+        )
+
+    if options.dry_run:
+        plan = make_plan(read_config(options.engine, options.config))
     else:
-        policy, as_default = options.policy, options.default
-        plan = plan_install(config, options.handler, policy, as_default, options.bin_dir)
+        plan = make_changes(options.engine, options.config, make_plan)
     if plan.refused:
         _print_refused(plan, options.format)
         return 1
-    lines = plan.changes.describe(with_diff=options.dry_run)
-    if not options.dry_run:
-        plan.changes.carry_out()
-    _print_changes(options, verb, plan, lines)
+    _print_changes(options, verb, plan, plan.changes.describe(with_diff=options.dry_run))
     return 0
 
 
@@ -122,9 +133,11 @@ def _print_refused(plan: Plan, output_format: str) -> None:
     for namespace, counts in sorted(plan.refused.items()):
         tally = ", ".join(f"{rule_id} ({count})" for rule_id, count in counts.items())
         print(paint(f"  {namespace or '(not a pod)'}: {tally}"))
-    print("Give them rules, or add this to the top of the policy:")
-    listed = ", ".join(map(json.dumps, sorted(filter(None, plan.refused))))
-    print(paint(f"  exempt-namespaces = [{listed}]", "bold"))
+    namespaces = sorted(filter(None, plan.refused))
+    remedy = namespaces and Remedy.listing("exempt-namespaces", namespaces)
+    print("Give them rules" + (", or add this to the top of the policy:" if remedy else "."))
+    if remedy:
+        print(paint(f"  {remedy}", "bold"))
 
 
 def _print_changes(options: argparse.Namespace, verb: str, plan: Plan, lines: list[str]) -> None:

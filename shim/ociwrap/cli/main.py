@@ -5,7 +5,7 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]  # `signal` would import `enum`
 import sys
 
-from ociwrap.base.errors import Failure, complain
+from ociwrap.base.errors import Failure, cause_of, complain, out_of_memory
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,6 +36,9 @@ def run_command(arguments: list[str]) -> int:
         return 2
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        complain(f"cannot go on: {place}{error.strerror}")
+        complain(f"cannot go on: {place}{cause_of(error)}")
+        return 2
+    except MemoryError:
+        complain(str(out_of_memory(f"running {arguments[0]}")))
         return 2
     return status

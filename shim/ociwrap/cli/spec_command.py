@@ -4,7 +4,7 @@ import argparse
 import os
 
 from ociwrap.base import files
-from ociwrap.base.errors import Failure
+from ociwrap.base.errors import Failure, out_of_memory
 from ociwrap.cli.arguments import POLICY_HELP, new_parser
 from ociwrap.cli.report import Report, print_json, print_overview, print_text
 from ociwrap.host.machine import Machine
@@ -73,6 +73,8 @@ def _check(source: str, policy: Policy | Failure) -> Report:
         case = judge_config(original, name, policy, Machine(directory), is_advisory=True)
     except Failure as failure:
         return Report(source, error=str(failure))
+    except MemoryError:
+        return Report(source, error=str(out_of_memory("judging it")))
     running = effect_on_running(bundle, case) if bundle and is_running(directory) else None
     return Report(source, original, case, running=running)
 

@@ -7,6 +7,7 @@ from ociwrap.cli.arguments import live_parser
 from ociwrap.host.machine import Machine
 from ociwrap.live.containers import Containers
 from ociwrap.live.tuning import Tuning, tune
+from ociwrap.state.audit_writer import LogWriter
 
 
 def parser() -> ArgumentParser:
@@ -28,9 +29,11 @@ def main(arguments: list[str]) -> int:
         raise Failure("tune takes either containers' ids or --all")
     tuning = Tuning([word for word in options.words if "=" in word], Machine("/"))
     containers, status = Containers(), 0
-    for container in containers.running() if options.all else list(map(containers.find, names)):
-        notes, problems = tune(containers, container, tuning, skips_sandbox=options.all)
-        for line in notes + problems:
-            complain(f"{container.id}: {line}")
-        status |= bool(problems)
+    chosen = containers.running() if options.all else list(map(containers.find, names))
+    with LogWriter() as log:
+        for container in chosen:
+            notes, problems = tune(containers, container, tuning, log, skips_sandbox=options.all)
+            for line in notes + problems:
+                complain(f"{container.id}: {line}")
+            status |= bool(problems)
     return status

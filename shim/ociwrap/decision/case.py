@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from ociwrap.policy.select import Selection
 
     _Helper = TypeVar("_Helper")
+    # The words that follow "cannot" if it fails, and the function, which raises OSError.
+    Work = tuple[str, Callable[[], None]]
 
 
 class Question:
@@ -56,9 +58,9 @@ class Question:
 class Effect:
     """A change to the host or the image, which is made only once the container is admitted."""
 
-    def __init__(self, edit: Finding, action: Callable[[], None] | None, is_needed: bool) -> None:
+    def __init__(self, edit: Finding, work: Work | None, is_needed: bool) -> None:
         self.edit = edit
-        self.action = action  # None when another effect does this one's work too
+        self.work = work  # None when another effect does this one's work too
         self.is_needed = is_needed  # if it is not, its failure only warns
 
 
@@ -82,6 +84,8 @@ class Plan:
         self.loader: LoaderPlan | None = None
         self.replaced_hooks: list[Hook] = []  # the bundle's hooks that will be removed, not run
         self.own_hooks: dict[OwnHook, Json] = {}  # the options of each that was injected
+        # Judges the namespace's quota again. It is called under a lock, so it does nothing slow.
+        self.recount: Callable[[], None] | None = None
 
 
 class Case:
@@ -129,13 +133,13 @@ class Case:
         rule_id: RuleId,
         path: str,
         message: str,
-        action: Callable[[], None] | None,
+        work: Work | None,
         is_needed: bool = True,
     ) -> None:
         """Plan a change to the host or the image, and report it as an edit. A repeat is dropped."""
         if not any(effect.edit.message == message for effect in self.plan.effects):
             self.edit(rule_id, path, message)
-            self.plan.effects.append(Effect(self.found.edits[-1], action, is_needed))
+            self.plan.effects.append(Effect(self.found.edits[-1], work, is_needed))
 
     def cannot_judge(self, path: str, error: Unreadable) -> None:
         """Refuse for a fact that cannot be read, or only warn if the question is advisory."""

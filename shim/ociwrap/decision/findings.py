@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ociwrap.base.globs import can_be_written, literal
 from ociwrap.base.lean import dump_json
 
 TYPE_CHECKING = False
@@ -29,11 +30,24 @@ class Remedy:
     def reset(cls, *keys: KeyName | TableName) -> Remedy:
         return cls("reset", list(keys))
 
+    @classmethod
+    def listing(cls, key: KeyName, names: list[str]) -> Remedy | None:
+        """Make the remedy that adds exactly these names to a list of globs, if there can be one."""
+        return cls(key, list(map(literal, names))) if all(map(can_be_written, names)) else None
+
     def __str__(self) -> str:
         """Write it as a line of TOML. By hand, since `create` cannot afford tomlkit."""
         if isinstance(self.value, list):
-            return f"{self.key} = [{self._separator.join(map(dump_json, self.value))}]"
-        return f"{self.key} = {dump_json(self.value)}"
+            return f"{self.key} = [{self._separator.join(map(_toml, self.value))}]"
+        return f"{self.key} = {_toml(self.value)}"
+
+
+def _toml(value: object) -> str:
+    if not isinstance(value, str) or value.isascii():
+        return dump_json(value)
+    # JSON writes the later planes as surrogate pairs, which TOML refuses.
+    escaped = (f"\\U{ord(c):08x}" if c > "\uffff" else dump_json(c)[1:-1] for c in value)
+    return f'"{"".join(escaped)}"'
 
 
 class Finding:

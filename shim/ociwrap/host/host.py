@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from ociwrap.base import files, globs
 from ociwrap.base.lean import join_path
 from ociwrap.linux.devices import device_of
+from ociwrap.linux.mount_table import MountTable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,11 +18,14 @@ if TYPE_CHECKING:
     from typing import Any, TypeVar
 
     from ociwrap.host.image import ImageRoot
+    from ociwrap.host.limit_files import InForce
     from ociwrap.linux.devices import Devices
-    from ociwrap.linux.mount_table import MountTable
     from ociwrap.oci.types import DeviceRule, Hook
 
     _Fact = TypeVar("_Fact")
+
+_MOUNT_TABLE = "/proc/self/mountinfo"
+_LARGEST_MOUNT_TABLE = 1024 * files.MIB  # a node that leaks mounts must still start containers
 
 
 class Unreadable(Exception):
@@ -96,12 +100,24 @@ class Host(ABC):
         """Run one of ociwrap's scripts, and return its last line. Raises ChildProcessError."""
 
     @abstractmethod
+    def find_runtime(self, named: str | None) -> str | None:
+        """Find the program that the policy's `runtime` stands for."""
+
+    @abstractmethod
+    def ask_runtime(self, program: str, argument: str) -> str | None:
+        """Run the runtime with one argument, and return its output, or None if it fails."""
+
+    @abstractmethod
     def own_hook(self, arguments: list[str]) -> Hook:
         """Build a hook that runs ociwrap_hooks with these arguments."""
 
     @abstractmethod
     def device_rules_in(self, namespace: str) -> list[list[DeviceRule]]:
         """List the device rules of each other live container in a Kubernetes namespace."""
+
+    @abstractmethod
+    def limits_in_force(self) -> InForce:
+        """Read the container's limits from the kernel, as far as its cgroup can be found."""
 
     # Only an effect may call these two. They raise OSError.
     @abstractmethod
@@ -137,12 +153,6 @@ class Host(ABC):
     def is_same_file(self, path: str, other_path: str) -> bool:
         one, other = self.stat(path), self.stat(other_path)
         return bool(one and other and (one.st_dev, one.st_ino) == (other.st_dev, other.st_ino))
-
-    def is_on_filesystem_of(self, path: str, mount_point: str) -> bool:
-        """Test whether a path is on the filesystem mounted at a point, if one is mounted."""
-        one, top = self.stat(path), self.stat(mount_point)
-        parent = self.stat(mount_point.rpartition("/")[0] or "/")
-        return bool(one and top and parent and one.st_dev == top.st_dev != parent.st_dev)
 
     def is_regular(self, path: str) -> bool:
         status = self.stat(path)
@@ -188,7 +198,12 @@ class Host(ABC):
         return self.is_same_file(path, f"/proc/self/ns/{kind}")
 
     def mount_table(self) -> MountTable:
-        from ociwrap.linux import mount_table
+        def read(path: str) -> MountTable:
+            return MountTable(
+                self.read_file(path, _LARGEST_MOUNT_TABLE).decode(errors="surrogateescape")
+            )
 
-        path = "/proc/self/mountinfo"
-        return self.once(mount_table, lambda: mount_table.MountTable(self.read_text(path) or ""))
+        try:
+            return self.once(MountTable, lambda: read(_MOUNT_TABLE))
+        except OSError as error:
+            raise Unreadable(_MOUNT_TABLE, error) from None

@@ -51,6 +51,15 @@ class ImageRoot:
             posix.close(fd)
         return fd is not None
 
+    def is_link(self, path: str) -> bool:
+        fd = self._find(path, posix.O_PATH | posix.O_NOFOLLOW)
+        if fd is None:
+            return False
+        try:
+            return _stat.S_ISLNK(posix.fstat(fd).st_mode)
+        finally:
+            posix.close(fd)
+
     def with_file(
         self, path: str, read: Callable[[int], _Fact], follows: bool = True
     ) -> _Fact | None:
@@ -71,10 +80,8 @@ class ImageRoot:
                     posix.close(opened)
 
     def read(self, path: str, limit: int) -> bytes | None:
-        try:
+        with files.naming(path):
             return self.with_file(path, lambda fd: files.read_all(fd, limit))
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, path) from None
 
     def names(self, path: str) -> list[str]:
         fd = self._find(path, posix.O_RDONLY | posix.O_DIRECTORY)
@@ -86,43 +93,43 @@ class ImageRoot:
             posix.close(fd)
 
     def write(self, path: str, data: bytes) -> None:
-        directory, name = self._open_parent(path)
-        temporary = _temporary_name()
-        flags = posix.O_WRONLY | posix.O_CREAT | posix.O_EXCL
-        fd = posix.open(temporary, flags, 0o644, dir_fd=directory)
-        try:
-            files.write_all(fd, data)
-            posix.fchmod(fd, 0o644)
-            _copy_owner(directory, temporary)
-        except OSError:
-            posix.unlink(temporary, dir_fd=directory)
-            raise
-        finally:
-            posix.close(fd)
-        _replace(directory, temporary, name, path)
+        with files.naming(path):
+            directory, name = self._open_parent(path)
+            temporary = _temporary_name()
+            flags = posix.O_WRONLY | posix.O_CREAT | posix.O_EXCL
+            fd = posix.open(temporary, flags, 0o644, dir_fd=directory)
+            try:
+                files.write_all(fd, data)
+                posix.fchmod(fd, 0o644)
+                _copy_owner(directory, temporary)
+            except OSError:
+                posix.unlink(temporary, dir_fd=directory)
+                raise
+            finally:
+                posix.close(fd)
+            _replace(directory, temporary, name)
 
     def link(self, path: str, target: str) -> None:
         """Make a symbolic link. Move a file that is in the way aside, unless it is empty."""
-        directory, name = self._open_parent(path)
-        try:
-            posix.symlink(target, name, dir_fd=directory)
-        except FileExistsError:
-            status = posix.stat(name, dir_fd=directory, follow_symlinks=False)
-            if _stat.S_ISREG(status.st_mode) and status.st_size:
-                _replace(directory, name, f".{name}.replaced", path)
-            temporary = _temporary_name()
-            posix.symlink(target, temporary, dir_fd=directory)
-            _replace(directory, temporary, name, path)
+        with files.naming(path):
+            directory, name = self._open_parent(path)
+            try:
+                posix.symlink(target, name, dir_fd=directory)
+            except FileExistsError:
+                status = posix.stat(name, dir_fd=directory, follow_symlinks=False)
+                if _stat.S_ISREG(status.st_mode) and status.st_size:
+                    _replace(directory, name, f".{name}.replaced")
+                temporary = _temporary_name()
+                posix.symlink(target, temporary, dir_fd=directory)
+                _replace(directory, temporary, name)
 
     def make_node(self, path: str, device: Devices, mode: int, uid: int, gid: int) -> None:
         """Make a device node in place of whatever is there, so two calls at once both succeed."""
-        directory, name = self._open_parent(path)
-        temporary = _temporary_name()
-        try:
+        with files.naming(path):
+            directory, name = self._open_parent(path)
+            temporary = _temporary_name()
             make_node(directory, temporary, device, mode, uid, gid)
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, path) from None
-        _replace(directory, temporary, name, path)
+            _replace(directory, temporary, name)
 
     def _open_parent(self, path: str) -> tuple[int, str]:
         parent, _, name = path.rpartition("/")
@@ -163,10 +170,10 @@ def _copy_owner(directory: int, name: str) -> None:
         posix.chown(name, owner.st_uid, owner.st_gid, dir_fd=directory, follow_symlinks=False)
 
 
-def _replace(directory: int, source: str, name: str, path: str) -> None:
+def _replace(directory: int, source: str, name: str) -> None:
     try:
         posix.rename(source, name, src_dir_fd=directory, dst_dir_fd=directory)
-    except OSError as error:
+    except OSError:
         if source.startswith(".ociwrap-"):
             posix.unlink(source, dir_fd=directory)
-        raise OSError(error.errno, error.strerror, path) from None
+        raise

@@ -7,12 +7,15 @@ from ociwrap.oci.access import lookup
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Literal
+
     from ociwrap.base.types import Json
     from ociwrap.host.cgroup_files import Cgroup
     from ociwrap.oci.types import BlockIo, Cpu, DiskLimit, DiskList, LimitPath, Memory, Resources
 
     # An option's name, its file, and the value.
     Limit = tuple[str, str, str]
+    InForce = dict[Literal["quota", "period", "burst", "memory"], int]
 
 # Each option's field, and its file on v1 and on v2.
 _PLAIN: dict[str, tuple[LimitPath, str, str | None]] = {
@@ -178,3 +181,16 @@ def _members(listed: str) -> set[int]:
         if first.isdecimal() and (last or first).isdecimal()
         for number in range(int(first), min(int(last or first), 1 << 16) + 1)
     }
+
+
+def in_force(cgroup: Cgroup) -> InForce:
+    """Read the limits from which a change starts. -1 is none, and an absent file is left out."""
+    found: InForce = {}
+    names = ["cpu.max"] if cgroup.is_v2 else ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+    if words := " ".join(cgroup.read(name) or "" for name in names).split():
+        found |= {"quota": -1 if words[0] == "max" else int(words[0]), "period": int(words[1])}
+    if burst := cgroup.read(HOOK_FILES["cpu-burst"][cgroup.is_v2]):
+        found["burst"] = int(burst)
+    if memory := cgroup.read("memory.max" if cgroup.is_v2 else "memory.limit_in_bytes"):
+        found["memory"] = amount(memory)
+    return found

@@ -7,9 +7,10 @@ import sys
 
 from ociwrap.base import cache, files
 from ociwrap.base.call import variable
-from ociwrap.base.errors import shorten
+from ociwrap.base.errors import Failure, shorten
 from ociwrap.base.lean import STANDARD_PATH, absolute_path, real_path
 from ociwrap.host.host import Host, unless_absent
+from ociwrap.policy.runtime import candidates_for, is_usable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
     from ociwrap.host.cgroup_files import Cgroup
     from ociwrap.host.image import ImageRoot
+    from ociwrap.host.limit_files import InForce
     from ociwrap.oci.types import DeviceRule, Hook
 
     _Fact = TypeVar("_Fact")
@@ -95,25 +97,25 @@ class Machine(Host):
         return found
 
     def run_python(self, script: str, arguments: list[str], seconds: int) -> str:
-        import subprocess
+        from ociwrap.host.programs import run
 
-        child = subprocess.Popen(
-            [sys.executable, "-I", "-S", script, *arguments, *sys.path],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            cwd="/",
-            errors="replace",
-        )
+        answer = run([sys.executable, "-I", "-S", script, *arguments, *sys.path], seconds)
+        if answer.returncode:
+            said = shorten(answer.stderr.strip().rpartition("\n")[2])
+            raise ChildProcessError(said or f"exit status {answer.returncode}")
+        return answer.stdout.splitlines()[-1]
+
+    def find_runtime(self, named: str | None) -> str | None:
+        return next(filter(is_usable, candidates_for(named)), None)
+
+    def ask_runtime(self, program: str, argument: str) -> str | None:
+        from ociwrap.host.programs import ask_runtime
+
         try:
-            output, errors = child.communicate(timeout=seconds)
-        except subprocess.TimeoutExpired:
-            child.kill()  # and no wait: a process that is stuck in a driver does not die
-            raise ChildProcessError(f"no answer in {seconds} s") from None
-        if child.returncode:
-            said = shorten(errors.strip().rpartition("\n")[2])
-            raise ChildProcessError(said or f"exit status {child.returncode}")
-        return output.splitlines()[-1]
+            answer = ask_runtime([program, argument])
+        except ChildProcessError:
+            return None
+        return None if answer.returncode else answer.stdout
 
     def own_hook(self, arguments: list[str]) -> Hook:
         scripts = (variable("OCIWRAP_LAUNCHER") or sys.executable).rpartition("/")[0]
@@ -128,6 +130,14 @@ class Machine(Host):
     def device_rules_in(self, namespace: str) -> list[list[DeviceRule]]:
         others = self.containers
         return others.device_rules_in(namespace, self.container_id) if others else []
+
+    def limits_in_force(self) -> InForce:
+        from ociwrap.host.limit_files import in_force
+
+        try:
+            return in_force(self.containers.cgroup_of(self.container_id)) if self.containers else {}
+        except (Failure, OSError):  # it has ended, or its runtime keeps another kind of state
+            return {}
 
     def resize_tmpfs(self, path: str, size: int) -> None:
         from ociwrap.linux.native import resize_tmpfs

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ociwrap.base import files
-from ociwrap.base.errors import Failure
+from ociwrap.base.errors import Failure, cause_of
 
 _BACKUP = ".before-ociwrap"
 
@@ -18,7 +18,7 @@ def read_text(path: Path) -> str | None:
     except FileNotFoundError:
         return None
     except OSError as error:
-        raise Failure(f"cannot read {path}: {error.strerror}") from None
+        raise Failure(f"cannot read {path}: {cause_of(error)}") from None
     except UnicodeDecodeError:
         raise Failure(f"{path} is not valid UTF-8; save it as UTF-8") from None
 
@@ -74,8 +74,7 @@ class Changes:
                 else:
                     _write(path, text)
         except OSError as error:
-            cause = f"cannot write {error.filename}: {error.strerror}"
-            raise Failure(f"{cause}; run this as root") from None
+            raise Failure(f"cannot write {path}: {cause_of(error)}") from None
 
 
 def replace_link(path: Path, target: Path) -> None:

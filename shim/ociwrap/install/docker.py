@@ -18,7 +18,8 @@ _DEFAULT = "default-runtime"
 class Config:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.table = _parse(read_text(path), path)
+        self.texts = {path: read_text(path)}
+        self.table = _parse(self.texts[path], path)
         self.runtimes: Json = self.table.get("runtimes", {})
         programs = {name: entry.get("path") for name, entry in self.runtimes.items()}
         self.own_handlers = {name: path for name, path in programs.items() if is_ociwrap(path)}

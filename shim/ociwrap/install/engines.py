@@ -1,10 +1,13 @@
 """Plans the changes that register ociwrap with an engine, or take it out again."""
 
+import os
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ociwrap.base.errors import Failure
+from ociwrap.base.errors import Failure, cause_of
+from ociwrap.base.locks import held_directory
 from ociwrap.install import containerd, docker, podman
 from ociwrap.install.changes import Changes
 from ociwrap.install.program import MAIN_POLICY, policy_name, program_for
@@ -60,3 +63,25 @@ def plan_uninstall(config: EngineConfig, handler: str | None) -> Plan:
     if isinstance(config, containerd.Config):
         config.validate(changes, {})
     return Plan(handler, changes)
+
+
+def make_changes(engine: str, path: Path | None, make_plan: Callable[[EngineConfig], Plan]) -> Plan:
+    """Plan changes and make them, starting again if the config has changed meanwhile.
+
+    Planning runs the engine and reads the bundles, which can hang, so only the writing is locked.
+    """
+    while True:
+        config = read_config(engine, path)
+        plan = make_plan(config)
+        if plan.refused or not plan.changes:
+            return plan
+        os.umask(0o022)
+        try:
+            config.path.parent.mkdir(parents=True, exist_ok=True)
+            lock = held_directory(str(config.path.parent), str(config.path))
+        except OSError as error:
+            raise Failure(f"cannot write {config.path}: {cause_of(error)}") from None
+        with lock:
+            if read_config(engine, path).texts == config.texts:
+                plan.changes.carry_out()
+                return plan

@@ -20,8 +20,8 @@ def _own_handlers(table: Json) -> dict[str, str]:
 class Config:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.text = read_text(path)
-        self.table = parse(self.text, path)
+        self.texts = {path: read_text(path)}
+        self.table = parse(self.texts[self.path], path)
         self.default_handler = str(table_at(self.table, ("engine",)).get("runtime", ""))
 
     @property
@@ -34,7 +34,7 @@ class Config:
             raise Failure(f"the runtime {name} is not ociwrap; choose another --handler")
         edits: Edits = {_DEFAULT: name} if as_default else {}
         edits[(*_RUNTIMES, name)] = [str(program)]
-        changes.edit(self.path, edited(self.text, self.path, edits))
+        changes.edit(self.path, edited(self.texts[self.path], self.path, edits))
 
     def uninstall(self, name: str | None, changes: Changes) -> None:
         names = [own for own in self.own_handlers if name in (None, own)]
@@ -48,7 +48,7 @@ class Config:
             # podman knows runtimes that this file does not list, so only ociwrap's count as gone.
             gone = _own_handlers(original).keys() - table_at(self.table, _RUNTIMES).keys()
             edits[_DEFAULT] = None if earlier in (*names, *gone) else earlier
-        text = edited(self.text, self.path, edits)
+        text = edited(self.texts[self.path], self.path, edits)
         is_restored = saved is not None and is_same(saved, text, self.path)
         changes.write(self.path, saved if is_restored else text if text.strip() else None)
         if is_restored or not text.strip():

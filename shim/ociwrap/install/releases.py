@@ -9,13 +9,17 @@ A call finds its Python beside its own launcher, so switching the link disturbs 
 import os
 import shutil
 import tempfile
+import time
+from contextlib import suppress
 from pathlib import Path
 
-from ociwrap.base.errors import Failure
+from ociwrap.base.errors import Failure, cause_of
+from ociwrap.base.locks import held_directory
 from ociwrap.install.changes import replace_link
 from ociwrap.install.program import launcher
 
 DEFAULT_PREFIX = Path("/opt/ociwrap")
+_LONGEST_COPY_SECONDS = 3600
 _PROGRAMS = ("nvidia-container-runtime-hook", "ociwrap")
 
 
@@ -31,17 +35,37 @@ def install_release(prefix: Path) -> bool:
         raise Failure(f"{link} was installed another way; remove it, or choose another --prefix")
     if link.is_symlink() and link.readlink() == target and release.exists():
         return False
-    previous = link.resolve().parent.parent
     os.umask(0o022)
-    if not release.exists():
-        release.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=release.parent, prefix=".") as staging:
-            shutil.copytree(source, f"{staging}/new", symlinks=True)
-            os.sync()  # after a loss of power, the link must not lead to empty files
-            os.rename(f"{staging}/new", release)
-    for name in _PROGRAMS:
-        replace_link(link.with_name(name), target.with_name(name))
-    for other in release.parent.iterdir():  # the previous one may be in the middle of a call
-        if other.name not in (release.name, previous.name):
-            shutil.rmtree(other)
+    release.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=release.parent, prefix=".") as staging:
+        _copy(source, Path(staging, "new"))
+        with held_directory(str(release.parent), str(link)):
+            previous = link.resolve().parent.parent
+            if not release.exists():
+                os.rename(f"{staging}/new", release)
+            for name in _PROGRAMS:
+                replace_link(link.with_name(name), target.with_name(name))
+            # The previous one may be in the middle of a call.
+            for other in release.parent.iterdir() if previous.name != release.name else ():
+                if other.name not in (release.name, previous.name) and not _is_being_copied(other):
+                    other.rename(Path(staging, f"old{other.name}"))
+    return True
+
+
+def _copy(source: Path, target: Path) -> None:
+    def copy_file(name: str, copy: str) -> None:
+        try:
+            shutil.copy2(name, copy)
+        except OSError as error:  # copytree would go on, and end with a list of every file
+            raise Failure(f"cannot write below {target.parent.parent}: {cause_of(error)}") from None
+
+    shutil.copytree(source, target, symlinks=True, copy_function=copy_file)
+    os.sync()  # after a loss of power, the link must not lead to empty files
+
+
+def _is_being_copied(directory: Path) -> bool:
+    """Test for another call's staging directory. An old one is from a call that was killed."""
+    with suppress(FileNotFoundError):
+        age = time.time() - directory.stat().st_mtime
+        return directory.name.startswith(".") and age < _LONGEST_COPY_SECONDS
     return True

@@ -42,6 +42,13 @@ def _tables_in_use(case: Case) -> set[str]:
     return tables_in_use(case.settings)
 
 
+def _identity(case: Case) -> Steps:
+    if case.subject.conflict:
+        from ociwrap.steps.gates.identity import judge_identity
+
+        yield judge_identity
+
+
 def _unknown_fields(case: Case) -> Steps:
     if case.asked.unknown_fields:
         from ociwrap.steps.gates.unknown_fields import judge_unknown_fields
@@ -230,7 +237,7 @@ def _added_devices(case: Case) -> Steps:
 
 _DEVICES = (_requests, _device_filter, _gpu_limits, _device_files)
 _ADDITIONS = (_process_defaults, _other_defaults, _resources, _ceilings, _own_hooks)
-CREATE = (_unknown_fields, _removals, _gates, *_DEVICES, *_ADDITIONS, _knative)
+CREATE = (_identity, _unknown_fields, _removals, _gates, *_DEVICES, *_ADDITIONS, _knative)
 EXEC = (_unknown_fields, _removals, _process_gates, _carried_edits, _process_defaults)
 UPDATE = (_unknown_fields, _updated_devices, _updated_limits)
 TUNE = (_ceilings,)

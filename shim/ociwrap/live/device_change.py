@@ -1,9 +1,10 @@
 """Gives a running container a device, or takes one away. The policy judges it as at create."""
 
 import os
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
-from ociwrap.base.errors import Failure
+from ociwrap.base.errors import Failure, cause_of
 from ociwrap.decision.case import Case
 from ociwrap.host.host import Unreadable
 from ociwrap.judge import order
@@ -11,8 +12,8 @@ from ociwrap.judge.providers import add_device
 from ociwrap.judge.run import run_steps
 from ociwrap.linux.devices import ALWAYS_OPEN, Devices, DeviceSet
 from ociwrap.live.containers import Containers
-from ociwrap.live.dev_directory import DevDirectory
-from ociwrap.live.device_access import change_access, require_changeable
+from ociwrap.live.dev_directory import DevDirectory, quietly
+from ociwrap.live.device_access import change_access, live_access, require_changeable
 from ociwrap.live.processes import holders
 from ociwrap.oci.access import items
 from ociwrap.oci.device_rules import as_rule, granted_by, of_node, rules_for
@@ -21,7 +22,8 @@ from ociwrap.policy.device_values import AddedDevice, added_device, gpu_id
 from ociwrap.policy.values import BadValue
 from ociwrap.state.audit import log_decision
 from ociwrap.state.running import RunningContainer
-from ociwrap.verbs.outcome import carry_out_effects, refusal_of
+from ociwrap.state.types import Record
+from ociwrap.verbs.outcome import carry_out_effects, require_admitted
 
 _GPU_KIND = "runtime.nvidia.com/gpu"
 # Every GPU of a container needs these.
@@ -38,22 +40,14 @@ def change_device(action: str, given_id: str, text: str) -> tuple[list[str], str
         )
     containers = Containers()
     container = containers.find(given_id)
-    case, problem, removed = containers.open_case(container, "create"), None, []
     os.umask(0o022)
-    try:
-        change = DeviceChange(case, containers, container, entry)
-        if action == "add":
-            change.add()
-        else:
-            removed = change.remove()
-    except (Failure, Unreadable) as failure:
-        problem = str(failure)
-    except OSError as error:
-        problem = f"cannot {action} {text}: {error.filename}: {error.strerror}"
-    for holder in holders(container, removed):
-        case.warn("device.still-open", "process", holder)
-    fault = log_decision(f"device {action}", container.id, case, problem)
-    return [warning.message for warning in case.found.warnings] + [fault] * bool(fault), problem
+    while True:
+        with suppress(_Outdated):
+            return DeviceChange(action, containers, container, entry).attempt(text)
+
+
+class _Outdated(Exception):
+    """Another change of the container has come first, so this one must be judged again."""
 
 
 def _parse_device(text: str) -> AddedDevice:
@@ -66,19 +60,64 @@ def _parse_device(text: str) -> AddedDevice:
 
 
 class DeviceChange:
+    """One attempt. It is judged with no lock, since finding a device can hang in its driver."""
+
     def __init__(
-        self, case: Case, containers: Containers, container: RunningContainer, entry: AddedDevice
+        self, action: str, containers: Containers, container: RunningContainer, entry: AddedDevice
     ) -> None:
+        self._action = action
+        self._containers = containers
         self._container = container
         self._entry = entry
-        self._case = case
         self._records = containers.records
-        self._records.lock()  # another change, or a create that counts GPUs, must wait
-        self._record = containers.full_record(container)
-        self._device_rules = self._record["outline"]["device_rules"] or []
-        if container.is_paused:
-            raise Failure(f"container {container.id} is paused; resume it first")
-        require_changeable(container.cgroup, self._device_rules)
+        self._stamp = self._records.stamp(container.id)
+        self._case = containers.open_case(container, "create")
+        self._log_fault: str | None = None  # None until it has been logged
+
+    def attempt(self, text: str) -> tuple[list[str], str | None]:
+        case, problem, removed = self._case, None, []
+        try:
+            self._record = self._containers.full_record(self._container)
+            self._device_rules = self._record["outline"]["device_rules"] or []
+            if self._container.is_paused:
+                raise Failure(f"container {self._container.id} is paused; resume it first")
+            require_changeable(self._container.cgroup, self._device_rules)
+            if self._action == "add":
+                self._add()
+            else:
+                removed = self._remove()
+        except (Failure, Unreadable) as failure:
+            problem = str(failure)
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            problem = f"cannot {self._action} {text}: {place}{cause_of(error)}"
+        for holder in holders(self._container, removed):
+            case.warn("device.still-open", "process", holder)
+        if problem:
+            case.found.edits[:] = [one for one in case.found.edits if one.rule_id != "device.added"]
+            case.found.warnings[:] = [
+                w for w in case.found.warnings if w.rule_id != "device.nodes-only"
+            ]
+        if problem or self._log_fault is None:
+            self._log(problem)
+        notes = [warning.message for warning in case.found.warnings]
+        return notes + ([self._log_fault] if self._log_fault else []), problem
+
+    def _log(self, problem: str | None) -> None:
+        verb = f"device {self._action}"
+        self._log_fault = log_decision(verb, self._container.id, self._case, problem)
+
+    @contextmanager
+    def _locked(self) -> Iterator[ExitStack]:
+        """Hold the container's lock, and undo what the block notes unless it ends well."""
+        with self._records.lock(self._container.id), ExitStack() as undo:
+            if self._records.stamp(self._container.id) != self._stamp:
+                raise _Outdated
+            yield undo
+            undo.pop_all()
+
+    def _record_with(self, device_rules: list[DeviceRule]) -> Record:
+        return self._record | {"outline": self._record["outline"] | {"device_rules": device_rules}}
 
     def _resolve(self, case: Case) -> list[tuple[DeviceNode, Devices]]:
         """List the device nodes that the entry would give at create, each with its access."""
@@ -87,8 +126,7 @@ class DeviceChange:
         scratch.is_enforcing = case.is_enforcing
         add_device(scratch, self._entry)
         case.found.violations += scratch.found.violations
-        if case.found.violations:
-            raise Failure(refusal_of(case))
+        require_admitted(case)
         case.plan.host_nodes = scratch.plan.host_nodes
         case.plan.effects = [effect for effect in scratch.plan.effects if not effect.is_needed]
         case.found.edits += [effect.edit for effect in case.plan.effects]
@@ -100,34 +138,58 @@ class DeviceChange:
             if (device := of_node(device_node)).kind != "p"
         ]
 
-    def add(self) -> None:
-        case, before = self._case, granted_by(self._device_rules)
+    def _add(self) -> None:
+        case, container, before = self._case, self._container, granted_by(self._device_rules)
         resolved = self._resolve(case)
-        added = [
+        wanted = [device for _, device in resolved]
+        unrecorded = [
             device.with_access(device.access + before.access_to(device))
-            for _, device in resolved
+            for device in wanted
             if set(device.access) - {*before.access_to(device), *ALWAYS_OPEN.access_to(device)}
         ]
-        device_rules = self._device_rules + [as_rule(device) for device in added]
+        device_rules = self._device_rules + [as_rule(device) for device in unrecorded]
         case.spec = {"linux": {"resources": {"devices": device_rules}}}
-        case.asked.addition = self._entry["host"], [device for _, device in resolved]
+        case.asked.addition = self._entry["host"], wanted
         run_steps(order.DEVICE_ADD, case)
-        if case.found.violations:
-            raise Failure(refusal_of(case))
-
+        require_admitted(case)
         carry_out_effects(case, lambda message: None)
-        dev = DevDirectory(self._container)
-        with ExitStack() as undo:
+        dev = DevDirectory(container)
+        with self._locked() as undo:
+            # The record and the log come first. If this is killed, `remove` finds what it gave.
+            if unrecorded:
+                self._records.replace_within_quota(
+                    container.id, self._record_with(device_rules), case
+                )
+                require_admitted(case)
+                undo.callback(quietly, self._records.replace, container.id, self._record)
+            self._report_added(resolved)
             for device_node, device in resolved:  # harmless until the cgroup allows them
                 dev.add(device_node, device, case.plan.host_nodes[device.numbers], undo)
-            self._commit(device_rules, added, [], undo)
+            if added := unrecorded + self._lost(wanted, before):
+                change_access(container.cgroup, granted_by(device_rules), added, [], undo)
+
+    def _lost(self, wanted: list[Devices], recorded: DeviceSet) -> list[Devices]:
+        """List what the record grants and the kernel does not, as after a killed `add`."""
+        held = [
+            one.with_access(recorded.access_to(one))
+            for one in wanted
+            if set(one.access) <= set(recorded.access_to(one))
+        ]
+        if not (held and self._container.cgroup.directory("devices")):
+            return []
+        in_force = zip(held, live_access(self._container.cgroup, held), strict=True)
+        return [device for device, access in in_force if set(device.access) - {"m", *access}]
+
+    def _report_added(self, resolved: list[tuple[DeviceNode, Devices]]) -> None:
+        case = self._case
         for device_node, device in resolved:
             case.edit("device.added", "linux.devices", f"added {device_node['path']} ({device})")
         if self._needs_mounts and not self._record["outline"]["has_device_files"]:
             message = "only nodes were added: a running container gets no libraries or other mounts"
             case.warn("device.nodes-only", "mounts", message)
+        self._log(None)
 
-    def remove(self) -> list[Devices]:
+    def _remove(self) -> list[Devices]:
         """Take the device away, and list what was taken."""
         case, before = self._case, granted_by(self._device_rules)
         dev = DevDirectory(self._container)
@@ -148,8 +210,9 @@ class DeviceChange:
                 raise Failure(f"{device.numbers} cannot be denied alone: {cause}")
         if not removed:
             raise Failure(f"container {self._container.id} does not have {self._entry['host']}")
-        with ExitStack() as undo:
-            self._commit(rules_for(after.members()), [], removed, undo)
+        with self._locked() as undo:  # the record comes last, so a killed one can be repeated
+            change_access(self._container.cgroup, after, [], removed, undo)
+            self._records.replace(self._container.id, self._record_with(rules_for(after.members())))
         for device in removed:
             case.edit("device.removed", "linux.devices", f"removed {device.numbers}")
             for path in dev.remove(device):
@@ -170,12 +233,3 @@ class DeviceChange:
         if mig_devices and held - {name for name, _ in named}:
             return mig_devices  # the container keeps another MIG device, and so its GPU
         return [device for name, device in named if name not in _SHARED_BY_GPUS or len(named) == 1]
-
-    def _commit(
-        self, after: list[DeviceRule], added: list[Devices], removed: list[Devices], undo: ExitStack
-    ) -> None:
-        if added or removed:
-            change_access(self._container.cgroup, granted_by(after), added, removed, undo)
-            self._record["outline"]["device_rules"] = after
-            self._records.replace(self._container.id, self._record)
-        undo.pop_all()

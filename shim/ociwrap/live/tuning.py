@@ -11,7 +11,7 @@ from ociwrap.judge.run import run_steps
 from ociwrap.oci.access import assign, deep_copy, ensure, lookup
 from ociwrap.policy import resource_values as options
 from ociwrap.policy.values import BadValue, one_of, pair
-from ociwrap.state.audit import log_decision
+from ociwrap.state.audit import log_with
 from ociwrap.steps.resources.disks import DISK_FIELDS
 from ociwrap.verbs.outcome import refusal_of
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from ociwrap.host.limit_files import Limit
     from ociwrap.live.containers import Containers
     from ociwrap.oci.types import DiskLimit, LimitPath, Resources
+    from ociwrap.state.audit_writer import LogWriter
     from ociwrap.state.running import RunningContainer
 
 _FIELDS: dict[str, LimitPath] = {option: field for option, (field, *_) in FIELDS.items()}
@@ -124,19 +125,16 @@ def _complete_cpu(resources: Resources, cgroup: Cgroup) -> None:
     """If only one of the CPU quota and period is given, read the other from the kernel."""
     cpu = resources.get("cpu") or {}
     if (cpu.get("quota") is None) != (cpu.get("period") is None):
-        names = ["cpu.max"] if cgroup.is_v2 else ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
-        shown = " ".join(cgroup.read(name) or "" for name in names)
-        words = shown.split() or ["max", str(CPU_PERIOD)]
-        cpu.setdefault("quota", -1 if words[0] == "max" else int(words[0]))
-        cpu.setdefault("period", int(words[1]))
+        in_force = limit_files.in_force(cgroup)
+        cpu.setdefault("quota", in_force.get("quota", -1))
+        cpu.setdefault("period", in_force.get("period", CPU_PERIOD))
 
 
 def _fit_burst(hook_options: Json, resources: Resources, cgroup: Cgroup, case: Case) -> Json:
     """Lower cpu-burst to the quota, since the kernel refuses a burst above it."""
     quota, burst = lookup(resources, "cpu.quota"), hook_options.get("cpu-burst")
     if burst and not quota:
-        shown = (cgroup.read("cpu.max" if cgroup.is_v2 else "cpu.cfs_quota_us") or "max").split()[0]
-        quota = -1 if shown == "max" else int(shown)
+        quota = limit_files.in_force(cgroup).get("quota", -1)
     elif quota and burst is None:
         burst = int(cgroup.read(limit_files.HOOK_FILES["cpu-burst"][cgroup.is_v2]) or 0)
     if not 0 < (quota or 0) < (burst or 0):
@@ -169,7 +167,11 @@ def _complete_memory(resources: Resources, cgroup: Cgroup, case: Case) -> bool:
 
 
 def tune(
-    containers: Containers, container: RunningContainer, tuning: Tuning, skips_sandbox: bool
+    containers: Containers,
+    container: RunningContainer,
+    tuning: Tuning,
+    log: LogWriter,
+    skips_sandbox: bool,
 ) -> tuple[list[str], list[str]]:
     """Tune one container and log it. Return the notes for the operator, and what failed."""
     case, problems = None, []
@@ -187,5 +189,5 @@ def tune(
     if not case:
         return [], problems
     notes = [f.message for f in case.found.edits + case.found.warnings if f.rule_id != "tune.set"]
-    fault = log_decision("tune", container.id, case, "; ".join(problems) or None)
+    fault = log_with(log, "tune", container.id, case, "; ".join(problems) or None)
     return notes + [fault] * bool(fault), problems

@@ -48,4 +48,5 @@ class DriverNodes:
             self._case.host.open_tree(root).make_node(f"/dev/{name}", device, mode, uid, gid)
 
         message = f"made the host's node {self.driver.host_path(name)}"
-        self._case.effect("nvidia.host-node", "linux.devices", message, make, is_needed=False)
+        work = f"make the host's node {self.driver.host_path(name)}", make
+        self._case.effect("nvidia.host-node", "linux.devices", message, work, is_needed=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ociwrap.base.lean import clean_path, is_within, join_path
 from ociwrap.host.host import Unreadable, unless_absent
 from ociwrap.host.loader import LoaderPlan, carry_out, system_directory
-from ociwrap.oci.access import destination, is_bind, items, lookup, namespace
+from ociwrap.oci.access import destination, is_bind, items, namespace, root_path
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def prepare_loader(case: Case) -> None:
     try:
         _add_folders(plan, case.spec, case.host)
         _replace_links_in_dev(case, plan)
-        root = join_path(case.host.bundle, lookup(case.spec, "root.path") or "rootfs")
+        root = root_path(case.spec, case.host.bundle)
         image = unless_absent(case.host.open_tree, root)
         if not image:  # the runtime will say so
             if case.asked.is_advisory:
@@ -50,7 +50,11 @@ def prepare_loader(case: Case) -> None:
             f"gave the image {len(plan.links)} links, "
             f"and its loader {len(plan.libraries)} libraries"
         )
-        case.effect("nvidia.loader", "root.path", message, lambda: carry_out(plan, image))
+        work = (
+            f"set up the driver's libraries in the image at {root}",
+            lambda: carry_out(plan, image),
+        )
+        case.effect("nvidia.loader", "root.path", message, work)
 
 
 def _add_folders(plan: LoaderPlan, spec: Spec, host: Host) -> None:

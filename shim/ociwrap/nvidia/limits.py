@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from typing import Final
 
     from ociwrap.decision.case import Case
+    from ociwrap.linux.devices import Devices
     from ociwrap.nvidia.driver import Driver
     from ociwrap.oci.types import DeviceRule
 
@@ -28,15 +29,18 @@ def limit_gpus(case: Case) -> None:
         if has_module(case.host, case.settings):
             ensure_reset(case)
             driver = find_driver(case.host, case.settings)
-            if units := reachable(driver, items(case.spec, _RULES)):
-                _judge(case, units, driver)
+            nodes, rules = _GpuNodes(driver), items(case.spec, _RULES)
+            if any(map(granted_by(rules).opens, nodes.of_faulty)):
+                raise NoDriver(driver.kernel.faults[0])
+            if units := nodes.reachable(rules):
+                _judge(case, units, driver, nodes)
     except NoDriver as error:
         case.refuse("nvidia.no-driver", _RULES, f"the policy limits GPUs, but {error}")
     except Unreadable as error:
         case.cannot_judge(_RULES, error)
 
 
-def _judge(case: Case, units: list[Gpu | Mig], driver: Driver) -> None:
+def _judge(case: Case, units: list[Gpu | Mig], driver: Driver, nodes: _GpuNodes) -> None:
     settings, namespace = case.settings, case.subject.namespace
     allowed = allowed_of(case, units, driver)
     for unit in units:
@@ -48,16 +52,20 @@ def _judge(case: Case, units: list[Gpu | Mig], driver: Driver) -> None:
     if most is not None and len(units) > most:
         message = f"has {len(units)} GPUs, and may have {most}"
         case.refuse("nvidia.too-many", _RULES, message, Remedy("nvidia.max-gpus", len(units)))
-    most = settings["nvidia.max-gpus-per-namespace"]
-    if most is not None and namespace:
-        others = [
-            u for rules in case.host.device_rules_in(namespace) for u in reachable(driver, rules)
-        ]
-        total = len({*units, *others})
-        if total > most:
-            message = f"would give {namespace} {total} of this node's GPUs, and it may have {most}"
+    quota = settings["nvidia.max-gpus-per-namespace"]
+    if quota is None or not namespace:
+        return
+
+    def judge_total() -> None:
+        others = case.host.device_rules_in(namespace)
+        total = len({*units, *(unit for rules in others for unit in nodes.reachable(rules))})
+        if total > quota:
+            message = f"would give {namespace} {total} of this node's GPUs, and it may have {quota}"
             remedy = Remedy("nvidia.max-gpus-per-namespace", total)
             case.refuse("nvidia.too-many", _RULES, message, remedy)
+
+    judge_total()
+    case.plan.recount = judge_total
 
 
 def allowed_of(case: Case, units: list[Gpu | Mig], driver: Driver) -> list[Gpu | Mig]:
@@ -69,21 +77,31 @@ def allowed_of(case: Case, units: list[Gpu | Mig], driver: Driver) -> list[Gpu |
     return [u for u in units if u in allowed or (isinstance(u, Mig) and u.gpu in allowed)]
 
 
-def reachable(driver: Driver, rules: list[DeviceRule]) -> list[Gpu | Mig]:
-    granted = granted_by(rules)
+class _GpuNodes:
+    """The devices that open each GPU. Found once, so that counting asks the host nothing."""
 
-    def opens(name: str) -> bool:
-        device = driver.device(name)
-        return bool(device and granted.opens(device))
+    def __init__(self, driver: Driver) -> None:
+        def devices(*names: str) -> list[Devices]:
+            return list(filter(None, map(driver.device, names)))
 
-    known = {gpu.minor for gpu in driver.gpus}
-    if driver.kernel.faults and any(
-        opens(f"nvidia{n}") for n in range(_MOST_GPUS) if n not in known
-    ):
-        raise NoDriver(driver.kernel.faults[0])
-    units: list[Gpu | Mig] = []
-    for gpu in driver.gpus:
-        if any(map(opens, (f"nvidia{gpu.minor}", *driver.kernel.drm_nodes(gpu)))):
-            migs = [m for m in gpu.migs if opens(driver.capability_node(m.capabilities[-1]))]
-            units += migs or [gpu]
-    return units
+        kernel, known = driver.kernel, {gpu.minor for gpu in driver.gpus}
+        self._of_gpu = {g: devices(f"nvidia{g.minor}", *kernel.drm_nodes(g)) for g in driver.gpus}
+        migs = (mig for gpu in driver.gpus for mig in gpu.migs)
+        self._of_mig: dict[Mig, list[Devices]] = {}
+        for mig in migs:
+            try:
+                self._of_mig[mig] = devices(driver.capability_node(mig.capabilities[-1]))
+            except NoDriver:  # without its device node, its GPU counts as a whole
+                self._of_mig[mig] = []
+        unknown = (
+            f"nvidia{n}" for n in range(_MOST_GPUS if kernel.faults else 0) if n not in known
+        )
+        self.of_faulty = devices(*unknown)
+
+    def reachable(self, rules: list[DeviceRule]) -> list[Gpu | Mig]:
+        granted = granted_by(rules)
+        units: list[Gpu | Mig] = []
+        for gpu, devices in self._of_gpu.items():
+            if any(map(granted.opens, devices)):
+                units += [m for m in gpu.migs if any(map(granted.opens, self._of_mig[m]))] or [gpu]
+        return units

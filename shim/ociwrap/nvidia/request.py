@@ -10,6 +10,7 @@ from ociwrap.base.lean import clean_path
 from ociwrap.decision.case import Request
 from ociwrap.decision.findings import Remedy
 from ociwrap.oci.access import destination, environment, items
+from ociwrap.oci.subject import may_be_dockers
 from ociwrap.steps.devices.requests import ignore_request, split_names
 
 TYPE_CHECKING = False
@@ -66,14 +67,19 @@ def _first_trusted(
         message = "ignored a device request made by a volume mount"
         ignore_request(case, by_mounts.path, message, Remedy(_TRUST_MOUNTS, True))
     if by_variable:
-        hooks = items(case.spec, "hooks.prestart") + items(case.spec, "hooks.createRuntime")
-        is_dockers = settings["nvidia.docker-hook"] and any(map(is_request_hook, hooks))
+        is_dockers = settings["nvidia.docker-hook"] and _has_dockers_hook(case.spec)
         if settings[_TRUST_VARIABLE] or is_privileged(case.spec) or is_dockers:
             return by_variable
-        channel = "the environment of a container without CAP_SYS_ADMIN"
+        channel = "the environment of a container without CAP_SYS_ADMIN, which any image can set"
         message = f"ignored a device request made by {channel}"
         ignore_request(case, by_variable.path, message, Remedy(_TRUST_VARIABLE, True))
     return None
+
+
+def _has_dockers_hook(spec: Spec) -> bool:
+    """Under podman and CRI-O, the toolkit's hooks.d file adds the same hook to every container."""
+    hooks = items(spec, "hooks.prestart") + items(spec, "hooks.createRuntime")
+    return any(map(is_request_hook, hooks)) and may_be_dockers(spec)
 
 
 def _markers(spec: Spec) -> list[tuple[str, Mount]]:

@@ -5,7 +5,7 @@ tools/mypy_plugin.py checks each dotted path against the spec's types, and types
 
 from __future__ import annotations
 
-from ociwrap.base.lean import clean_path, is_within
+from ociwrap.base.lean import clean_path, is_within, join_path
 from ociwrap.linux import capabilities
 from ociwrap.oci.schema import HOOK_STAGES
 
@@ -93,6 +93,10 @@ def bind_sources(mount: Mount, bundle: str) -> list[str]:
     if source.startswith("/"):
         return [source]
     return list(dict.fromkeys((clean_path(f"{bundle}/{source}"), f"{bundle}/{source}")))
+
+
+def root_path(spec: Spec, bundle: str) -> str:
+    return join_path(bundle, lookup(spec, "root.path") or "rootfs")
 
 
 def destination(mount: Mount) -> str:

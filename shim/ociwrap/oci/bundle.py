@@ -11,6 +11,7 @@ import posix
 from ociwrap.base import files
 from ociwrap.base.errors import Failure
 from ociwrap.base.lean import absolute_path, digest, dump_json, join_path
+from ociwrap.base.locks import held_directory
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,16 +30,23 @@ class Bundle:
         self.config_path = join_path(self.directory, config_name)
         self._config_name = config_name
         try:
-            self.current, self._status = files.read_file(self.config_path)
-            try:
-                self.original, _ = files.read_file(self._original_path(self.current))
-            except FileNotFoundError:
-                self.original = self.current
+            while not self._read():
+                pass
         except OSError as error:
             raise Failure(
                 f"cannot read {error.filename or self.config_path}: {error.strerror}; "
                 "a bundle is a directory with a readable config.json"
             ) from None
+
+    def _read(self) -> bool:
+        """Read both files. Return False if another call has replaced them in between."""
+        self.current, self._status = files.read_file(self.config_path)
+        try:
+            self.original, _ = files.read_file(self._original_path(self.current))
+        except FileNotFoundError:
+            self.original = self.current
+            return files.stamp_of(self.config_path) == files.stamp(self._status)
+        return True
 
     def _original_path(self, rewritten: bytes) -> str:
         return f"{self.config_path}{_ORIGINAL}{digest(rewritten)}"
@@ -48,19 +56,27 @@ class Bundle:
         wanted = self.original if spec is None else dump_json(spec).encode() + b"\n"
         if wanted == self.current:
             return
-        kept = self._original_path(wanted)
         try:
-            if wanted != self.original:
-                files.write_atomically(kept, self.original, self._status)
-            files.write_atomically(self.config_path, wanted, self._status)
-            names = posix.listdir(self.directory)
+            with held_directory(self.directory, self.config_path):
+                self._replace(wanted)
         except OSError as error:
-            files.remove(kept)
             raise Failure(
                 f"cannot rewrite {self.config_path}: {error.strerror}; "
                 "the bundle must be writable and have free space"
             ) from None
-        for name in names:
+
+    def _replace(self, wanted: bytes) -> None:
+        kept = self._original_path(wanted)
+        was_kept = files.exists(kept)  # by another call, whose config.json needs it
+        try:
+            if wanted != self.original:
+                files.write_atomically(kept, self.original, self._status)
+            files.write_atomically(self.config_path, wanted, self._status)
+        except OSError:
+            if not was_kept:
+                files.remove(kept)
+            raise
+        for name in posix.listdir(self.directory):
             path = join_path(self.directory, name)
             if name.startswith(self._config_name + _ORIGINAL) and path != kept:
                 files.remove(path)

@@ -1,15 +1,21 @@
 """Who a container is. No other module reads an engine's annotations.
 
-To support another engine, add it to _ENGINES. Name only annotations that a pod's author cannot set.
+Each engine writes its own keys last, but lets a pod's author write the other engine's. So where
+both are there, the real ones cannot be told from the forged ones, and they must agree.
 """
 
 from __future__ import annotations
+
+from ociwrap.base.errors import shorten
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Final, Literal
 
+    from ociwrap.oci.types import Spec
+
     Fact = Literal["namespace", "pod", "container", "image"]
+    Claim = dict[Fact | Literal["role", "sandbox id", "pod uid"], str]
 
 FACTS: tuple[Fact, ...] = ("namespace", "pod", "container", "image")
 # A sandbox belongs to all of its pod's containers, so it has neither of these.
@@ -17,24 +23,53 @@ CONTAINER_FACTS: Final = ("container", "image")
 # Engines' ids are long and random. A short one, such as "etc", could be any directory's name.
 _SHORTEST_ID = 32
 
+# Name only annotations that a pod's author cannot set under that engine.
+CONTAINERD_PREFIX = "io.kubernetes.cri."
+_CONTAINERD: Claim = {
+    "namespace": CONTAINERD_PREFIX + "sandbox-namespace",
+    "pod": CONTAINERD_PREFIX + "sandbox-name",
+    "container": CONTAINERD_PREFIX + "container-name",
+    "image": CONTAINERD_PREFIX + "image-name",
+    "role": CONTAINERD_PREFIX + "container-type",
+    "sandbox id": CONTAINERD_PREFIX + "sandbox-id",
+    "pod uid": CONTAINERD_PREFIX + "sandbox-uid",
+}
+# On a sandbox the author can set the last two. It has no image to match, and no volume to bind.
+_CRI_O: Claim = {
+    "namespace": "io.kubernetes.pod.namespace",
+    "pod": "io.kubernetes.pod.name",
+    "container": "io.kubernetes.container.name",
+    "pod uid": "io.kubernetes.pod.uid",
+    "image": "io.kubernetes.cri-o.ImageName",
+    "sandbox id": "io.kubernetes.cri-o.SandboxID",
+}
+_CRI_O_SANDBOX = "POD"  # no container has this name, since Kubernetes allows no capitals
+_NAMES = frozenset((*_CONTAINERD.values(), *_CRI_O.values()))
+
 
 class Subject:
     """A container's identity. Outside Kubernetes it has no facts, only annotations."""
 
-    def __init__(
-        self,
-        annotations: dict[str, str],
-        facts: dict[Fact, str],
-        is_sandbox: bool = False,
-        sandbox_id: str = "",
-        pod_uid: str = "",
-    ) -> None:
+    def __init__(self, annotations: dict[str, str], claim: Claim, conflict: str = "") -> None:
         self.annotations = annotations
-        self.facts = {f: v for f, v in facts.items() if not (is_sandbox and f in CONTAINER_FACTS)}
-        self.namespace = facts.get("namespace")
-        self.is_sandbox = is_sandbox
-        self._sandbox_id = sandbox_id
-        self._pod_uid = pod_uid
+        self.conflict = conflict  # how two engines' keys disagree, in which case it has no facts
+        self.is_sandbox = claim.get("role") == "sandbox"
+        known = (f for f in FACTS if f in claim and not (self.is_sandbox and f in CONTAINER_FACTS))
+        self.facts: dict[Fact, str] = {fact: claim[fact] for fact in known}
+        self.namespace = claim.get("namespace")
+        self._sandbox_id = claim.get("sandbox id", "")
+        self._pod_uid = claim.get("pod uid", "")
+
+    @property
+    def has_judged_sandbox(self) -> bool:
+        """Whether its pod's sandbox came first. CRI-O makes most sandboxes without a runtime."""
+        is_in_pod = bool(self.namespace) and not self.is_sandbox
+        return is_in_pod and not self.annotations.get(_CRI_O["namespace"])
+
+    def spellings(self, fact: Fact) -> list[str]:
+        """List the texts by which a rule may name a fact. Engines shorten an image's name."""
+        text = self.facts.get(fact)
+        return [] if text is None else [text, *_full_names(text)] if fact == "image" else [text]
 
     def is_engines_file(self, real_path: str, container_id: str) -> bool:
         """Test whether the engine made a file, such as /etc/hosts, for this container or pod."""
@@ -46,27 +81,62 @@ class Subject:
         return len(self._pod_uid) >= _SHORTEST_ID and f"/pods/{self._pod_uid}/" in real_path
 
 
-def _of_containerd(annotations: dict[str, str], own: dict[str, str]) -> Subject | None:
-    if not own.get("sandbox-namespace"):
-        return None
-    names = ("sandbox-namespace", "sandbox-name", "container-name", "image-name")
-    facts = {fact: own[name] for fact, name in zip(FACTS, names, strict=True) if name in own}
-    ids = own.get("sandbox-id", ""), own.get("sandbox-uid", "")
-    return Subject(annotations, facts, own.get("container-type") == "sandbox", *ids)
-
-
-# Each engine's reader, by the prefix of its annotations. It gets these without the prefix.
-_ENGINES = {"io.kubernetes.cri.": _of_containerd}
-
-
 def identify(annotations: dict[str, str], kubernetes: bool = True) -> Subject:
     """Say who a container is. Without `kubernetes`, no engine's annotations are believed."""
-    for prefix, read in _ENGINES.items() if kubernetes else ():
-        own = {k.removeprefix(prefix): v for k, v in annotations.items() if k.startswith(prefix)}
-        if subject := read(annotations, own):
-            return subject
-    return Subject(annotations, {})
+    if not kubernetes:
+        return Subject(annotations, {})
+    containerd, cri_o = _read(annotations, _CONTAINERD), _read(annotations, _CRI_O)
+    if "container" in cri_o:
+        cri_o["role"] = "sandbox" if cri_o["container"] == _CRI_O_SANDBOX else "container"
+    for part, text in containerd.items():
+        if cri_o.get(part, text) != text:
+            conflict = (
+                f'containerd\'s annotations give the {part} as "{shorten(text)}", '
+                f'and CRI-O\'s as "{shorten(cri_o[part])}"'
+            )
+            return Subject(annotations, {}, conflict)
+    return Subject(annotations, containerd | cri_o)
+
+
+def _read(annotations: dict[str, str], names: Claim) -> Claim:
+    if not annotations.get(names["namespace"]):
+        return {}
+    return {part: annotations[name] for part, name in names.items() if name in annotations}
 
 
 def is_identity_annotation(name: str) -> bool:
-    return name.startswith(tuple(_ENGINES))
+    return name in _NAMES
+
+
+def may_be_dockers(spec: Spec) -> bool:
+    """Test that there is no sign of a pod, nor of podman, buildah or CRI-O."""
+    annotations = spec.get("annotations") or {}
+    if "io.container.manager" in annotations or not _NAMES.isdisjoint(annotations):
+        return False
+    return not any(
+        mount["destination"] == "/run/.containerenv" for mount in spec.get("mounts") or ()
+    )
+
+
+def _full_names(image: str) -> list[str]:
+    """Spell an image's name out: "nginx" is docker.io/library/nginx:latest."""
+    if not image or image.startswith("sha256:"):
+        return []
+    named, at, digest = image.partition("@")
+    registry, has_more, path = named.partition("/")
+    is_host = (
+        "." in registry
+        or ":" in registry
+        or registry == "localhost"
+        or registry != registry.lower()
+    )
+    if not (has_more and is_host):
+        registry, path = "docker.io", named
+    if registry in ("docker.io", "index.docker.io"):
+        registry, path = "docker.io", path if "/" in path else f"library/{path}"
+    if digest:  # containerd 1 reports it without the tag, which has no say
+        return [
+            f"{registry}/{path}{at}{digest}",
+            f"{registry}/{path.partition(':')[0]}{at}{digest}",
+        ]
+    return [f"{registry}/{path}" + ("" if ":" in path else ":latest")]

@@ -28,9 +28,18 @@ class PolicyWarning:
 
 def policy_warnings(loaded: LoadedPolicy) -> Iterator[PolicyWarning]:
     policy = loaded.compile()
+    for file in loaded.files:
+        if not file.document.table:
+            cause = "is empty, so only the built-in default holds"
+            remedy = 'restore it, or write extends = "default" if that is meant'
+            yield PolicyWarning("policy.empty", f"{file.document.label} {cause}; {remedy}")
+    # What a key may hold when a rule comes: the policy's value, or that of an operator's rule.
+    earlier: dict[str, list[Any]] = {key: [value] for key, value in policy["settings"].items()}
     for rule in loaded.rules:
-        for kind, words in _rule_warnings(rule, policy["settings"]):
+        for kind, words in _rule_warnings(rule, policy["settings"], earlier):
             yield PolicyWarning(kind, f'{rule.place}: rule "{rule.name}" {words}')
+        for key, value in () if _is_up_to_the_author(rule) else rule.change()["values"].items():
+            earlier[key] += [value] * (value not in earlier[key])
     layers: list[Layer] = [*(file.layer for file in loaded.files), *loaded.rules]
     for layer in layers:
         settings = policy["settings"].copy()
@@ -45,8 +54,10 @@ def policy_warnings(loaded: LoadedPolicy) -> Iterator[PolicyWarning]:
         yield PolicyWarning("policy.no-runtime", str(failure))
 
 
-def _rule_warnings(rule: RuleLayer, settings: Any) -> Iterator[tuple[WarningId, str]]:
-    loosened = [e.key for e in rule.entries if KEYS[e.key].loosens(e.value, settings[e.key])]
+def _rule_warnings(
+    rule: RuleLayer, settings: Any, earlier: dict[str, list[Any]]
+) -> Iterator[tuple[WarningId, str]]:
+    loosened = [entry.key for entry in rule.entries if _loosens(entry, earlier)]
     granted = loosened + [f"an empty {key}" for key in rule.reset if KEYS[key].restricts]
     is_per_container = {*CONTAINER_FACTS} & {*rule.match, *rule.unless}
     if is_per_container and any(KEYS[entry.key].is_pod_wide for entry in rule.entries):
@@ -67,6 +78,14 @@ def _rule_warnings(rule: RuleLayer, settings: Any) -> Iterator[tuple[WarningId, 
             "a sandbox has no image or container; match on pod instead"
         )
         yield "policy.reaches-sandbox", words
+
+
+def _loosens(entry: Entry, earlier: dict[str, list[Any]]) -> bool:
+    key, befores = KEYS[entry.key], earlier[entry.key]
+    if entry.name is not None:
+        befores = [table.get(entry.name) for table in befores]
+    is_displacing = any(value for other in key.displaces for value in earlier[other])
+    return is_displacing or any(key.loosens(entry.value, before) for before in befores)
 
 
 def _is_up_to_the_author(rule: RuleLayer) -> bool:

@@ -1,11 +1,11 @@
 """The fields that define a key, and the ways in which a later value joins an earlier one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from types import NoneType
 from typing import Any, ClassVar, Literal
 
-from ociwrap.policy.types import Reach, WarningId
+from ociwrap.policy.types import Reach, Risk, WarningId
 
 
 @dataclass(frozen=True)
@@ -15,8 +15,11 @@ class Key:
     parse: Callable[..., Any]  # reads a value as it is written, or raises BadValue
     meaning: str  # one line, which editors show
     default: object = None  # as it would be written in a policy
-    # Whether a value lets a container have or do more than the value before it.
-    loosens: Callable[[Any, Any], bool] = lambda value, before: False
+    _: KW_ONLY
+    # Whether a value lets a container have or do more than the one before it. See loosening.py.
+    loosens: Callable[[Any, Any], bool]
+    # Why `audit --suggest` leaves a value, or a list's item, to the operator, if it does.
+    risk: Callable[[Any], Risk | None] = lambda value: None
     restricts: bool = False  # so resetting it loosens
     sandbox: Reach | None = None  # how a rule for one container sets it for the pod's sandbox
     in_rules: bool = True  # whether a rule may set it

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ociwrap.base.units import CPU_PERIOD, LEAST_QUOTA, MOST_PIDS, is_decimal, scaled
+from ociwrap.base.units import CPU_PERIOD, LEAST_QUOTA, MOST_CPUS, MOST_PIDS, is_decimal, scaled
 from ociwrap.policy import values
 from ociwrap.policy.values import BadValue
 
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 # nerdctl takes 0, and for some options -1, as not given. A rule can undo an option so.
 UNSET = ""
 NO_LIMIT = ("-1", "unlimited", "max")
-_MOST_CPUS = 1 << 20
 # The runtime itself needs about this much while it starts a container.
 _LEAST_MEMORY = 1 << 20
 
@@ -44,8 +43,8 @@ def cpus(value: object) -> int:
     if not is_decimal(number):
         raise BadValue('is not a number of CPUs; write it as in 1.5 or "500m"')
     quota = scaled(number, CPU_PERIOD // (1 if number == spelling else 1000))
-    if not LEAST_QUOTA <= quota <= _MOST_CPUS * CPU_PERIOD:
-        raise BadValue(f"must be from 0.01 to {_MOST_CPUS} CPUs")
+    if not LEAST_QUOTA <= quota <= MOST_CPUS * CPU_PERIOD:
+        raise BadValue(f"must be from 0.01 to {MOST_CPUS} CPUs")
     return quota
 
 

@@ -25,29 +25,37 @@ def choose_runtime(policy: Policy) -> str:
 
 def find_runtime(policy: Policy) -> str:
     wanted = policy["settings"]["runtime"]
-    if wanted and wanted.startswith("/"):
-        candidates = [wanted]
-    else:
-        # podman gives some calls no PATH at all.
-        directories = f"{variable('PATH') or ''}:{STANDARD_PATH}".split(":")
-        candidates = [
-            f"{directory}/{name}"
-            for name in ((wanted,) if wanted else _DEFAULT_RUNTIMES)
-            for directory in directories
-            if directory.startswith("/")
-        ]
-    launcher = variable("OCIWRAP_LAUNCHER")
-    fault = "is missing or not executable"
-    for path in candidates:
-        if not posix.access(path, posix.X_OK) or not _stat.S_ISREG(posix.stat(path).st_mode):
-            continue
-        if not launcher or _identity(path) != _identity(launcher):
-            return path
-        fault = "leads back to ociwrap"
+    candidates = candidates_for(wanted)
+    if found := next(filter(is_usable, candidates), None):
+        return found
+    is_ours = any(map(_is_program, candidates))
+    fault = "leads back to ociwrap" if is_ours else "is missing or not executable"
     raise Failure(
         f"policy {policy['name']}: the runtime {wanted or 'runc (or crun)'} {fault}; "
         'install runc or crun, or set runtime = "/path/to/runc"'
     )
+
+
+def candidates_for(wanted: str | None) -> list[str]:
+    if wanted and wanted.startswith("/"):
+        return [wanted]
+    # podman gives some calls no PATH at all.
+    directories = f"{variable('PATH') or ''}:{STANDARD_PATH}".split(":")
+    return [
+        f"{directory}/{name}"
+        for name in ((wanted,) if wanted else _DEFAULT_RUNTIMES)
+        for directory in directories
+        if directory.startswith("/")
+    ]
+
+
+def is_usable(path: str) -> bool:
+    launcher = variable("OCIWRAP_LAUNCHER")
+    return _is_program(path) and not (launcher and _identity(path) == _identity(launcher))
+
+
+def _is_program(path: str) -> bool:
+    return posix.access(path, posix.X_OK) and _stat.S_ISREG(posix.stat(path).st_mode)
 
 
 def _identity(path: str) -> tuple[int, int]:

@@ -33,10 +33,13 @@ def _meets(subject: Subject, conditions: dict[Any, list[str]]) -> bool | None:
     answer: bool | None = True
     for condition, patterns in conditions.items():
         _, is_annotation, name = condition.partition(".")
-        fact = subject.annotations.get(name) if is_annotation else subject.facts.get(condition)
+        if not is_annotation:
+            texts = subject.spellings(condition)
+        else:
+            texts = [subject.annotations[name]] if name in subject.annotations else []
         if subject.is_sandbox and condition in CONTAINER_FACTS:
             answer = None
-        elif fact is None or not matches_any(patterns, fact):
+        elif not any(matches_any(patterns, text) for text in texts):
             return False
     return answer
 
@@ -55,6 +58,12 @@ def select(policy: Policy, subject: Subject) -> Selection:
         matched.append(rule["name"])
     if subject.namespace and matches_any(settings["exempt-namespaces"], subject.namespace):
         settings["mode"] = "off" if policy["settings"]["mode"] == "off" else "audit"
+    if subject.conflict:  # it may be anyone, so it gets the strictest mode that anyone has
+        modes = [
+            policy["settings"]["mode"],
+            *(r["values"].get("mode", "off") for r in policy["rules"]),
+        ]
+        settings["mode"] = max(modes, key=_LOOSEST_FIRST.index)
     return Selection(policy["name"], policy["hash"], settings, matched)
 
 

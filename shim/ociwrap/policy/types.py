@@ -8,11 +8,14 @@ ResourceTable = Literal["defaults.resources", "force.resources"]
 # How a rule with an image or container condition reaches a pod's sandbox, which has neither:
 # as written, or only if it makes the value true, lower, a looser mode, or a longer allow-list.
 Reach = Literal["always", "if-true", "if-lower", "if-looser-mode", "if-longer"]
+# A value amounts to root on the node, or trusts a channel by which anyone gets any device.
+Risk = Literal["root", "any-device"]
+
 # The ids of `policy check`'s warnings. They never change, and docs/rules.md explains each.
 WarningId = Literal[
     "policy.never-matches", "policy.author-controlled", "policy.reaches-sandbox",
     "policy.pod-wide", "policy.no-effect", "policy.unusable-seccomp", "policy.too-many-files",
-    "policy.source-is-link", "policy.above-ceiling", "policy.no-runtime",
+    "policy.source-is-link", "policy.above-ceiling", "policy.no-runtime", "policy.empty",
 ]  # fmt: skip
 
 

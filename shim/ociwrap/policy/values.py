@@ -8,7 +8,7 @@ from __future__ import annotations
 from ociwrap.base.lean import clean_path
 from ociwrap.base.units import LARGEST_INT64, is_decimal, scaled
 from ociwrap.linux import capabilities, sysctls
-from ociwrap.oci.subject import is_identity_annotation
+from ociwrap.oci.subject import CONTAINERD_PREFIX
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -142,9 +142,14 @@ def program(value: object) -> str:
 
 
 def glob(value: object) -> str:
-    pattern = word(value)
-    if "," in pattern:
-        raise BadValue('holds a comma; give each name its own string, as in ["a", "b"]')
+    """Parse a pattern. Between brackets it may hold what would otherwise be taken for a slip."""
+    pattern = text(value).strip()
+    bracketed = {at + 1 for at in range(len(pattern)) if pattern[at : at + 3 : 2] == "[]"}
+    if "," in word("".join(char for at, char in enumerate(pattern) if at not in bracketed)):
+        raise BadValue(
+            'holds a comma; give each name its own string, as in ["a", "b"], '
+            "or write [,] for a comma in a name"
+        )
     return pattern
 
 
@@ -157,7 +162,9 @@ def capability_or_all(value: object) -> str:
 
 
 def host_pattern(value: object) -> str:
-    return clean_path(absolute_path(glob(value)))
+    pattern = glob(value)
+    absolute_path(pattern[0])
+    return clean_path(pattern)
 
 
 def size_with_unit(value: object) -> int:
@@ -186,7 +193,7 @@ def sysctl(name: str, value: object) -> tuple[str, str]:
 
 
 def annotation(name: str, value: object) -> tuple[str, str]:
-    if is_identity_annotation(word(name)):
+    if word(name).startswith(CONTAINERD_PREFIX):
         raise BadValue("says who a container is, which only containerd may; remove it")
     return word(name), text(value)
 

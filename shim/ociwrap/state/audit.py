@@ -1,20 +1,17 @@
 """The audit log: a JSON line for each decision that edits, warns or refuses.
 
-It never waits and never raises, so it cannot be why a container is late or fails.
+It never raises, and waits only briefly, so it cannot be why a container fails or hangs.
 """
 
 from __future__ import annotations
 
-import _stat
-import errno
-import posix
 import time
 
-from ociwrap.base import files
 from ociwrap.base.call import variable
 from ociwrap.base.errors import shorten
-from ociwrap.base.lean import dump_json
+from ociwrap.base.lean import absolute_path, dump_json
 from ociwrap.oci.subject import FACTS
+from ociwrap.state.audit_writer import LogWriter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,7 +25,9 @@ _SYSTEM_STATE, _SYSTEM_LOG = "/run/ociwrap", "/var/log/ociwrap/audit.jsonl"
 # A bundle decides how many findings there are, and must not be able to flush the log with one.
 _MOST_PER_RULE_ID = 32
 _LONGEST_TEXT = 1000
-_SEEK_CUR = 1
+_LONGEST_REMEDY = 4200  # enough for the longest path
+# Further findings are listed for their remedies' sake, until those of one kind have this much text.
+_ROOM_FOR_REMEDIES = 16 << 10
 
 
 def log_path(settings: Settings) -> str | None:
@@ -41,6 +40,11 @@ def log_path(settings: Settings) -> str | None:
 
 def log_decision(verb: str, container_id: str, case: Case, error: str | None) -> str:
     """Append the case's line. Return what kept it from being written, if anything."""
+    with LogWriter() as writer:
+        return log_with(writer, verb, container_id, case, error)
+
+
+def log_with(writer: LogWriter, verb: str, container_id: str, case: Case, error: str | None) -> str:
     findings, selection, path = case.found.by_kind, case.asked.selection, log_path(case.settings)
     if not path or not (error or any(findings.values())):
         return ""
@@ -63,57 +67,31 @@ def log_decision(verb: str, container_id: str, case: Case, error: str | None) ->
         **listed,
         "omitted": sum(map(len, findings.values())) - sum(map(len, listed.values())),
     }
-    try:
-        _append(path, dump_json(line).encode() + b"\n", case.settings["audit.max-size"])
-    except OSError as fault:
-        return f"cannot write the audit log {path}: {fault.strerror}; mend it, or set audit.file"
-    return ""
+    data, largest = dump_json(line).encode() + b"\n", case.settings["audit.max-size"]
+    fault = writer.append(absolute_path(path), data, largest)
+    return fault and f"cannot write the audit log {path}: {fault}; mend it, or set audit.file"
+
+
+def is_cut_short(text: str) -> bool:
+    return len(text) > _LONGEST_TEXT
 
 
 def _listed(findings: list[Finding]) -> list[Json]:
     counts: dict[str, int] = {}
-    listed = []
+    listed, size = [], 0
     for finding in findings:
         counts[finding.rule_id] = counts.get(finding.rule_id, 0) + 1
-        if counts[finding.rule_id] <= _MOST_PER_RULE_ID:
-            entry = finding.as_json() | {"audited": finding.audited or None}
-            if finding.quotes_environment:
-                entry["message"] = None
-            listed.append({k: text and shorten(text, _LONGEST_TEXT) for k, text in entry.items()})
+        has_room = finding.remedy and size < _ROOM_FOR_REMEDIES
+        if has_room or counts[finding.rule_id] <= _MOST_PER_RULE_ID:
+            listed.append(_entry(finding))
+            size += len(dump_json(listed[-1]))
     return listed
 
 
-def _append(path: str, line: bytes, largest: int) -> None:
-    """Append a line in one write, which no other writer can split. Rotate a full log first."""
-    fd = _open(path)
-    try:
-        status = posix.fstat(fd)
-        if status.st_size and status.st_size + len(line) > largest:
-            try:
-                posix.lockf(fd, posix.F_TLOCK, 0)
-            except OSError:  # another writer is moving it aside, and this line goes with it
-                if status.st_size > 2 * largest:
-                    return
-            else:
-                if files.stamp_of(path).startswith(f"{status.st_ino}:"):
-                    posix.rename(path, f"{path}.1")
-                full, fd = fd, _open(path)
-                posix.close(full)
-        written = posix.write(fd, line)
-        if written < len(line):  # on a full disk; half a line would spoil the next one
-            posix.ftruncate(fd, posix.lseek(fd, 0, _SEEK_CUR) - written)
-    finally:
-        posix.close(fd)
-
-
-def _open(path: str) -> int:
-    flags = posix.O_WRONLY | posix.O_APPEND | posix.O_CREAT | posix.O_NONBLOCK | posix.O_NOFOLLOW
-    try:
-        fd = posix.open(path, flags | posix.O_NOCTTY, 0o600)
-    except FileNotFoundError:
-        files.make_private_directory(path.rpartition("/")[0])
-        fd = posix.open(path, flags | posix.O_NOCTTY, 0o600)
-    if not _stat.S_ISREG(posix.fstat(fd).st_mode):
-        posix.close(fd)
-        raise OSError(errno.EINVAL, "not a regular file")
-    return fd
+def _entry(finding: Finding) -> Json:
+    entry = finding.as_json() | {"audited": finding.audited or None}
+    message = None if finding.quotes_environment else shorten(finding.message, _LONGEST_TEXT)
+    entry |= {"path": shorten(finding.path, _LONGEST_TEXT), "message": message}
+    if len(entry["remedy"] or "") > _LONGEST_REMEDY:  # a part of one would not load
+        entry["remedy"] = None
+    return entry

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import IO
 
-from ociwrap.base.errors import Failure
+from ociwrap.base.errors import Failure, cause_of
 from ociwrap.base.types import Json
 from ociwrap.state.audit import VERSION
 
@@ -51,7 +51,7 @@ def _open(path: str) -> IO[bytes] | None:
     except FileNotFoundError:
         return None
     except OSError as error:
-        raise Failure(f"cannot read {path}: {error.strerror}; run this as root") from None
+        raise Failure(f"cannot read {path}: {cause_of(error)}") from None
 
 
 def _is_at(file: IO[bytes], path: str) -> bool:

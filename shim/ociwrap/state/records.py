@@ -13,6 +13,7 @@ from ociwrap.base import files
 from ociwrap.base.call import variable
 from ociwrap.base.errors import Failure
 from ociwrap.base.lean import absolute_path, dump_json, plain_json
+from ociwrap.base.locks import LockFile
 from ociwrap.decision.case import Case, Question
 from ociwrap.oci.access import deep_copy, items, lookup
 from ociwrap.oci.subject import Subject, identify, is_identity_annotation
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any, Final
 
+    from ociwrap.base.locks import Held
     from ociwrap.decision.types import Outline, Verb
     from ociwrap.host.cgroup_files import Cgroup
     from ociwrap.host.host import Host
@@ -119,63 +121,79 @@ class Records:
 
     def __init__(self, root: str) -> None:
         self._directory = variable("OCIWRAP_RECORDS")
-        self._lock_fd: int | None = None
+        self._locks: LockFile | None = None
         if root:
             self.roots = [absolute_path(root)]
         else:
             bases = filter(None, ("/run", variable("XDG_RUNTIME_DIR")))
             self.roots = [f"{base}/{name}" for base in bases for name in ("runc", "crun")]
 
-    def add(self, container_id: str, record: Record, foreground: bool) -> None:
+    def add(self, container_id: str, record: Record, case: Case, foreground: bool) -> None:
+        """Record a new container, unless its case has just gained a violation of a quota."""
         if not self._directory:
             return
         try:
-            self.lock()
-            if self._is_live(container_id):
-                raise Failure(
-                    f"container {container_id} already exists; delete it or choose another id"
-                )
             self._sweep()
-            self.replace(container_id, record)
-            if foreground:  # no `delete` will come to backdate it
-                posix.utime(self._path(container_id), (0, 0))
+            with self.lock(container_id):
+                if self._is_live(container_id):
+                    raise Failure(
+                        f"container {container_id} already exists; delete it or choose another id"
+                    )
+                if self.replace_within_quota(container_id, record, case) and foreground:
+                    posix.utime(self._path(container_id), (0, 0))  # no `delete` will backdate it
         except OSError as error:
             raise self._failure(error) from None
-        finally:
-            if self._lock_fd is not None:
-                posix.close(self._lock_fd)
-                self._lock_fd = None
+
+    def replace_within_quota(self, container_id: str, record: Record, case: Case) -> bool:
+        """Count and write in one step, so that two containers cannot both take the last GPU."""
+        if not case.plan.recount:
+            self.replace(container_id, record)
+            return True
+        with self._lock_file().held(f"the GPUs of the namespace {case.subject.namespace}"):
+            case.plan.recount()
+            if not case.found.violations:
+                self.replace(container_id, record)
+        return not case.found.violations
 
     def device_rules_in(self, namespace: str, but: str) -> list[list[DeviceRule]]:
         """List the device rules of a namespace's live containers, except one."""
-        if not self._directory:
-            return []
+        from ociwrap.state.running import RuntimeStates
+
         try:
-            self.lock()  # so that two containers cannot both take the last GPU
-            names = filter(self._is_live, posix.listdir(self._directory))
-            records = [self.read(name) for name in names if name != but]
+            names = posix.listdir(self._directory) if self._directory else []
+        except FileNotFoundError:
+            names = []
         except OSError as error:
             raise self._failure(error) from None
-        return [
+        records = {name: self.read(name) for name in names if name != but}
+        outlines = {
+            n: record["outline"]
+            for n, record in records.items()
+            if record and record.get("outline")
+        }
+        recorded = [
             outline.get("device_rules") or []
-            for record in records
-            if record and (outline := record.get("outline"))
-            if identify(outline["annotations"]).namespace == namespace
+            for name, outline in outlines.items()
+            if identify(outline["annotations"]).namespace == namespace and self._is_live(name)
         ]
+        # Records can be lost, and another handler's containers have none.
+        return recorded + RuntimeStates(self.roots).device_rules_in(namespace, {but, *outlines})
 
     def cgroup_of(self, container_id: str) -> Cgroup:
         from ociwrap.state.running import RuntimeStates
 
         return RuntimeStates(self.roots).find(container_id).cgroup
 
-    def lock(self) -> None:
-        """Take the lock, and hold it until add() or the process ends."""
-        if self._lock_fd is None:
+    def lock(self, container_id: str) -> Held:
+        """Lock one container's record."""
+        return self._lock_file().held(_lock_name(container_id))
+
+    def _lock_file(self) -> LockFile:
+        if not self._locks:
             files.make_private_directory(variable("OCIWRAP_STATE_DIR") or "")
             files.make_private_directory(self._directory or "")
-            flags = posix.O_RDWR | posix.O_CREAT
-            self._lock_fd = posix.open(f"{self._directory}.lock", flags, 0o600)
-            posix.lockf(self._lock_fd, posix.F_LOCK, 0)
+            self._locks = LockFile(f"{self._directory}.lock")
+        return self._locks
 
     def _failure(self, error: OSError) -> Failure:
         return Failure(
@@ -190,7 +208,7 @@ class Records:
         return files.stamp_of(self._path(container_id))
 
     def replace(self, container_id: str, record: Record) -> None:
-        """Write a container's record, over any earlier one. The caller must hold the lock."""
+        """Write a container's record, over any earlier one. The caller must hold its lock."""
         text = f"{_HEADER}\n{record['runtime']}\n{dump_json(record)}\n"
         files.write_atomically(self._path(container_id), text.encode(errors="surrogateescape"))
 
@@ -219,13 +237,25 @@ class Records:
             from ociwrap.state.handoff import sweep_handoffs
 
             sweep_handoffs()
+        locks = self._lock_file()
         names = posix.listdir(self._directory)
         start = int.from_bytes(posix.urandom(4)) % (len(names) or 1)
         for name in (names[start:] + names[:start])[:_SWEEP_SIZE]:
-            age = time.time() - posix.lstat(self._path(name)).st_mtime
-            if age > _SWEEP_AFTER_SECONDS and not self._is_live(name):
-                files.remove(self._path(name))
-                files.remove(f"{self._directory}.admitted/{name}")
+            if self._is_old(name) and locks.take(_lock_name(name)):
+                if not self._is_live(name):
+                    files.remove(self._path(name))
+                    files.remove(f"{self._directory}.admitted/{name}")
+                locks.release(_lock_name(name))
+
+    def _is_old(self, name: str) -> bool:
+        try:
+            return time.time() - posix.lstat(self._path(name)).st_mtime > _SWEEP_AFTER_SECONDS
+        except FileNotFoundError:  # another call has swept it
+            return False
+
+
+def _lock_name(container_id: str) -> str:
+    return f"container {container_id}"
 
 
 def process_identity(pid: int) -> str:

@@ -1,13 +1,23 @@
 """Finds running containers in the runtime's own state, which costs no process for each."""
 
+from __future__ import annotations
+
 import posix
 
 from ociwrap.base import files
-from ociwrap.base.errors import Failure, shorten, summarise
+from ociwrap.base.errors import Failure, cause_of, shorten, summarise
 from ociwrap.base.lean import plain_json
 from ociwrap.host.cgroup_files import Cgroup
 from ociwrap.host.cgroups import ROOT
+from ociwrap.oci.access import items
+from ociwrap.oci.subject import identify
 from ociwrap.state.records import process_identity
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from ociwrap.oci.types import DeviceRule, Spec
 
 _V1_CONTROLLERS = ("blkio", "cpu", "cpuset", "devices", "freezer", "memory", "pids")
 
@@ -79,7 +89,7 @@ class RuntimeStates:
             except FileNotFoundError:
                 pass
             except OSError as error:
-                raise Failure(f"cannot read {root}: {error.strerror}; run this as root") from None
+                raise Failure(f"cannot read {root}: {cause_of(error)}") from None
 
     def find(self, given: str) -> RunningContainer:
         """Find a container by its id or a unique prefix of it."""
@@ -95,6 +105,22 @@ class RuntimeStates:
             )
         return RunningContainer(names[0], known[names[0]])
 
+    def device_rules_in(self, namespace: str, but: set[str]) -> list[list[DeviceRule]]:
+        """List the device rules that a namespace's running containers were made with."""
+        found = []
+        for name in self._directories.keys() - but:
+            directory = self._directories[name]
+            try:
+                spec = _spec_in(directory, namespace.encode())
+                if identify(spec.get("annotations") or {}).namespace == namespace:
+                    RunningContainer(name, directory)
+                    found.append(items(spec, "linux.resources.devices"))
+            except (FileNotFoundError, NotADirectoryError, NotRunning):
+                pass
+            except (OSError, ValueError, LookupError, TypeError) as error:
+                raise Failure(f"cannot count the GPUs of {directory}: {error}") from None
+        return found
+
     def running(self) -> list[RunningContainer]:
         found = []
         for name, directory in sorted(self._directories.items()):
@@ -103,3 +129,23 @@ class RuntimeStates:
             except NotRunning:
                 pass
         return found
+
+
+def _spec_in(directory: str, needle: bytes) -> Spec:
+    """Read a container's annotations and device rules from the runtime's own copy of its config.
+
+    Its bundle may be gone, or on a filesystem that hangs. Without `needle` in it, it is not parsed.
+    """
+    is_runcs = files.exists(f"{directory}/state.json")
+    data, _ = files.read_file(f"{directory}/{'state.json' if is_runcs else 'config.json'}")
+    if needle not in data:
+        return {}
+    state: Any = plain_json(data.decode())
+    if not is_runcs:
+        return state  # type: ignore[no-any-return]
+    rules = [
+        {**rule, "type": chr(rule["type"]), "access": rule["permissions"]}
+        for rule in state["config"]["cgroups"].get("devices") or ()
+    ]
+    annotations = dict(label.partition("=")[::2] for label in state["config"]["labels"])
+    return {"annotations": annotations, "linux": {"resources": {"devices": rules}}}  # type: ignore[typeddict-item]

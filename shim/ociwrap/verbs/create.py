@@ -9,7 +9,7 @@ from ociwrap.oci.bundle import Bundle, bundle_directory
 from ociwrap.policy.current import current_policy
 from ociwrap.policy.runtime import choose_runtime
 from ociwrap.state.records import Records, new_record, outline_as_given
-from ociwrap.verbs.outcome import Audited, announce, carry_out_effects
+from ociwrap.verbs.outcome import Audited, announce, carry_out_effects, require_admitted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,7 +30,10 @@ def create(call: Call, reply: Reply) -> None:
 
         # The record comes first: it turns a duplicate id away before anything is touched.
         foreground = call.verb != "create" and not call.flag("detach")
-        records.add(container_id, new_record(case, runtime, as_given, logged_warnings), foreground)
+        records.add(
+            container_id, new_record(case, runtime, as_given, logged_warnings), case, foreground
+        )
+        require_admitted(case)
         carry_out_effects(case, reply.warn)
         bundle.write(case.spec if case.changes_spec else None)
     reply.run(runtime)

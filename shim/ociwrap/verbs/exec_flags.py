@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ociwrap.base import files
-from ociwrap.base.errors import Failure, shorten
+from ociwrap.base.errors import ExecFailure, Failure, shorten
 from ociwrap.oci.access import assign, ensure, lookup
 from ociwrap.oci.bundle import Bundle
 from ociwrap.oci.reader import Reader
@@ -26,7 +26,7 @@ _TEXTS: dict[str, Literal["cwd", "apparmorProfile", "selinuxLabel"]] = {
 
 def process_of_flags(call: Call, record: Record) -> Process:
     if len(call.operands) < 2:
-        raise Failure("exec needs a command after the container's id, or --process")
+        raise ExecFailure("exec needs a command after the container's id, or --process")
     process = _configured_process(record)
     process |= {"args": call.operands[1:], "terminal": bool(call.flag("tty"))}
     for flag, field in _TEXTS.items():

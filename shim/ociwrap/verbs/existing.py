@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import _stat
+import errno
 import posix
 
 from ociwrap.base import files
-from ociwrap.base.errors import Failure
+from ociwrap.base.errors import ExecFailure, Failure
 from ociwrap.host.machine import Machine
+from ociwrap.policy.runtime import choose_runtime, is_usable
 from ociwrap.state.records import Records
 
 TYPE_CHECKING = False
@@ -26,6 +28,10 @@ class Existing:
             from ociwrap.verbs.unrecorded import reconstruct
 
             record, self.record_stamp = reconstruct(call, record), None
+        if not is_usable(record["runtime"]):  # it has moved, and the policy may say where
+            from ociwrap.policy.current import current_policy
+
+            record["runtime"] = choose_runtime(current_policy())
         self.record = record
         self.host = Machine(record["bundle"], container_id, call.last_flags)
         self.host.containers = records
@@ -41,4 +47,7 @@ def read_input(path: str) -> tuple[bytes, bool]:
             return files.read_all(posix.open(path, posix.O_RDONLY | posix.O_NOCTTY)), False
         return files.read_file(path)[0], True
     except OSError as error:
-        raise Failure(f"cannot read {path}: {error.strerror}; name a JSON file") from None
+        is_our_limit = error.errno in (errno.EFBIG, errno.EINVAL)  # the runtime would read it
+        raise (Failure if is_our_limit else ExecFailure)(
+            f"cannot read {path}: {error.strerror}; name a JSON file"
+        ) from None

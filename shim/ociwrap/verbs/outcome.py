@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posix
 
-from ociwrap.base.errors import Failure, summarise
+from ociwrap.base.errors import Failure, cause_of, out_of_memory, summarise
 from ociwrap.base.lean import digest
 
 TYPE_CHECKING = False
@@ -32,6 +32,8 @@ class Audited:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         case = self.case
+        if kind is MemoryError:
+            error = out_of_memory(f"judging this {self.call.verb} of {case.host.bundle}")
         if error or case.found.edits or case.found.warnings:
             from ociwrap.state.audit import log_decision
 
@@ -39,6 +41,8 @@ class Audited:
             fault = log_decision(self.call.verb, self.call.container_id(), case, cause or None)
             if fault and self.call.verb != "exec":
                 self.reply.warn(fault)
+        if kind is MemoryError and error:
+            raise error from None
 
 
 def refusal_of(case: Case) -> str:
@@ -47,13 +51,17 @@ def refusal_of(case: Case) -> str:
     return f"refused by policy {case.asked.selection.policy}: {causes}"
 
 
+def require_admitted(case: Case) -> None:
+    if case.found.violations:
+        raise Failure(refusal_of(case))
+
+
 def announce(case: Case, reply: Reply, logged: Sequence[str] = ()) -> list[str]:
     """Raise the refusal, or log the warnings. Return a mark for each warning about the process.
 
     A warning whose mark is in `logged` is not repeated, so that probes cannot fill --log.
     """
-    if case.found.violations:
-        raise Failure(refusal_of(case))
+    require_admitted(case)
     findings = [edit for edit in case.found.edits if edit.remedy] + case.found.warnings
     marks = {found: digest(ascii((found.rule_id, found.message)).encode()) for found in findings}
     for line in _line_per_id([found for found, mark in marks.items() if mark not in logged]):
@@ -64,13 +72,14 @@ def announce(case: Case, reply: Reply, logged: Sequence[str] = ()) -> list[str]:
 def carry_out_effects(case: Case, warn: Callable[[str], None]) -> None:
     posix.umask(0o022)  # the engine's may keep a container's users out of a new directory
     for effect in case.plan.effects:
-        finding = effect.edit
+        if not effect.work:
+            continue
+        finding, (purpose, action) = effect.edit, effect.work
         try:
-            if effect.action:
-                effect.action()
+            action()
         except OSError as error:
             place = f"{error.filename}: " if isinstance(error.filename, str) else ""
-            message = f"failed ({place}{error.strerror}): {finding.message}"
+            message = f"cannot {purpose}: {place}{cause_of(error)}"
             case.found.edits.remove(finding)
             if effect.is_needed:
                 raise Failure(f"[{finding.rule_id}] {finding.path}: {message}") from None

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import os
-import subprocess
-from pathlib import Path
-
 from ociwrap.base.call import Call
-from ociwrap.base.errors import Failure, shorten
+from ociwrap.base.errors import ExecFailure, Failure, shorten
 from ociwrap.base.lean import load_json
 from ociwrap.host.machine import Machine
+from ociwrap.host.programs import ask_runtime
 from ociwrap.judge.run import read_config
 from ociwrap.oci.bundle import Bundle
 from ociwrap.policy.current import current_policy
@@ -21,8 +18,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ociwrap.policy.types import Policy
     from ociwrap.state.types import Record
-
-_STATE_TIMEOUT_SECONDS = 30
 
 
 def reconstruct(call: Call, partial: Record | None) -> Record:
@@ -49,26 +44,14 @@ def _ask_for_bundle(runtime: str, call: Call) -> str:
     command += [f"--{name}={call.flag(name)}" for name in ("root", "rootless") if call.flag(name)]
     name = call.container_id()
     try:
-        answer = subprocess.run(
-            [*command, "state", *(["--"] if name.startswith("-") else []), name],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_STATE_TIMEOUT_SECONDS,
-            env=_launchers_environment(),
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
+        answer = ask_runtime([*command, "state", *(["--"] if name.startswith("-") else []), name])
+    except ChildProcessError as error:
         raise Failure(f"cannot ask {runtime} for the container's bundle: {error}") from None
     if answer.returncode:
-        said = shorten(answer.stderr.decode(errors="replace").strip())
-        raise Failure(f"cannot {call.verb}: {runtime} has no state for {name}: {said}")
+        said = shorten(answer.stderr.strip())
+        raise ExecFailure(f"cannot {call.verb}: {runtime} has no state for {name}: {said}")
     try:
-        bundle = load_json(answer.stdout.decode())["bundle"]
+        bundle = load_json(answer.stdout)["bundle"]
     except (ValueError, KeyError, TypeError):
         return ""
     return bundle if isinstance(bundle, str) else ""
-
-
-def _launchers_environment() -> dict[bytes, bytes]:
-    """Read the environment that the engine gave, which the runtime may need and Python lacks."""
-    entries = Path(f"/proc/{os.getppid()}/environ").read_bytes().split(b"\0")
-    return dict(entry.partition(b"=")[::2] for entry in entries if entry.find(b"=") > 0)

@@ -5,6 +5,7 @@ import pytest
 from tests.support import specs
 from tests.support.findings import everything, ids, where
 from tests.support.specs import destinations, node_paths, rule, rules, with_bind
+from tests.support.stand_in_host import Mounted
 
 FUSE = 'devices.allow-bind = "/dev/fuse"'
 
@@ -76,12 +77,16 @@ def test_stripping_the_hosts_dev_restores_the_containers_own(judge):
 
 def test_the_hosts_root_is_kept_with_its_terminals_masked(judge):
     decision = judge(with_bind(specs.pod(), "/", "/host", "rbind", "rprivate", "ro"))
-    assert everything(decision) == ["devices.mask", "devices.bind-directory"]
+    assert everything(decision) == [
+        "gates.read-only-bind",
+        "devices.mask",
+        "devices.bind-directory",
+    ]
     assert "/host/dev/pts" in decision.spec["linux"]["maskedPaths"]
 
 
 def test_no_mask_is_laid_where_it_would_spread_to_the_host(judge):
-    assert judge(with_bind(specs.pod(), "/", "/host", "rbind", "rshared")).spec == specs.pod()
+    assert judge(with_bind(specs.pod(), "/", "/host", "rbind", "rshared", "ro")).spec == specs.pod()
 
 
 @pytest.mark.parametrize(("kind", "source"), [("devtmpfs", "none"), ("ext4", "/dev/vdq")])
@@ -90,3 +95,64 @@ def test_a_filesystem_that_leads_to_devices_is_stripped(judge, kind, source):
     spec["mounts"].append({"destination": "/mnt", "type": kind, "source": source})
     decision = judge(spec)
     assert (ids(decision.found.edits), decision.spec) == (["devices.mount"], specs.plain())
+
+
+@pytest.fixture
+def jail(tmp_path):
+    """As `mount --rbind /dev srv/jail/dev` leaves it."""
+    (dev := tmp_path / "srv/jail/dev").mkdir(parents=True)
+    return [Mounted(dev, "devtmpfs"), Mounted(dev / "pts", "devpts")]
+
+
+def masks_of(decision):
+    return [path for path in decision.spec["linux"]["maskedPaths"] if path.startswith("/m")]
+
+
+def test_devices_that_are_mounted_below_a_bind_are_masked(judge, tmp_path, jail):
+    spec = with_bind(specs.pod(), tmp_path / "srv", "/m")
+    expected = ["/m/jail/dev/pts", "/m/jail/dev/console", "/m/jail/dev/net/tun"]
+    assert masks_of(judge(spec, mounts=jail)) == expected
+    assert masks_of(judge(spec, 'devices.allow = "c 10:200"', mounts=jail)) == expected[:2]
+    assert (
+        everything(judge(with_bind(specs.pod(), tmp_path / "srv", "/m", "bind"), mounts=jail)) == []
+    )
+
+
+@pytest.mark.parametrize(
+    ("root", "masks"), [("/net", ["/m/a/tun"]), ("/console", ["/m/a"]), ("/dri", [])]
+)
+def test_a_part_of_dev_is_masked_only_where_it_needs_it(judge, tmp_path, root, masks):
+    mounts = [Mounted(tmp_path / "a", "devtmpfs", root=root)]
+    assert masks_of(judge(with_bind(specs.pod(), tmp_path, "/m"), mounts=mounts)) == masks
+
+
+def test_a_mount_that_another_hides_exposes_nothing(judge, tmp_path, jail):
+    spec = with_bind(specs.pod(), tmp_path / "srv", "/m")
+    for cover in ("srv/jail", "srv", "."):
+        assert everything(judge(spec, mounts=[*jail, Mounted(tmp_path / cover)])) == []
+
+
+def test_terminals_are_known_by_their_filesystem_wherever_they_are(judge, tmp_path):
+    decision = judge(with_bind(specs.pod(), tmp_path, "/m"), mounts=[Mounted(tmp_path, "devpts")])
+    assert (ids(decision.found.edits), decision.spec) == (["devices.bind"], specs.pod())
+
+
+@pytest.mark.parametrize(
+    ("volume", "target", "is_masked"),
+    [
+        ("/v", "/m/a", True),
+        ("/link/v", "/m", True),
+        (None, "/link", False),
+        (None, "/link/a", False),
+        (None, "/link/../m", False),
+        ("/m", "/m/a", False),
+        ("/link", "/m/a", False),
+    ],
+)
+def test_no_mask_is_trusted_where_a_link_could_make_it_miss(
+    judge, rootfs, jail, volume, target, is_masked
+):
+    (rootfs / "link").symlink_to("/absent")
+    spec = with_bind(specs.pod(), "/usr", volume) if volume else specs.pod()
+    decision = judge(with_bind(spec, rootfs.parent / "srv", target), mounts=jail)
+    assert ids(decision.found.edits) == ["devices.mask" if is_masked else "devices.bind"]

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support import specs
 from tests.support.findings import everything
+from tests.support.stand_in_host import Mounted
 
 RO = ("rbind", "ro")
 
@@ -46,19 +47,14 @@ def test_a_pods_own_files_need_no_entry_and_another_pods_do(judge, name):
     assert set(everything(judge(spec, policy))) == {"gates.bind"}
 
 
-def mountinfo(*mounts):
-    """Each as the directory of the filesystem, the mount point and the options."""
-    return "".join(f"1 1 8:1 {' '.join(map(str, mount))} - ext4 /dev/a rw\n" for mount in mounts)
-
-
 @pytest.mark.parametrize(
     ("below", "options", "is_allowed"),
     [("rw", RO, False), ("ro", RO, True), ("rw", (*RO, "rro"), True), ("rw", ("bind", "ro"), True)],
 )
 def test_ro_must_cover_the_mounts_below(judge, policy, tmp_path, below, options, is_allowed):
     spec = specs.with_bind(specs.plain(), tmp_path / "ro", "/m", *options)
-    table = mountinfo(("/", tmp_path / "ro/a\\040b", below))
-    messages = [found.message for found in judge(spec, policy, mountinfo=table).found.violations]
+    mounts = [Mounted(tmp_path / "ro/a b", options=below)]
+    messages = [found.message for found in judge(spec, policy, mounts=mounts).found.violations]
     assert ["ro/a b writable" in message for message in messages] == ([] if is_allowed else [True])
 
 
@@ -70,5 +66,5 @@ def test_a_sub_path_is_judged_by_where_it_came_from(judge, origin, findings):
     spec = specs.pod()
     own = "/kubelet/pods/" + spec["annotations"][specs.CRI + "sandbox-uid"]
     specs.with_bind(spec, f"{own}/volume-subpaths/v/main/0", "/m")
-    table = mountinfo(("/", "/", "rw"), (origin.format(own), spec["mounts"][-1]["source"], "rw"))
-    assert everything(judge(spec, "gates.allow-rw-binds = []", mountinfo=table)) == findings
+    mounts = [Mounted(spec["mounts"][-1]["source"], root=origin.format(own), filesystem="8:1")]
+    assert everything(judge(spec, "gates.allow-rw-binds = []", mounts=mounts)) == findings

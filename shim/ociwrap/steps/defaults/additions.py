@@ -53,8 +53,8 @@ def inject_sysctls(case: Case) -> None:
 
 def _joins_its_pod(case: Case, kind: NamespaceKind) -> bool:
     """Whether a default is left to the sandbox, whose bundle alone shows the pod's sysctls."""
-    found, subject = namespace(case.spec, kind), case.subject
-    return bool(subject.namespace and not subject.is_sandbox and found and found[1].get("path"))
+    found = namespace(case.spec, kind)
+    return bool(case.subject.has_judged_sandbox and found and found[1].get("path"))
 
 
 def inject_hooks(case: Case) -> None:

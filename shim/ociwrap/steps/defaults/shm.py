@@ -44,5 +44,5 @@ def resize_shm(case: Case) -> None:
         is_own = source.endswith("/shm") and case.subject.is_engines_file(source, host.container_id)
         if is_own and is_wanted(host.filesystem_size(source)):
             # Without its source the runtime fails the mount, and says so itself.
-            resize = (lambda: host.resize_tmpfs(source, size)) if host.stat(source) else None
-            case.effect(rule_id, path, message, resize)
+            resize = "resize /dev/shm", lambda: host.resize_tmpfs(source, size)
+            case.effect(rule_id, path, message, resize if host.stat(source) else None)

@@ -31,14 +31,25 @@ def _strips_node(case: Case, node: DeviceNode, index: int) -> bool:
     scope, path = case.shared(DeviceScope), f"linux.devices[{index}]"
     device, name = of_node(node), shorten(node["path"])
     if device.kind != "p" and not scope.allows(device):
-        return scope.reject("devices.node", path, f"{name} ({device.numbers})", [device])
+        return scope.reject(
+            "devices.node", path, f"{name} ({device.numbers})", _needed(case, device)
+        )
     if namespace(case.spec, "user"):
         # The runtime cannot make device nodes there, and binds whatever the host has at that path.
         with case.reading(path):
             if (actual := case.host.device(node["path"])) and not scope.allows(actual):
                 what = f"the host's {name} ({actual.numbers}), which a user namespace would get,"
-                return scope.reject("devices.node", path, what, [actual])
+                return scope.reject("devices.node", path, what, _needed(case, actual))
     return False
+
+
+def _needed(case: Case, device: Devices) -> list[Devices]:
+    """A device node needs the access that the bundle's rules give it, and no more."""
+    return [device.with_access(case.shared(_granted).access_to(device) or "m")]
+
+
+def _granted(case: Case) -> DeviceSet:
+    return granted_by(items(case.spec, _RULES))
 
 
 def _filter_rules(case: Case) -> None:

@@ -40,7 +40,8 @@ def ensure_link(case: Case, root: str, device: Devices, target: str) -> None:
 
     if not case.host.stat(path):
         message = f"linked the host's {path} to {target}"
-        case.effect("devices.link", "linux.devices", message, make, is_needed=False)
+        work = f"link the host's {path}", make
+        case.effect("devices.link", "linux.devices", message, work, is_needed=False)
 
 
 def _link_name(device: Devices) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ociwrap.base.errors import shorten
 from ociwrap.base.lean import is_within, join_path
 from ociwrap.decision.device_scope import DeviceScope
+from ociwrap.decision.exposure import exposed_by
 from ociwrap.decision.findings import Remedy
 from ociwrap.host.host import Unreadable
 from ociwrap.linux.devices import ALWAYS_OPEN, EVERYTHING, TERMINALS, UNDENIABLE, Devices, DeviceSet
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 # These ignore their source, which engines fill with any word.
 _VIRTUAL_FILESYSTEMS = ("proc", "sysfs", "tmpfs", "devpts", "mqueue", "cgroup", "cgroup2")
+_WITH_NODES = ("devices", "terminals")
 _UNDENIABLE = DeviceSet(UNDENIABLE)
 # What an engine leaves out when the pod mounts something over /dev.
 _OWN_DEV = (
@@ -52,14 +54,16 @@ def _strips(case: Case, mount: Mount, source: str) -> bool:
         return scope.is_filtering and _strips_filesystem(case, mount, source)
     if device := host.device(source):
         return _strips_node(case, mount, device)
-    if not host.is_directory(source):
+    places = exposed_by(case, mount)
+    is_on_dev = any(place.kind in _WITH_NODES for place in places if not place.relative)
+    if is_on_dev and host.is_directory(source) and _strips_directory(case, mount, source):
+        return True
+    nested = [place for place in places if place.relative and place.kind in _WITH_NODES]
+    if not (nested and scope.is_filtering) or is_on_dev:
         return False
-    if host.is_same_file(source, "/"):
-        return scope.is_filtering and _strips_host_root(case, mount)
-    on_dev = host.is_on_filesystem_of(source, "/dev") or host.is_same_file(source, "/dev")
-    if on_dev or host.is_on_filesystem_of(source, "/dev/pts"):
-        return _strips_directory(case, mount, source)
-    return False
+    from ociwrap.decision.masks import mask_or_reject
+
+    return mask_or_reject(case, mount, places[0], nested)
 
 
 def _strips_filesystem(case: Case, mount: Mount, source: str) -> bool:
@@ -137,7 +141,7 @@ def _strips_directory(case: Case, mount: Mount, source: str) -> bool:
     denied = [d for name, d in nodes.items() if name not in bindable and not scope.allows(d)]
     if scope.is_filtering:
         exposed = [device for device in denied if _UNDENIABLE.opens(device)]
-        if host.is_same_file(source, "/dev") or host.is_on_filesystem_of(source, "/dev/pts"):
+        if any(place.kind == "terminals" for place in exposed_by(case, mount)):
             exposed = [device for device in exposed if not TERMINALS.includes(device)]
             exposed += [] if scope.allows(TERMINALS) else [TERMINALS]
         if exposed:
@@ -149,37 +153,6 @@ def _strips_directory(case: Case, mount: Mount, source: str) -> bool:
     for name, device in bindable.items():
         _make_usable(case, mount, name, device)
     return False
-
-
-def _strips_host_root(case: Case, mount: Mount) -> bool:
-    """Let monitoring agents keep the host's /, with masks on what no device rule can deny."""
-    scope, path = case.shared(DeviceScope), case.mount_path(mount)
-    options, exposed = mount.get("options") or [], {}
-    if "rbind" in options:
-        paths = zip(("dev/pts", "dev/console", "dev/net/tun"), UNDENIABLE, strict=True)
-        exposed = {name: devices for name, devices in paths if not scope.allows(devices)}
-    if exposed and _propagates_to_host(case.spec, options):
-        what = "a shared bind of the host's /, where a mask would also cover the host's terminals,"
-        return scope.reject("devices.bind", path, what, list(exposed.values()))
-
-    message = "the host's / holds its devices; the cgroup denies those not allowed"
-    case.warn("devices.bind-directory", path, message)
-    masked = items(case.spec, "linux.maskedPaths")
-    wanted = (join_path(destination(mount), name) for name in exposed)
-    if masks := [mask for mask in wanted if mask not in masked]:
-        access.ensure(case.spec, "linux.maskedPaths", []).extend(masks)
-        remedy = Remedy("devices.allow", [devices.numbers for devices in exposed.values()])
-        message = f"masked {', '.join(masks)}, which no cgroup rule can deny"
-        case.edit("devices.mask", path, message, remedy)
-    return False
-
-
-def _propagates_to_host(spec: Spec, options: list[str]) -> bool:
-    shared = ("shared", "rshared")
-    if not access.namespace(spec, "mount") or any(option in shared for option in options):
-        return True
-    cut_off = "rprivate" in options or "rslave" in options
-    return lookup(spec, "linux.rootfsPropagation") in shared and not cut_off
 
 
 def _restore_own_dev(spec: Spec) -> None:

@@ -26,7 +26,7 @@ def judge_hooks(case: Case) -> None:
             message = f'the hook "{shorten(program)}" must be a plain absolute path'
             case.refuse("gates.hook", path, message)
         elif not covers(allowed, program):
-            remedy = Remedy("gates.allow-hooks", [program])
+            remedy = Remedy.listing("gates.allow-hooks", [program])
             case.refuse("gates.hook", path, f"runs the hook {shorten(program)}", remedy)
 
 
@@ -38,7 +38,7 @@ def judge_mount_types(case: Case) -> None:
     for mount in items(case.spec, "mounts"):
         kind = "bind" if is_bind(mount) else mount.get("type") or "none"
         if not matches_any(allowed, kind):
-            path, remedy = case.mount_path(mount), Remedy("gates.allow-mount-types", [kind])
+            path, remedy = case.mount_path(mount), Remedy.listing("gates.allow-mount-types", [kind])
             case.refuse("gates.mount-type", path, f"has the type {shorten(kind)}", remedy)
 
 
@@ -48,7 +48,7 @@ def judge_net_devices(case: Case) -> None:
     for name in lookup(case.spec, "linux.netDevices") or ():
         if allowed is not None and not matches_any(allowed, name):
             message = f"takes the interface {shorten(name)}"
-            remedy = Remedy("gates.allow-net-devices", [name])
+            remedy = Remedy.listing("gates.allow-net-devices", [name])
             case.refuse("gates.net-device", "linux.netDevices", message, remedy)
 
 
@@ -63,7 +63,7 @@ def judge_sysctls(case: Case) -> None:
         if ".." in name or "//" in name:  # a runtime turns these into a path
             case.refuse("gates.sysctl", "linux.sysctl", f"{shorten(name)} is no plain name")
         elif not matches_any(allowed, name):
-            remedy = Remedy("gates.allow-sysctls", [name])
+            remedy = Remedy.listing("gates.allow-sysctls", [name])
             case.refuse("gates.sysctl", "linux.sysctl", f"sets {shorten(name)}", remedy)
 
 
@@ -72,5 +72,5 @@ def judge_annotations(case: Case) -> None:
     for name in runtime_annotations(case.spec):
         if not matches_any(case.settings["gates.allow-runtime-annotations"], name):
             message = f"{shorten(name)} instructs the runtime, past the policy"
-            remedy = Remedy("gates.allow-runtime-annotations", [name])
+            remedy = Remedy.listing("gates.allow-runtime-annotations", [name])
             case.refuse("gates.runtime-annotation", "annotations", message, remedy)

@@ -4,71 +4,75 @@ from __future__ import annotations
 
 from ociwrap.base.errors import shorten
 from ociwrap.base.globs import covers
-from ociwrap.base.lean import clean_path
-from ociwrap.decision.case import Case
+from ociwrap.decision.exposure import SUBPATHS, exposed_by, is_writable, obstacle_to_read_only
 from ociwrap.decision.findings import Remedy
-from ociwrap.oci.access import bind_sources, is_bind, is_read_only, items
+from ociwrap.oci.access import is_bind, items
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ociwrap.host.host import Host
+    from typing import Literal
+
+    from ociwrap.decision.case import Case
+    from ociwrap.decision.exposure import Place
     from ociwrap.oci.types import Mount
-    from ociwrap.policy.settings import KeyName
 
-
-# For a subPath, the kubelet binds a part of any volume here, a hostPath included.
-_SUBPATHS = "/volume-subpaths/"
+    _ListKey = Literal["gates.allow-ro-binds", "gates.allow-rw-binds"]
 
 
 def judge_binds(case: Case) -> None:
     """Refuse each bind whose source is on neither allow-list. Setting one list closes both."""
-    settings, host = case.settings, case.host
+    settings = case.settings
     if settings["gates.allow-ro-binds"] is None and settings["gates.allow-rw-binds"] is None:
         return
     for mount in filter(is_bind, items(case.spec, "mounts")):
         with case.reading(case.mount_path(mount)):
-            sources = bind_sources(mount, host.bundle)
-            for real in {host.real_path(source) or clean_path(source) for source in sources}:
-                _judge_source(case, mount, real)
+            is_settled = False
+            for place in exposed_by(case, mount):
+                if not place.relative:
+                    is_settled = _judge_source(case, mount, place)
+                elif not is_settled:
+                    _judge_below(case, mount, place)
 
 
-def _judge_source(case: Case, mount: Mount, real: str) -> None:
-    writable = case.settings["gates.allow-rw-binds"] or []
-    readable = case.settings["gates.allow-ro-binds"] or []
-
-    def refuse(key: KeyName, source: str, message: str) -> None:
-        case.refuse("gates.bind", case.mount_path(mount), message, Remedy(key, [source]))
-
+def _judge_source(case: Case, mount: Mount, place: Place) -> bool:
+    """Judge a bind's own source. Return whether that also settles what is mounted below it."""
     is_filtering = case.settings["devices.on-violation"] != "keep"
-    if real == "/dev/null" or (is_filtering and case.host.device(real)):
-        return  # the device filter judges these
-    names = _origins(case.host, real)
-    if _is_own(case, real, names) or any(covers(writable, name) for name in names):
-        return
-    if not is_read_only(mount):
-        refuse("gates.allow-rw-binds", names[0], f"binds the host's {shorten(names[0])} writable")
-    elif not any(covers(readable, name) for name in names):
-        refuse("gates.allow-ro-binds", names[0], f"binds the host's {shorten(names[0])}")
-    elif "rbind" in mount["options"] and "rro" not in mount["options"]:
-        for below in case.host.mount_table().below(real):
-            if not below.is_read_only and not covers(writable, below.point):
-                message = (
-                    f"leaves the mount at {shorten(below.point)} writable, as ro does "
-                    "without rro (recursiveReadOnly in a pod)"
-                )
-                refuse("gates.allow-rw-binds", below.point, message)
+    if place.real == "/dev/null" or (is_filtering and case.host.device(place.real)):
+        return True  # the device filter judges these
+    if _is_own(case, place) or _is_listed(case, "gates.allow-rw-binds", place):
+        return True
+    what = f"binds the host's {shorten(place.names[0])}"
+    if is_writable(case, mount, place):
+        _refuse(case, mount, "gates.allow-rw-binds", place, f"{what} writable")
+        return True
+    if not _is_listed(case, "gates.allow-ro-binds", place):
+        _refuse(case, mount, "gates.allow-ro-binds", place, what)
+    return False
 
 
-def _origins(host: Host, real: str) -> list[str]:
-    """Trace a subPath back to the places that it came from. Any other path stands for itself."""
-    names = host.mount_table().other_names(real) if _SUBPATHS in real else []
-    return [name for name in names if _SUBPATHS not in name] or [real]
+def _judge_below(case: Case, mount: Mount, place: Place) -> None:
+    if not _is_listed(case, "gates.allow-rw-binds", place) and is_writable(case, mount, place):
+        message = (
+            f"leaves the mount at {shorten(place.names[0])} writable, as ro does "
+            "without rro (recursiveReadOnly in a pod)"
+        )
+        if "rro" in (mount.get("options") or ()) and (obstacle := obstacle_to_read_only(case)):
+            message += f", and {obstacle}"
+        _refuse(case, mount, "gates.allow-rw-binds", place, message)
 
 
-def _is_own(case: Case, real: str, names: list[str]) -> bool:
-    subject = case.subject
-    if _SUBPATHS not in real:
+def _is_listed(case: Case, key: _ListKey, place: Place) -> bool:
+    return any(covers(case.settings[key] or [], name) for name in place.names)
+
+
+def _refuse(case: Case, mount: Mount, key: _ListKey, place: Place, message: str) -> None:
+    case.refuse("gates.bind", case.mount_path(mount), message, Remedy.listing(key, place.names[:1]))
+
+
+def _is_own(case: Case, place: Place) -> bool:
+    subject, real = case.subject, place.real
+    if SUBPATHS not in real:
         return subject.is_engines_file(real, case.host.container_id) or subject.is_pods_file(real)
     # A subPathExpr can put the pod's uid into any path, so only the pod's directory counts.
-    volumes = real.partition(_SUBPATHS)[0] + "/volumes/"
-    return subject.is_pods_file(volumes) and any(name.startswith(volumes) for name in names)
+    volumes = real.partition(SUBPATHS)[0] + "/volumes/"
+    return subject.is_pods_file(volumes) and any(name.startswith(volumes) for name in place.names)

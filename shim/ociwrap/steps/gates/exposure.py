@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ociwrap.base.lean import clean_path, is_within
+from ociwrap.decision.exposure import exposed_by
 from ociwrap.decision.findings import Remedy
 from ociwrap.oci import access
 from ociwrap.oci.access import items, lookup
@@ -11,8 +12,7 @@ from ociwrap.steps.gates.namespaces import is_in_host_user_namespace
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ociwrap.decision.case import Case
-    from ociwrap.host.host import Host
-    from ociwrap.oci.types import Mount, Spec
+    from ociwrap.oci.types import Mount
 
 
 _SHARED = ("shared", "rshared")
@@ -44,25 +44,20 @@ def judge_proc(case: Case) -> None:
     remedy = Remedy("gates.unmasked-proc", True)
     for mount in items(case.spec, "mounts"):
         with case.reading(path := case.mount_path(mount)):
-            if message := _exposure(case.spec, mount, case.host):
+            if message := _exposure(case, mount):
                 case.refuse("gates.unmasked-proc", path, message, remedy)
 
 
-def _exposure(spec: Spec, mount: Mount, host: Host) -> str | None:
+def _exposure(case: Case, mount: Mount) -> str | None:
     if access.is_bind(mount):
-        is_recursive = "rbind" in (mount.get("options") or ())
-        reaches_proc = any(
-            host.is_on_filesystem_of(source, "/proc")
-            or (is_recursive and host.is_same_file(source, "/"))
-            for source in access.bind_sources(mount, host.bundle)
-        )
+        reaches_proc = any(place.kind == "proc" for place in exposed_by(case, mount))
         return "binds the host's /proc, with nothing masked" if reaches_proc else None
     if mount.get("type") != "proc":
         return None
     if access.destination(mount) != "/proc":
         return "mounts a second /proc, with nothing masked"
-    masked = [clean_path(path) for path in items(spec, "linux.maskedPaths")]
-    protected = masked + [clean_path(path) for path in items(spec, "linux.readonlyPaths")]
+    masked = [clean_path(path) for path in items(case.spec, "linux.maskedPaths")]
+    protected = masked + [clean_path(path) for path in items(case.spec, "linux.readonlyPaths")]
     exposed = [
         path
         for paths, covers in ((_TO_MASK, masked), (_TO_PROTECT, protected))

@@ -2,35 +2,46 @@
 
 from __future__ import annotations
 
+from ociwrap.base.errors import shorten
+from ociwrap.base.globs import covers
 from ociwrap.base.lean import is_within
+from ociwrap.decision.exposure import exposed_by, is_writable, obstacle_to_read_only
 from ociwrap.decision.findings import Remedy
-from ociwrap.oci.access import bind_sources, held_capabilities, is_bind, is_read_only, items
+from ociwrap.oci.access import held_capabilities, is_bind, is_read_only, items
 from ociwrap.steps.gates.namespaces import is_in_host_user_namespace
+from ociwrap.steps.gates.users import maps_host_root
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ociwrap.decision.case import Case
+    from ociwrap.decision.exposure import Place
     from ociwrap.oci.types import Mount, Process
 
 _HOST_CAPABILITIES = ("SYS_ADMIN", "SYS_MODULE", "SYS_RAWIO")
+_OPEN_GATE = Remedy("gates.privileged", True)
 
 
 def judge_privilege(case: Case) -> None:
     """Refuse host capabilities, and writable mounts of sysfs or cgroups."""
-    if case.settings["gates.privileged"] or not is_in_host_user_namespace(case):
+    if case.settings["gates.privileged"]:
         return
-    writable, open_gate = _writable_kernel_mounts(case), Remedy("gates.privileged", True)
+    has_host_users = is_in_host_user_namespace(case)
+    # In a user namespace capabilities are void, but the host's root owns the kernel's files.
+    writable = _writable_kernel_mounts(case) if has_host_users or maps_host_root(case) else []
     process = case.spec.get("process")
-    if process is not None:
-        pin_capabilities(case, process)
-        held = held_capabilities(process).difference(case.settings["gates.allow-capabilities"])
-        if names := [name for name in _HOST_CAPABILITIES if name in held]:
-            message = f"privileged: has {', '.join('CAP_' + name for name in names)} on the host"
-            remedy = open_gate if writable else Remedy("gates.allow-capabilities", names, ",")
-            case.refuse("gates.privileged", "process.capabilities", message, remedy)
-    for mount, what in writable:
-        message = f"privileged: mounts {what} writable at {mount['destination']}"
-        case.refuse("gates.privileged", case.mount_path(mount), message, open_gate)
+    if has_host_users and process is not None:
+        _judge_capabilities(case, process, any(remedy is _OPEN_GATE for *_, remedy in writable))
+    for mount, what, remedy in writable:
+        case.refuse("gates.privileged", case.mount_path(mount), f"privileged: {what}", remedy)
+
+
+def _judge_capabilities(case: Case, process: Process, needs_open_gate: bool) -> None:
+    pin_capabilities(case, process)
+    held = held_capabilities(process).difference(case.settings["gates.allow-capabilities"])
+    if names := [name for name in _HOST_CAPABILITIES if name in held]:
+        message = f"privileged: has {', '.join('CAP_' + name for name in names)} on the host"
+        remedy = _OPEN_GATE if needs_open_gate else Remedy("gates.allow-capabilities", names, ",")
+        case.refuse("gates.privileged", "process.capabilities", message, remedy)
 
 
 def pin_capabilities(case: Case, process: Process) -> None:
@@ -41,19 +52,56 @@ def pin_capabilities(case: Case, process: Process) -> None:
         case.edit("capabilities.unset", "process.capabilities", message)
 
 
-def _writable_kernel_mounts(case: Case) -> list[tuple[Mount, str]]:
-    found, host = [], case.host
+def _writable_kernel_mounts(case: Case) -> list[tuple[Mount, str, Remedy]]:
+    found = []
     for mount in items(case.spec, "mounts"):
-        if is_read_only(mount):
-            continue
-        if not is_bind(mount):
-            if mount.get("type") in ("sysfs", "cgroup", "cgroup2"):
-                found.append((mount, mount["type"]))
-            continue
-        with case.reading(case.mount_path(mount)):
-            for source in bind_sources(mount, host.bundle):
-                real = host.real_path(source)
-                if real and (is_within(real, "/sys") or host.is_on_filesystem_of(real, "/sys")):
-                    found.append((mount, f"the host's {real}"))
-                    break
+        at = f"writable at {shorten(mount['destination'])}"
+        if "remount" in (mount.get("options") or ()) and not is_read_only(mount):
+            found.append((mount, f"remounts an earlier mount {at}", _OPEN_GATE))
+        elif is_bind(mount):
+            with case.reading(case.mount_path(mount)):
+                if fault := _judge_bind(case, mount):
+                    found.append((mount, *fault))
+        elif mount.get("type") in ("sysfs", "cgroup", "cgroup2") and not is_read_only(mount):
+            found.append((mount, f"mounts {mount['type']} {at}", _OPEN_GATE))
     return found
+
+
+def _judge_bind(case: Case, mount: Mount) -> tuple[str, Remedy] | None:
+    """Say what a bind leaves writable. One that was meant to be read-only is made so instead."""
+    places = [
+        place
+        for place in exposed_by(case, mount)
+        if place.kind in ("sysfs", "cgroup")
+        if is_writable(case, mount, place) and not _is_allowed(case, place)
+    ]
+    if not places:
+        return None
+    name, path = shorten(places[0].names[0]), shorten(places[0].path_in(mount))
+    what = f"mounts the host's {name} writable at {path}"
+    if is_read_only(mount):
+        if not (obstacle := obstacle_to_read_only(case)):
+            mount["options"] = [*mount["options"], "rro"]
+            message = f"made read-only all the way down: ro would leave the host's {name} writable"
+            case.edit("gates.read-only-bind", case.mount_path(mount), message)
+            return None
+        what += f", since only rro would cover it and {obstacle}"
+    if any(place.kind == "cgroup" for place in places):
+        return what, _OPEN_GATE
+    outermost: list[str] = []
+    for place in places:
+        if not any(is_within(place.names[0], other) for other in outermost):
+            outermost.append(place.names[0])
+    return what, Remedy.listing("gates.allow-sysfs-binds", outermost) or _OPEN_GATE
+
+
+def _is_allowed(case: Case, place: Place) -> bool:
+    """No entry covers a cgroup. One may lead through links, which only the kernel makes here."""
+    patterns, host = case.settings["gates.allow-sysfs-binds"], case.host
+    if place.kind != "sysfs":
+        return False
+    if any(covers(patterns, name) for name in place.names):
+        return True
+    matches = (path for one in patterns if is_within(one, "/sys") for path in host.expand(one))
+    targets = filter(None, map(host.real_path, matches))
+    return any(is_within(name, target) for target in targets for name in place.names)

@@ -65,3 +65,13 @@ def _mappings(spec: Spec, kind: str, host: Host) -> list[list[int]]:
         return [[int(word) for word in line.split()] for line in text.splitlines()]
     stated = items(spec, "linux.uidMappings") if kind == "uid" else items(spec, "linux.gidMappings")
     return [[m.get("containerID") or 0, m.get("hostID") or 0, m.get("size") or 0] for m in stated]
+
+
+def maps_host_root(case: Case) -> bool:
+    """Test whether a user namespace gives the container the real root's uid."""
+    with case.reading("linux.namespaces"):
+        if any(size and not on_host for _, on_host, size in _mappings(case.spec, "uid", case.host)):
+            from ociwrap.host.cgroups import is_rootless
+
+            return not is_rootless(case.spec, case.host)
+    return False

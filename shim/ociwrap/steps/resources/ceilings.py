@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ociwrap.base import units
-from ociwrap.base.units import CPU_PERIOD, LEAST_QUOTA, MOST_PIDS, kernel_number
+from ociwrap.base.units import CPU_PERIOD, LEAST_QUOTA, MOST_CPUS, MOST_PIDS, kernel_number
 from ociwrap.decision.findings import Remedy
 from ociwrap.decision.limits import RESOURCES, Limits
 from ociwrap.host import cgroups
@@ -91,7 +91,7 @@ def _bound_pids(limits: Limits, most: int) -> None:
 
 
 def _bound_cpus(limits: Limits, most: int) -> None:
-    ceiling = _Ceiling(limits, "ceilings.cpus", "cpus", most, units.spell_cpus)
+    ceiling = _Ceiling(limits, "ceilings.cpus", "cpus", most, _spell_cpus)
     quota, period = limits.get("cpu.quota") or 0, limits.get("cpu.period") or CPU_PERIOD
     amount = _per_standard_period(quota, period) if quota > 0 else quota
     if remedy := ceiling.judge_field("cpu.quota", amount, "cpu.max"):
@@ -106,6 +106,10 @@ def _bound_cpus(limits: Limits, most: int) -> None:
         return _per_standard_period(*numbers) if len(numbers) == 2 and all(numbers) else None
 
     ceiling.bound_file("cpu.max", read_file, f"{most} {CPU_PERIOD}")
+
+
+def _spell_cpus(quota: int) -> str:
+    return units.spell_cpus(quota) if quota <= MOST_CPUS * CPU_PERIOD else "unlimited"
 
 
 def _spell_pids(count: int) -> str:

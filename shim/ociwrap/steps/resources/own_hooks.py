@@ -51,9 +51,11 @@ def keep_cgroup_values(case: Case) -> None:
     if options.get("cpu-idle"):
         _drop_shares(case)
     quota = lookup(case.spec, "linux.resources.cpu.quota") or 0
-    if 0 < quota < options.get("cpu-burst", 0):
-        path, message = "linux.resources.cpu", "lowered cpu-burst to the quota"
-        case.effect("cgroup.hook", path, message, lambda: case.host.set_cpu_burst(quota))
+    if not (quota > 0 and options.get("cpu-burst")):
+        return
+    if quota < case.host.limits_in_force().get("burst", int(options["cpu-burst"])):
+        work = "lower cpu-burst to the quota", lambda: case.host.set_cpu_burst(quota)
+        case.effect("cgroup.hook", "linux.resources.cpu", "lowered cpu-burst to the quota", work)
 
 
 def _drop_shares(case: Case) -> None:
@@ -68,7 +70,7 @@ def add_network_hook(case: Case) -> None:
     """Add the hook that applies [network], where the namespace is the container's own."""
     found, subject = namespace(case.spec, "network"), case.subject
     joined = (found[1].get("path") or "") if found and not subject.is_sandbox else ""
-    if not (subject.namespace and not subject.is_sandbox):  # a pod's is set up with its sandbox
+    if not subject.has_judged_sandbox:  # which has set the pod's up
         with case.reading("linux.namespaces"):
             if shares_with_host(case.spec, case.host, "network") or joined.startswith("/proc/"):
                 cause = "the network namespace is not the container's own"

@@ -20,8 +20,11 @@ def complete_cpu_limit(case: Case) -> None:
     cpu = lookup(case.spec, "linux.resources.cpu") or {}
     ceiling, at_create = case.settings["ceilings.cpus"], case.asked.outline.get("cpu") or {}
     if (is_set or ceiling) and bool(cpu.get("quota")) != bool(cpu.get("period")):
-        quota = cpu.get("quota") or at_create.get("quota") or -1
-        period = cpu.get("period") or at_create.get("period") or CPU_PERIOD
+        in_force = case.host.limits_in_force()
+        quota = cpu.get("quota") or in_force.get("quota") or at_create.get("quota") or -1
+        period = (
+            cpu.get("period") or in_force.get("period") or at_create.get("period") or CPU_PERIOD
+        )
         if quota > 0 or ceiling:
             Limits(case).put_cpu("resources.cpu-pair", quota, period, "spelled out")
 
@@ -34,6 +37,6 @@ def follow_with_swap(case: Case) -> None:
     limits, (at_create, total) = Limits(case), case.asked.outline["added_swap"] or [0, 0]
     limit = limits.get("memory.limit") or 0
     is_settled = limits.get("memory.swap") or case.settings["force.resources.memory-swap"]
-    if limit and limit != at_create and not is_settled:
+    if limit and not is_settled and limit != case.host.limits_in_force().get("memory", at_create):
         allowance = limit if total == 2 * at_create else total - at_create
         limits.put_swap("resources.swap", limit + allowance if limit > 0 else -1)

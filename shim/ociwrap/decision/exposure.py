@@ -1,0 +1,117 @@
+"""What a bind exposes: its source, and if it is recursive, all that is mounted below that."""
+
+from __future__ import annotations
+
+from ociwrap.base.lean import clean_path, is_within
+from ociwrap.oci.access import bind_sources, destination
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Literal
+
+    from ociwrap.decision.case import Case
+    from ociwrap.host.host import Host
+    from ociwrap.linux.mount_table import HostMount
+    from ociwrap.oci.types import Mount
+
+    Kind = Literal["cgroup", "sysfs", "proc", "devices", "terminals", "files"]
+
+# For a subPath, the kubelet binds a part of any volume here, a hostPath included.
+SUBPATHS = "/volume-subpaths/"
+_KINDS: dict[str, Kind] = {
+    "cgroup": "cgroup",
+    "cgroup2": "cgroup",
+    "sysfs": "sysfs",
+    "proc": "proc",
+    "devtmpfs": "devices",
+    "devpts": "terminals",
+}
+# crun passes their MS_REC to the bind itself, so under it `bind,rprivate` is recursive.
+_RECURSIVE_UNDER_CRUN = frozenset(("rprivate", "rslave", "rshared", "runbindable"))
+
+
+class Place:
+    """One filesystem, or a part of one, that a bind shows to the container."""
+
+    __slots__ = ("host_mount", "kind", "names", "real", "relative")
+
+    def __init__(
+        self, host: Host, real: str, names: list[str], relative: str, host_mount: HostMount | None
+    ) -> None:
+        self.relative = relative  # its path below the bind: empty for the source itself
+        self.real = _below(real, relative)
+        # As a policy names it. That is `real`, but for a subPath, which goes by its origins.
+        self.names = [_below(name, relative) for name in names]
+        self.host_mount = host_mount
+        self.kind = _kind_of(host, self.names, host_mount)
+
+    def path_in(self, mount: Mount) -> str:
+        """Say where the container sees it."""
+        return _below(destination(mount), self.relative)
+
+
+def exposed_by(case: Case, mount: Mount) -> list[Place]:
+    """List the places of a bind, each source before what is below it. Raises Unreadable."""
+    key = Place, mount.get("source"), *(mount.get("options") or ())
+    return case.host.once(key, lambda: _places(case, mount))
+
+
+def is_writable(case: Case, mount: Mount, place: Place) -> bool:
+    """Test whether the container can write to a place. `ro` covers only the source itself."""
+    options = mount.get("options") or ()
+    if "rrw" in options:
+        return True
+    if place.relative and place.host_mount:
+        is_guarded = place.host_mount.is_read_only
+    else:
+        is_guarded = [option for option in options if option in ("ro", "rw")][-1:] == ["ro"]
+    return not is_guarded and ("rro" not in options or bool(obstacle_to_read_only(case)))
+
+
+def obstacle_to_read_only(case: Case) -> str:
+    """Say why a bind cannot be made read-only all the way down here, if it cannot."""
+    from ociwrap.host.runtime import obstacle_to_rro
+
+    with case.reading("mounts"):
+        host, named = case.host, case.settings["runtime"]
+        return host.once(obstacle_to_rro, lambda: obstacle_to_rro(host, named))
+    return ""
+
+
+def _places(case: Case, mount: Mount) -> list[Place]:
+    host, places = case.host, []
+    table, sources = host.mount_table(), bind_sources(mount, host.bundle)
+    for real in dict.fromkeys(host.real_path(source) or clean_path(source) for source in sources):
+        origins = table.other_names(real) if SUBPATHS in real else []
+        names = [name for name in origins if SUBPATHS not in name] or [real]
+        places.append(Place(host, real, names, "", table.holder(real)))
+        if (below := table.below(real)) and _is_recursive(case, mount):
+            top = real.rstrip("/")
+            places += [Place(host, real, names, m.point.removeprefix(top), m) for m in below]
+    return places
+
+
+def _is_recursive(case: Case, mount: Mount) -> bool:
+    options = mount.get("options") or ()
+    if "rbind" in options or _RECURSIVE_UNDER_CRUN.isdisjoint(options):
+        return "rbind" in options
+    from ociwrap.host.runtime import is_runc
+
+    return not is_runc(case.host, case.settings["runtime"])
+
+
+def _kind_of(host: Host, names: list[str], host_mount: HostMount | None) -> Kind:
+    if host_mount and host_mount.type in _KINDS:
+        return _KINDS[host_mount.type]
+    if any(is_within(name, "/sys") for name in names):  # debugfs, bpf and the like
+        return "sysfs"
+    # Where the node is itself a container, its /dev is a tmpfs.
+    dev = host.once("the mount of /dev", lambda: host.mount_table().holder("/dev"))
+    is_on_dev = (
+        dev and host_mount and (dev.point, dev.filesystem) == ("/dev", host_mount.filesystem)
+    )
+    return "devices" if is_on_dev or "/dev" in names else "files"
+
+
+def _below(directory: str, relative: str) -> str:
+    return directory.rstrip("/") + relative or "/"

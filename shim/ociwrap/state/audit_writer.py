@@ -1,0 +1,144 @@
+"""Appends to the audit log from a process of its own.
+
+A write to a frozen or lost filesystem can neither time out nor be killed, and a thread that is
+stuck in one keeps its whole process from ending. A child can be left behind.
+"""
+
+from __future__ import annotations
+
+import _stat
+import errno
+import marshal
+import posix
+import select
+
+from ociwrap.base import files
+from ociwrap.base.call import variable
+from ociwrap.base.locks import LockFile, keep_trying
+
+_PATIENCE_SECONDS = 0.5
+# Only this many writers of one log touch it at a time, so no more can be stuck in it.
+_SLOTS = 4
+_STUCK = "its filesystem does not answer"
+_SEEK_CUR = 1
+
+
+class LogWriter:
+    """A block in which lines can be appended. Its child starts with the first."""
+
+    def __init__(self) -> None:
+        self._child = 0
+        self._fault = ""  # why the child is of no more use
+
+    def __enter__(self) -> LogWriter:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._child:
+            posix.close(self._requests)
+            posix.close(self._answers)
+            try:
+                posix.waitpid(self._child, posix.WNOHANG if self._fault else 0)
+            except ChildProcessError:  # the caller ignores SIGCHLD
+                pass
+
+    def append(self, path: str, line: bytes, largest: int) -> str:
+        """Return what kept the line from being written, if anything."""
+        if self._fault:
+            return self._fault
+        try:
+            self._child = self._child or self._start()
+            files.write_all(self._requests, marshal.dumps((path, line, largest)))
+        except OSError as error:
+            return f"cannot start its writer: {error.strerror}"
+        poll = select.poll()
+        poll.register(self._answers, select.POLLIN)
+        if not poll.poll(_PATIENCE_SECONDS * 1000):
+            self._fault = _STUCK
+        elif answer := posix.read(self._answers, 4096):
+            return answer.decode().removesuffix("\n")
+        else:
+            self._fault = "its writer was killed"
+        return self._fault
+
+    def _start(self) -> int:
+        (requests, self._requests), (self._answers, answers) = posix.pipe(), posix.pipe()
+        if child := posix.fork():
+            posix.close(requests)
+            posix.close(answers)
+            return child
+        try:
+            _serve(requests, answers)
+        finally:
+            posix._exit(0)
+
+
+def _serve(requests: int, answers: int) -> None:
+    # If it is left behind, it must hold neither the engine's pipes nor the bundle.
+    for fd in map(int, posix.listdir("/proc/self/fd")):
+        if fd not in (requests, answers):
+            posix.closerange(fd, fd + 1)
+    locks = _open_locks()
+    posix.chdir("/")
+    with open(requests, "rb") as stream:
+        while stream.peek():
+            fault = _append_in_a_slot(locks, *marshal.load(stream))
+            posix.write(answers, f"{fault}\n".encode())
+
+
+def _open_locks() -> LockFile | None:
+    try:
+        return LockFile(f"{state}/audit.lock") if (state := variable("OCIWRAP_STATE_DIR")) else None
+    except OSError:  # a broken state directory is when the log is needed most
+        return None
+
+
+def _append_in_a_slot(locks: LockFile | None, path: str, line: bytes, largest: int) -> str:
+    slots = [f"{path} {number}" for number in range(_SLOTS)]
+    if locks and not keep_trying(lambda: any(map(locks.take, slots)), _PATIENCE_SECONDS):
+        return _STUCK
+    try:
+        _append(path, line, largest)
+    except OSError as error:
+        return str(error.strerror)
+    finally:
+        if locks:
+            for slot in slots:
+                locks.release(slot)
+    return ""
+
+
+def _append(path: str, line: bytes, largest: int) -> None:
+    """Append a line in one write, which no other writer can split. Rotate a full log first."""
+    fd = _open(path)
+    try:
+        status = posix.fstat(fd)
+        if status.st_size and status.st_size + len(line) > largest:
+            try:
+                posix.lockf(fd, posix.F_TLOCK, 0)
+            except OSError:  # another writer is moving it aside, and this line goes with it
+                if status.st_size > 2 * largest:
+                    return
+            else:
+                if files.stamp_of(path).startswith(f"{status.st_ino}:"):
+                    posix.rename(path, f"{path}.1")
+                full, fd = fd, _open(path)
+                posix.close(full)
+        written = posix.write(fd, line)
+        if written < len(line):  # on a full disk; half a line would spoil the next one
+            posix.ftruncate(fd, posix.lseek(fd, 0, _SEEK_CUR) - written)
+    finally:
+        posix.close(fd)
+
+
+def _open(path: str) -> int:
+    flags = posix.O_WRONLY | posix.O_APPEND | posix.O_CREAT | posix.O_NONBLOCK | posix.O_NOFOLLOW
+    try:
+        fd = posix.open(path, flags | posix.O_NOCTTY, 0o600)
+    except FileNotFoundError:
+        files.make_private_directory(path.rpartition("/")[0])
+        fd = posix.open(path, flags | posix.O_NOCTTY, 0o600)
+    if not _stat.S_ISREG(posix.fstat(fd).st_mode):
+        posix.close(fd)
+        raise OSError(errno.EINVAL, "not a regular file")
+    return fd

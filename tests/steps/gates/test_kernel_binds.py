@@ -1,0 +1,115 @@
+"""Binds that reach sysfs, cgroups or /proc, by their source or by what is mounted below it."""
+
+import pytest
+
+from tests.support import specs
+from tests.support.findings import everything, ids
+from tests.support.stand_in_host import Mounted
+
+RO, RW = ("rbind", "rprivate", "ro"), ("rbind", "rprivate", "rw")
+UIO = "/sys/devices/pci0000:00/0000:00:05.0"
+
+
+def bound(source, *options):
+    return specs.with_bind(specs.pod(), source, "/m", *options)
+
+
+def remedies(decision):
+    return [str(finding.remedy) for finding in decision.found.violations]
+
+
+@pytest.mark.parametrize("policy", ["", 'extends = "knative"'])
+@pytest.mark.parametrize("runtime", ["runc", "crun", None])
+def test_a_read_only_bind_of_sys_becomes_read_only_all_the_way_down(judge, policy, runtime):
+    decision = judge(bound("/sys", *RO), policy, advisory=True, runtime=runtime)
+    assert decision.found.violations == [] and "gates.read-only-bind" in everything(decision)
+    assert specs.mount_at(decision.spec, "/m")["options"] == [*RO, "rro"]
+
+
+@pytest.mark.parametrize(
+    ("facts", "cause"),
+    [
+        ({"kernel": "5.10.0-28-amd64"}, "Linux 5.10.0-28-amd64 is older than 5.12"),
+        ({"runtime": "runc-1.0"}, "/usr/bin/runc-1.0 lacks the option rro"),
+        ({"runtime": "crun-1.3"}, "/usr/bin/crun-1.3 lacks the option rro"),
+    ],
+)
+@pytest.mark.parametrize("options", [RO, (*RO, "rro"), ("rbind", "rro")])
+def test_where_that_cannot_be_done_the_gate_applies(judge, facts, cause, options):
+    [violation] = judge(bound("/sys", *options), **facts).found.violations
+    assert violation.rule_id == "gates.privileged" and violation.message.endswith(cause)
+
+
+@pytest.mark.parametrize("kind", ["sysfs", "cgroup", "cgroup2"])
+@pytest.mark.parametrize(
+    ("below", "options", "found"),
+    [
+        ("rw", RO, ["gates.read-only-bind"]),
+        ("rw", RW, ["gates.privileged"]),
+        ("rw", (*RO, "rro"), []),
+        ("rw", (*RO, "rro", "rrw"), ["gates.privileged"]),
+        ("rw", ("bind", "rw"), []),
+        ("ro", RO, []),
+        ("ro", RW, []),
+        ("ro", (*RO, "rrw"), ["gates.privileged"]),
+    ],
+)
+def test_only_what_would_be_writable_counts(judge, tmp_path, kind, below, options, found):
+    mounts = [Mounted(tmp_path / "a b/c", kind, below)]
+    assert everything(judge(bound(tmp_path, *options), mounts=mounts)) == found
+
+
+@pytest.mark.parametrize(("runtime", "found"), [("runc", []), ("crun", ["gates.privileged"])])
+def test_under_crun_a_recursive_propagation_makes_the_bind_recursive(
+    judge, tmp_path, runtime, found
+):
+    spec, mounts = bound(tmp_path, "bind", "rprivate"), [Mounted(tmp_path / "a", "cgroup2")]
+    assert everything(judge(spec, mounts=mounts, runtime=runtime)) == found
+
+
+def test_a_sub_path_of_a_cgroup_is_known_by_its_filesystem(judge):
+    source = "/kubelet/pods/a/volume-subpaths/v/main/0"
+    assert everything(judge(bound(source), mounts=[Mounted(source, "cgroup2")])) == [
+        "gates.privileged"
+    ]
+
+
+def test_a_remount_cannot_make_an_earlier_mount_writable(judge):
+    spec = specs.with_bind(specs.pod(), "/usr", "/sys/fs/cgroup", "bind", "remount", "rw")
+    assert everything(judge(spec)) == ["gates.privileged"]
+
+
+@pytest.mark.parametrize(("host_id", "found"), [(100000, []), (0, ["gates.privileged"])])
+def test_a_user_namespace_is_no_guard_if_its_root_is_the_hosts(judge, host_id, found):
+    assert everything(judge(specs.with_user_namespace(bound("/sys", *RW), host_id))) == found
+
+
+def test_an_open_gate_leaves_the_bind_alone(judge):
+    assert everything(judge(bound("/sys", *RO), "gates.privileged = true")) == []
+
+
+def test_a_devices_own_directory_needs_no_open_gate(judge):
+    allow = f'gates.allow-sysfs-binds = ["{UIO}"]'
+    assert remedies(judge(bound(UIO, *RW))) == [allow]
+    assert everything(judge(bound(f"{UIO}/uio/uio0", *RW), allow)) == []
+    for other in (UIO + "0", "/sys/devices"):
+        assert everything(judge(bound(other, *RW), allow)) == ["gates.privileged"]
+
+
+def test_an_entry_may_name_the_directory_by_its_link(judge):
+    policy = 'gates.allow-sysfs-binds = "/sys/class/uio/uio*"'
+    assert everything(judge(bound("/sys/class/uio/uio0", *RW), policy)) == []
+    assert everything(judge(bound("/sys/kernel", *RW), policy)) == ["gates.privileged"]
+
+
+@pytest.mark.parametrize("source", ["/sys", "/sys/fs/cgroup"])
+def test_no_entry_covers_a_cgroup(judge, source):
+    decision = judge(bound(source, *RW), 'gates.allow-sysfs-binds = "/sys"')
+    assert remedies(decision) == ["gates.privileged = true"]
+
+
+@pytest.mark.parametrize(("options", "found"), [(RO, ["gates.unmasked-proc"]), (("bind",), [])])
+def test_a_proc_below_a_bind_is_unmasked(judge, tmp_path, options, found):
+    mounts = [Mounted(tmp_path / "jail/proc", "proc")]
+    decision = judge(bound(tmp_path, *options), "gates.unmasked-proc = false", mounts=mounts)
+    assert ids(decision.found.violations) == found
