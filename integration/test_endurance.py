@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from integration.lab.components import RUNTIMES, need
@@ -80,8 +80,7 @@ def test_a_container_opens_only_what_the_policy_and_the_decision_allow(container
         cd /run; probe open r 0 1 2; probe open w 0 1 2
     """
     result = container.run(script)
-    if "hole" in result.stderr:  # runc refuses a denial within a wildcard
-        return
+    assume("hole" not in result.stderr)  # runc refuses a denial within a wildcard
     cases = [(letter, minor) for letter in "rw" for minor in range(3)]
     opened = [
         case for case, word in zip(cases, result.stdout.split(), strict=True) if word == "ENXIO"

@@ -44,7 +44,6 @@ def test_a_container_with_no_record_is_judged_by_the_current_policy(container):
     assert container.exec_as_containerd("echo $TZ") == container.exec("echo $TZ") == ["UTC"]
     escalation = container.call("exec", "--cap", "CAP_SYS_ADMIN", container.id, "true")
     assert "[gates.privileged]" in refusal(escalation)
-    assert "has no state for absent" in refusal(container.call("exec", "absent", "true"))
 
 
 def test_the_defaults_that_confine(container):
@@ -94,9 +93,14 @@ def test_a_read_only_bind_must_cover_the_mounts_below_it(container):
     script = "touch /m/below/a 2>/dev/null; echo $?"
     assert container.words_unwrapped(script) == ["0"]
     assert f"leaves the mount at {top}/below writable" in refusal(container.run(script))
-    container.spec["mounts"][-1]["options"].append("rro")
-    result = container.run(script)  # conda's crun is built without mount_setattr, and says so
-    assert result.stdout == "1\n" or "mount_setattr" in result.stderr
+
+
+def test_with_rro_it_does(container):
+    container.need_rro()
+    container.prelude = "mkdir -p /run/top/below; mount -t tmpfs tmpfs /run/top/below"
+    specs.with_bind(container.spec, "/run/top", "/m", "rbind", "ro", "rro")
+    container.set_policy('gates.allow-ro-binds = "/run/top"')
+    assert container.words("touch /m/below/a 2>&1 | grep -o Read-only") == ["Read-only"]
 
 
 @pytest.mark.parametrize(

@@ -211,3 +211,17 @@ def test_a_running_pod_is_inspected_and_changed(cluster, node_policy):
     assert (report["pod"], report["unreachable"]) == ("live", ["203.0.113.0/24"])
     assert f"{pod.status['podIP']}/24" in report["interfaces"][0]["addresses"]
     assert [(found["what"], found["live"]) for found in report["drift"]] == [("pids.max", "33")]
+
+
+def test_a_node_exporter_starts_and_cannot_write_a_cgroup(cluster):
+    procs = f"sys/fs/cgroup/{'' if cluster.lab.is_cgroup_v2 else 'devices/'}cgroup.procs"
+    script = "; ".join(f"probe open {mode} /host/{procs} /host/root/{procs}" for mode in "rw")
+    arguments = host_paths(running(script), {"/host/sys": "/sys", "/host/root": "/"})
+    for mount in arguments["container"]["volumeMounts"]:
+        mount |= {"readOnly": True, "mountPropagation": "HostToContainer"}
+    assert cluster.start_pod("exporter", **arguments).output().split() == [
+        "ok",
+        "ok",
+        "EROFS",
+        "EROFS",
+    ]

@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from integration.lab.container import UNUSED_MAJOR
 from tests.support import specs
 from tests.support.programs import OCIWRAP
 from tests.support.wrapper import refusal
@@ -83,3 +84,36 @@ def test_a_full_disk_is_one_line_and_leaves_the_config(container):
     assert "No space left on device" in line and line in log.read_text()
     assert os.listdir(lab.path(disk)) == ["config.json"]
     assert json.loads(lab.path(f"{disk}/config.json").read_text()) == container.spec
+
+
+@pytest.mark.parametrize("container", ["runc-1.1", "runc-new"], indirect=True)
+def test_an_exec_that_cannot_run_exits_as_under_runc(container):
+    container.start()
+    for arguments in (
+        ["absent", "true"],
+        ["a/b", "true"],
+        [container.id],
+        ["-p", "/absent", container.id],
+        [],
+    ):
+        statuses = [
+            container.call("exec", *arguments, program=p).returncode
+            for p in (container.runtime, OCIWRAP)
+        ]
+        assert statuses == [255 if arguments else 1] * 2
+    refusal(container.call("exec", "--cap", "CAP_SYS_ADMIN", container.id, "true"), status=1)
+
+
+def test_every_verb_follows_a_runtime_that_has_moved(container):
+    real, container.runtime = container.runtime, container.bundle / container.runtime.name
+    container.runtime.symlink_to(real)
+    container.start()
+    container.runtime.unlink()
+    container.runtime = real
+    container.set_policy("")
+    assert container.exec("echo ran") == container.exec_as_containerd("echo ran") == ["ran"]
+    # crun would apply this, so the step that removes it must know the new runtime too.
+    update = json.dumps({"devices": [specs.rule("c", UNUSED_MAJOR, 1)]})
+    container.call("update", "-r", "-", container.id, input=update).check_returncode()
+    assert container.exec(f"mknod /run/n c {UNUSED_MAJOR} 1; probe open r /run/n") == ["EPERM"]
+    container.call("kill", container.id, "KILL").check_returncode()

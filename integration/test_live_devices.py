@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from integration.lab.container import UNUSED_MAJOR
+from integration.lab.container import UNUSED_MAJOR, Container
 from tests.support import cdi_files, specs
 from tests.support.stand_in_driver import GPUS, MAJOR, MIGS, StandInDriver
 from tests.support.wrapper import refusal
@@ -127,19 +127,47 @@ def test_links_that_the_container_swaps_all_the_while_lead_nowhere(container):
     assert list(volume.iterdir()) == []
 
 
-def test_a_failure_at_the_last_step_is_rolled_back(any_container):
-    container = any_container
+def test_an_add_that_fails_at_the_last_step_is_rolled_back(any_container, rootfs):
+    container, lab = any_container, any_container.lab
+    # A cgroup above the container's denies the device, which shows only when the kernel is asked.
+    parent = Container(lab, container.runtime, rootfs)
+    if container.systemd:
+        unit = container.id.replace("-", "") + ".slice"
+        lab.output("systemctl", "start", unit)
+        lab.output("systemctl", "set-property", "--runtime", unit, "DevicePolicy=closed")
+        container.spec["linux"]["cgroupsPath"] = f"{unit}:lab:{container.id}"
+    else:
+        parent.start(program=parent.runtime)
+        container.spec["linux"]["cgroupsPath"] = f"/{parent.id}/{container.id}"
+    specs.rules(container.spec)[:] = [specs.DENY_ALL]
     container.set_policy(ALLOW)
     container.start()
     node = container.host_node("x", 1)
+    try:
+        refusal(container.call("device", "add", container.id, f"{node}:/dev/sub/x"))
+        assert container.exec("ls /dev | grep sub; true", program=container.runtime) == []
+        assert "does not have" in refusal(container.call("device", "remove", container.id, node))
+        assert [line["verdict"] for line in audit_lines(container)] == ["admit", "error", "error"]
+    finally:
+        for one in (container, parent):
+            one.call("delete", "--force", one.id)
+
+
+def test_a_remove_that_fails_at_the_last_step_is_rolled_back(any_container):
+    container = any_container
+    container.set_policy(ALLOW)
+    container.start()
+    done(
+        container.call("device", "add", container.id, f"{container.host_node('x', 1)}:/dev/sub/x:r")
+    )
     # With the records read-only, everything but noting the change succeeds.
-    script = 'for d in /run/ociwrap/containers/*/; do mount -o bind,ro $d $d; done; exec "$@"'
-    command = "unshare", "--mount", "sh", "-c", script, "-", *container.command("device", "add")
-    result = container.lab.run(*command, container.id, f"{node}:/dev/sub/x", env=container.env)
+    container.prelude = "for d in /run/ociwrap/containers/*/; do mount -o bind,ro $d $d; done"
+    result = container.call("device", "remove", container.id, "/dev/sub/x")
+    container.prelude = ""
     assert "Read-only file system" in refusal(result)
     if container.systemd:
         container.lab.output("systemctl", "daemon-reload")
-    assert container.exec(LOOK + "ls /dev | grep sub; true", program=container.runtime) == WITHOUT
+    assert container.exec(LOOK, program=container.runtime) == WITH
 
 
 def test_in_a_user_namespace_the_node_is_bound(container):

@@ -175,3 +175,31 @@ def test_a_rootless_container_with_no_manager_starts_without_limits(container):
     )
     assert (result.returncode, result.stderr) == (0, "")
     assert "memory is not applied: the container has no cgroup manager" in log.read_text()
+
+
+def test_an_update_starts_from_the_limits_in_force(limited_container):
+    container, is_v2 = limited_container, limited_container.lab.is_cgroup_v2
+    specs.with_resources(container.spec, cpu={"quota": 200000, "period": 100000})
+    container.show_cgroup()
+    container.set_policy(
+        'ceilings.cpus = 4\ncgroup.cpu-burst = "50ms"\ndefaults.resources.memory = "64m"'
+    )
+    container.start()
+    for flags in (
+        ("--cpu-quota=20000", f"--memory={128 * MIB}"),
+        ("--cpu-period=50000", f"--memory={64 * MIB}"),
+    ):
+        container.call("update", *flags, container.id).check_returncode()
+    names = (
+        "cpu.max cpu.max.burst memory.swap.max"
+        if is_v2
+        else "cpu.cfs_quota_us cpu.cfs_period_us cpu.cfs_burst_us memory.memsw.limit_in_bytes"
+    ).split()
+
+    def in_force():
+        return " ".join(container.cgroup_files(*names).values())
+
+    swap = (64 if is_v2 else 128) * MIB
+    assert in_force() == f"20000 50000 20000 {swap}"
+    container.call("update", "--cpu-quota=30000", container.id).check_returncode()
+    assert in_force() == f"30000 50000 20000 {swap}"

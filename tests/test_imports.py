@@ -146,7 +146,8 @@ def test_a_source_that_was_edited_is_used_by_the_preloaded_modules(tmp_path, edi
     path.write_text({"longer": text + line, "only touched": text}.get(edit, shortened + line))
     if edit == "same size and time":
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    code = "from ociwrap.policy import select as s; print(s.matches_any == 'edited', s.__spec__.cached)"
+    code = "from ociwrap.policy.select import matches_any, __spec__\n"
+    code += "print(matches_any == 'edited', __spec__.cached)"
     assert run_with_packages(tmp_path, code).stdout == f"{edit != 'only touched'} None\n"
 
 

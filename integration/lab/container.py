@@ -3,9 +3,13 @@
 import json
 import subprocess
 import tempfile
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+import pytest
+
+from integration.lab.components import RUNTIMES
 from integration.lab.lab import Machine, Result
 from tests.support import specs
 from tests.support.programs import OCIWRAP
@@ -18,6 +22,8 @@ UNUSED_MAJOR = 62
 class Container:
     def __init__(self, lab: Machine, runtime: Path, rootfs: Path, systemd: bool = False) -> None:
         self.systemd = systemd
+        # Shell that runs before each call, in a mount namespace that ends with the call.
+        self.prelude = ""
         self.lab = lab
         self.runtime = runtime
         self.bundle = Path(tempfile.mkdtemp(dir=lab.work, prefix="bundle-"))
@@ -54,7 +60,9 @@ class Container:
     def command(self, *arguments: object, program: Path = OCIWRAP) -> tuple[object, ...]:
         # The log is for runc 1.1, which warns of each device that has no link in /dev/char.
         systemd = ("--systemd-cgroup", "--log", self.bundle / "log") if self.systemd else ()
-        return program, "--root", "/run/containers", *systemd, *arguments
+        script = f'set -e; {self.prelude}\nexec "$@"'
+        before = ("unshare", "--mount", "sh", "-c", script, "-") if self.prelude else ()
+        return *before, program, "--root", "/run/containers", *systemd, *arguments
 
     def call(self, *arguments: object, program: Path = OCIWRAP, **options: Any) -> Result:
         return self.lab.run(*self.command(*arguments, program=program), env=self.env, **options)
@@ -74,6 +82,17 @@ class Container:
     def words_unwrapped(self, script: str) -> list[str]:
         """The control: the same bundle under the bare runtime."""
         return self.words(script, self.runtime)
+
+    def need_rro(self) -> None:
+        """Skip where the runtime lists the option, and then fails at it."""
+        if self.runtime == RUNTIMES["conda-crun"]:
+            spec, self.spec = (
+                self.spec,
+                specs.with_bind(deepcopy(self.spec), "/usr", "/rro", "rbind", "rro"),
+            )
+            result, self.spec = self.run("true", self.runtime), spec
+            if "mount_setattr" in result.stderr:
+                pytest.skip("this crun was built without mount_setattr, so it has no rro")
 
     def start(self, script: str = "exec sleep 600", program: Path = OCIWRAP) -> None:
         self.write(script)

@@ -1,18 +1,37 @@
 /* Runs in a container, and says what it can reach.
  *   probe open r|w|rw PATH...   "ok", or the errno's name, for each path
+ *   probe terminal DIR...       the same, for a new terminal of the devpts in each directory
  *   probe cuda                  loads libcuda.so.1 and asks for its version */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 
 static int try_opening(const char *mode, char **paths)
 {
     int access = !strcmp(mode, "r") ? O_RDONLY : !strcmp(mode, "w") ? O_WRONLY : O_RDWR;
     for (; *paths; paths++)
         puts(open(*paths, access | O_NOCTTY | O_NONBLOCK) >= 0 ? "ok" : strerrorname_np(errno));
+    return 0;
+}
+
+static int try_terminals(char **directories)
+{
+    for (char path[4096]; *directories; directories++) {
+        unsigned number;
+        snprintf(path, sizeof path, "%s/ptmx", *directories);
+        int master = open(path, O_RDWR | O_NOCTTY);
+        if (master < 0 || unlockpt(master) != 0 || ioctl(master, TIOCGPTN, &number) != 0) {
+            puts(strerrorname_np(errno));
+            continue;
+        }
+        snprintf(path, sizeof path, "%s/%u", *directories, number);
+        try_opening("rw", (char *[]){path, NULL});
+    }
     return 0;
 }
 
@@ -33,5 +52,7 @@ int main(int argc, char **argv)
 {
     if (argc > 3 && !strcmp(argv[1], "open"))
         return try_opening(argv[2], argv + 3);
+    if (argc > 1 && !strcmp(argv[1], "terminal"))
+        return try_terminals(argv + 2);
     return argc == 2 && !strcmp(argv[1], "cuda") ? try_cuda() : 2;
 }

@@ -171,6 +171,9 @@ class StandInHost(Host):
             return self._machine.real_path(path, root)
         return self._resolve(path) if self.stat(path) else None
 
+    def read_link(self, path):
+        return self._machine.read_link(path) if self._is_own(path) else _LINKS.get(path)
+
     def read_file(self, path, limit=files.LARGEST_FILE):
         text = self._texts.get(self._resolve(path))
         if text is None:

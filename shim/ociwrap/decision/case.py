@@ -84,6 +84,8 @@ class Plan:
         self.loader: LoaderPlan | None = None
         self.replaced_hooks: list[Hook] = []  # the bundle's hooks that will be removed, not run
         self.own_hooks: dict[OwnHook, Json] = {}  # the options of each that was injected
+        # Mounts that are admitted only because they are read-only, or have masks.
+        self.guarded_mounts: list[Mount] = []
         # Judges the namespace's quota again. It is called under a lock, so it does nothing slow.
         self.recount: Callable[[], None] | None = None
 

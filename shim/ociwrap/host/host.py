@@ -70,6 +70,10 @@ class Host(ABC):
         """Follow the links of a path that starts with `root`, without leaving that directory."""
 
     @abstractmethod
+    def read_link(self, path: str) -> str | None:
+        """Return a link's target, or None for anything else."""
+
+    @abstractmethod
     def read_file(self, path: str, limit: int = files.LARGEST_FILE) -> bytes:
         """Read a regular file. Raises OSError, even if it is absent."""
 

@@ -51,15 +51,6 @@ class ImageRoot:
             posix.close(fd)
         return fd is not None
 
-    def is_link(self, path: str) -> bool:
-        fd = self._find(path, posix.O_PATH | posix.O_NOFOLLOW)
-        if fd is None:
-            return False
-        try:
-            return _stat.S_ISLNK(posix.fstat(fd).st_mode)
-        finally:
-            posix.close(fd)
-
     def with_file(
         self, path: str, read: Callable[[int], _Fact], follows: bool = True
     ) -> _Fact | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _stat
 import posix
 import sys
 
@@ -59,6 +60,14 @@ class Machine(Host):
                     posix.close(fd)
 
         return unless_absent(resolve, path)
+
+    def read_link(self, path: str) -> str | None:
+        status = unless_absent(posix.lstat, path)
+        return (
+            unless_absent(posix.readlink, path)
+            if status and _stat.S_ISLNK(status.st_mode)
+            else None
+        )
 
     def read_file(self, path: str, limit: int = files.LARGEST_FILE) -> bytes:
         return files.read_file(path, limit)[0]

@@ -191,6 +191,14 @@ def _own_hooks(case: Case) -> Steps:
         yield add_network_hook
 
 
+def _destinations(case: Case) -> Steps:
+    """This follows every step that adds or removes a mount, since each changes where paths lead."""
+    if case.plan.guarded_mounts:
+        from ociwrap.steps.gates.destinations import judge_destinations
+
+        yield judge_destinations
+
+
 def _knative(case: Case) -> Steps:
     if _sets_for_workload(case, "knative"):
         from ociwrap.steps.gates.knative import judge_contract
@@ -237,7 +245,16 @@ def _added_devices(case: Case) -> Steps:
 
 _DEVICES = (_requests, _device_filter, _gpu_limits, _device_files)
 _ADDITIONS = (_process_defaults, _other_defaults, _resources, _ceilings, _own_hooks)
-CREATE = (_identity, _unknown_fields, _removals, _gates, *_DEVICES, *_ADDITIONS, _knative)
+CREATE = (
+    _identity,
+    _unknown_fields,
+    _removals,
+    _gates,
+    *_DEVICES,
+    *_ADDITIONS,
+    _destinations,
+    _knative,
+)
 EXEC = (_unknown_fields, _removals, _process_gates, _carried_edits, _process_defaults)
 UPDATE = (_unknown_fields, _updated_devices, _updated_limits)
 TUNE = (_ceilings,)

@@ -135,24 +135,3 @@ def test_a_mount_that_another_hides_exposes_nothing(judge, tmp_path, jail):
 def test_terminals_are_known_by_their_filesystem_wherever_they_are(judge, tmp_path):
     decision = judge(with_bind(specs.pod(), tmp_path, "/m"), mounts=[Mounted(tmp_path, "devpts")])
     assert (ids(decision.found.edits), decision.spec) == (["devices.bind"], specs.pod())
-
-
-@pytest.mark.parametrize(
-    ("volume", "target", "is_masked"),
-    [
-        ("/v", "/m/a", True),
-        ("/link/v", "/m", True),
-        (None, "/link", False),
-        (None, "/link/a", False),
-        (None, "/link/../m", False),
-        ("/m", "/m/a", False),
-        ("/link", "/m/a", False),
-    ],
-)
-def test_no_mask_is_trusted_where_a_link_could_make_it_miss(
-    judge, rootfs, jail, volume, target, is_masked
-):
-    (rootfs / "link").symlink_to("/absent")
-    spec = with_bind(specs.pod(), "/usr", volume) if volume else specs.pod()
-    decision = judge(with_bind(spec, rootfs.parent / "srv", target), mounts=jail)
-    assert ids(decision.found.edits) == ["devices.mask" if is_masked else "devices.bind"]

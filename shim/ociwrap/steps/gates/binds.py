@@ -47,6 +47,7 @@ def _judge_source(case: Case, mount: Mount, place: Place) -> bool:
         return True
     if not _is_listed(case, "gates.allow-ro-binds", place):
         _refuse(case, mount, "gates.allow-ro-binds", place, what)
+    case.plan.guarded_mounts.append(mount)
     return False
 
 

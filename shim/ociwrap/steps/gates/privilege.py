@@ -64,17 +64,22 @@ def _writable_kernel_mounts(case: Case) -> list[tuple[Mount, str, Remedy]]:
                     found.append((mount, *fault))
         elif mount.get("type") in ("sysfs", "cgroup", "cgroup2") and not is_read_only(mount):
             found.append((mount, f"mounts {mount['type']} {at}", _OPEN_GATE))
+        elif mount.get("type") == "cgroup" and not _has_own_sysfs(case):
+            case.plan.guarded_mounts.append(mount)  # the way to it is the image's
     return found
+
+
+def _has_own_sysfs(case: Case) -> bool:
+    return any(mount.get("type") == "sysfs" for mount in items(case.spec, "mounts"))
 
 
 def _judge_bind(case: Case, mount: Mount) -> tuple[str, Remedy] | None:
     """Say what a bind leaves writable. One that was meant to be read-only is made so instead."""
-    places = [
-        place
-        for place in exposed_by(case, mount)
-        if place.kind in ("sysfs", "cgroup")
-        if is_writable(case, mount, place) and not _is_allowed(case, place)
-    ]
+    kernels = (place for place in exposed_by(case, mount) if place.kind in ("sysfs", "cgroup"))
+    places = [place for place in kernels if not _is_allowed(case, place)]
+    if places and is_read_only(mount):
+        case.plan.guarded_mounts.append(mount)
+    places = [place for place in places if is_writable(case, mount, place)]
     if not places:
         return None
     name, path = shorten(places[0].names[0]), shorten(places[0].path_in(mount))
