@@ -174,6 +174,14 @@ def test_a_link_that_a_later_mount_covers(c):
     assert refused_by(c) == ["gates.destination"]
 
 
+def test_another_pods_sub_path_is_no_way_out(container):
+    place = "pods/a/volume-subpaths/v/main/0"
+    container.prelude = OWN_TOP + f"mkdir -p {place}\n"
+    container.prelude += f"mount --bind /sys/{new_cgroup(container)} {place}"
+    specs.with_bind(container.spec, TOP, "/m", *RW)
+    assert both(container, escape_to(f"/m/{place}")) == ("ENXIO", "EPERM")
+
+
 def test_an_allowed_sysfs_directory_is_writable(container):
     specs.with_bind(container.spec, "/sys/class/net/lo", "/m")
     assert 'gates.allow-sysfs-binds = ["/sys/devices/virtual/net/lo"]' in refusal(
@@ -193,9 +201,7 @@ def test_filesystems_that_lead_to_devices(c):
             c.spec["mounts"].append(
                 {"destination": target, "type": kind, "source": source, "options": ["nosuid"]}
             )
-        bare = c.run("probe open r /a/null /b/lost+found", c.runtime)
-        if "not permitted" in bare.stderr:  # this runtime has entered the cgroup by then
-            specs.rules(c.spec).append(specs.rule("b", 7, None))
+        specs.rules(c.spec).append(specs.rule("b", 7, None))  # crun may be in the cgroup by then
         assert both(c, "probe open r /a/null /b/lost+found") == ("ok ok", "ENOENT ENOENT")
     finally:
         c.lab.output("losetup", "--detach", disk)

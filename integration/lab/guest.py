@@ -20,7 +20,17 @@ from integration.lab.lab import Lab, Machine, Result, open_lab
 from tests.support.programs import PROJECT
 
 _FILES = Path(__file__).with_name("guest_files")
-_MODULES = ("virtio_pci", "virtiofs", "virtio_console", "bfq", "loop", "fuse", "veth", "sch_tbf")
+_MODULES = (
+    "virtio_pci",
+    "virtiofs",
+    "virtio_console",
+    "bfq",
+    "loop",
+    "fuse",
+    "veth",
+    "sch_tbf",
+    "overlay",
+)
 _KERNEL_OPTIONS = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"
 _BOOT_SECONDS = 300
 

@@ -11,8 +11,11 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+enum { PYTHONS_ADDRESS_SPACE = 64 << 20 };
 
 static void set(struct strings *variables, const char *name, const char *value)
 {
@@ -63,8 +66,10 @@ static const char *remedy_for(const char *cause)
 {
     if (starts_with(cause, "killed by signal 9 "))
         return "look in the kernel's log for the OOM killer";
-    /* The last is the loader's word for it. */
-    if (strcasestr(cause, "memory") || strstr(cause, "failed to map segment"))
+    /* With too little address space to start in, Python blames whatever it was loading. */
+    struct rlimit space;
+    bool is_cramped = getrlimit(RLIMIT_AS, &space) == 0 && space.rlim_cur < PYTHONS_ADDRESS_SPACE;
+    if (is_cramped || strcasestr(cause, "memory"))
         return "raise the memory limit of ociwrap's caller";
     return "repair or reinstall ociwrap";
 }

@@ -41,7 +41,7 @@ def test_the_report(wrapper):
         "",
         "Warnings",
         "  nvidia.request-ignored  ignored a device request made by the environment of a "
-        "container without CAP_SYS_ADMIN, which any image can set  (process.env)",
+        "container without CAP_SYS_ADMIN  (process.env)",
         " " * 26 + "to allow: nvidia.visible-devices-envvar-when-unprivileged = true",
     ]
 

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from ociwrap.base.errors import Failure
 from ociwrap.cli.terminal import paint
 from ociwrap.state.audit import log_decision
 from ociwrap.state.audit_reading import read_log
@@ -164,3 +165,18 @@ def test_a_bind_that_amounts_to_root_is_left_to_the_operator(
     text = suggestion_for(spec, CLOSED)
     assert everything(judge(spec, CLOSED + text)) == ["gates.bind"] * is_root
     assert everything(judge(spec, CLOSED + with_root_uncommented(text))) == []
+
+
+def test_a_read_only_bind_of_a_device_is_given_only_reading(judge):
+    [edit] = judge(specs.with_bind(specs.pod(), "/dev/kvm", "/m", "rbind", "ro")).found.edits
+    assert str(edit.remedy) == 'devices.allow-bind = ["c 10:232 r"]'
+
+
+def test_what_was_only_masked_is_not_suggested(suggestion_for, load):
+    spec = specs.with_bind(specs.pod(), "/", "/host", "rbind", "ro")
+    assert load(suggestion_for(spec, ""))["rules"] == []
+
+
+def test_a_remedy_that_is_pasted_below_a_table_says_where_it_goes(load):
+    with pytest.raises(Failure, match="gates does not belong in this table; move it above"):
+        load("[devices]\ngates.host-pid = true")

@@ -119,6 +119,7 @@ def test_under_cri_o_what_is_the_whole_pods_is_not_left_to_a_sandbox(judge):
         ("localhost/app:1", "docker.io/*", False),
         ("registry:5000/app:1", "docker.io/*", False),
         ("sha256:ab", "docker.io/*", False),
+        ("ab" * 32, "docker.io/*", False),
     ],
 )
 def test_an_image_is_also_compared_by_its_full_name(judge, reported, pattern, matches):

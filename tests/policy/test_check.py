@@ -113,3 +113,21 @@ def test_the_keys_that_cannot_loosen_are_lists_that_only_restrict():
     assert {key.caution for key in harmless if not (key.empty is list and key.restricts)} == {
         "policy.no-effect"
     }
+
+
+@pytest.mark.parametrize(
+    ("rule", "is_warned"),
+    [
+        ('unless.image = "a/*"\ngates.host-network = false', True),
+        ('match.namespace = "a"\nunless.annotations.a = "b"\nceilings.cpus = 1', True),
+        ('unless.pod = "a"\ngates.allow-ro-binds = []', True),
+        ('match = { namespace = "?*", image = "a" }\ngates.privileged = true', True),
+        ('unless = { namespace = "a", pod = "b" }\ngates.host-network = false', False),
+        ('unless.pod = "a"\ngates.host-pid = false\ndefaults.env.A = 1', False),
+    ],
+)
+def test_an_exception_that_an_author_can_claim_is_one_too(tmp_path, rule, is_warned):
+    (path := tmp_path / "policy.toml").write_text(RULE + rule)
+    assert (
+        "policy.author-controlled" in [w.id for w in policy_warnings(load_policy(str(path)))]
+    ) == is_warned

@@ -32,6 +32,7 @@ _FILES = (
 )
 _EMPTY_DIRECTORIES = ("/run", "/tmp", "/usr", "/var/log", "/sys/class/uio")
 _LINKS = {"/proc/self": str(HOST_PID), "/var/run": "/run"}
+_LINKS["/sys/devices/platform/a/uio/uio0/subsystem"] = "/sys/class/uio"
 _LINKS["/sys/class/uio/uio0"] = "../../devices/platform/a/uio/uio0"
 # Each is a filesystem of its own. The innermost comes first.
 _MOUNT_POINTS = ("/dev/pts", "/dev", "/proc", "/sys/fs/cgroup", "/sys", "")

@@ -7,6 +7,7 @@ import resource
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -186,3 +187,9 @@ def test_a_wait_for_a_lock_ends_with_a_message(wrapper):
     finally:
         os.close(fd)
     assert line.startswith(f"waited 10 s for another call that is changing {wrapper.config};")
+
+
+def test_a_python_with_no_room_to_start_is_not_blamed_on_the_installation(wrapper):
+    for size in (6 << 20, 10_000 << 10):
+        limit = partial(resource.setrlimit, resource.RLIMIT_AS, (size, size))
+        assert "raise the memory limit" in refusal(wrapper.create(preexec_fn=limit))

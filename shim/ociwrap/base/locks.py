@@ -69,6 +69,9 @@ class LockFile:
     def release(self, name: str) -> None:
         self._set(name, posix.F_ULOCK)
 
+    def close(self) -> None:
+        posix.close(self._fd)
+
     def held(self, name: str) -> Held:
         return Held(lambda: self.take(name), lambda: self.release(name), name, self._path)
 

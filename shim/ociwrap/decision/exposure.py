@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from ociwrap.base.errors import shorten
 from ociwrap.base.lean import clean_path, is_within
-from ociwrap.oci.access import bind_sources, destination
+from ociwrap.oci.access import bind_sources, destination, is_read_only
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,6 +45,15 @@ class Place:
         self.names = [_below(name, relative) for name in names]
         self.host_mount = host_mount
         self.kind = _kind_of(host, self.names, host_mount)
+
+    @property
+    def is_kernels(self) -> bool:
+        return self.kind in ("sysfs", "cgroup")
+
+    @property
+    def is_in_sub_path(self) -> bool:
+        """Whether the kubelet mounted it below the bind, for some pod that may not even run."""
+        return SUBPATHS in self.relative
 
     def path_in(self, mount: Mount) -> str:
         """Say where the container sees it."""
@@ -106,7 +116,7 @@ def _kind_of(host: Host, names: list[str], host_mount: HostMount | None) -> Kind
     if any(is_within(name, "/sys") for name in names):  # debugfs, bpf and the like
         return "sysfs"
     # Where the node is itself a container, its /dev is a tmpfs.
-    dev = host.once("the mount of /dev", lambda: host.mount_table().holder("/dev"))
+    dev = host.once(_kind_of, lambda: host.mount_table().holder("/dev"))
     is_on_dev = (
         dev and host_mount and (dev.point, dev.filesystem) == ("/dev", host_mount.filesystem)
     )
@@ -115,3 +125,14 @@ def _kind_of(host: Host, names: list[str], host_mount: HostMount | None) -> Kind
 
 def _below(directory: str, relative: str) -> str:
     return directory.rstrip("/") + relative or "/"
+
+
+def make_read_only(case: Case, mount: Mount, writable: Place) -> bool:
+    """Extend a bind's `ro` to all below it, for a place that it leaves writable, if that works."""
+    if not is_read_only(mount) or obstacle_to_read_only(case):
+        return False
+    mount["options"] = [*mount["options"], "rro"]
+    name = shorten(writable.names[0])
+    message = f"made read-only all the way down: ro would leave the host's {name} writable"
+    case.edit("gates.read-only-bind", case.mount_path(mount), message)
+    return True

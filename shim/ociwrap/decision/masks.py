@@ -1,4 +1,4 @@
-"""Masks on the devices below a bind that no device rule can deny.
+"""Masks on what is mounted below a bind, which let a container keep the rest of that bind.
 
 With them, monitoring agents keep the host's /, and a chroot can be bound with its /dev.
 """
@@ -28,23 +28,47 @@ _SHOWN = 8
 def mask_or_reject(case: Case, mount: Mount, source: Place, nested: list[Place]) -> bool:
     """Mask what the places below a bind expose. Return whether the caller is to remove the bind."""
     scope, path, name = case.shared(DeviceScope), case.mount_path(mount), shorten(source.names[0])
+    is_shared = _propagates_to_host(case.spec, mount.get("options") or [])
+    if is_shared and case.settings["gates.privileged"]:
+        # No tenant's subPath is to cost a CSI driver its bind. It could open these anyway.
+        nested = [place for place in nested if not place.is_in_sub_path]
     exposed = {at: one for at, one in _undeniable(mount, nested) if not scope.allows(one)}
     needed = list(dict.fromkeys(exposed.values()))
-    if exposed and _propagates_to_host(case.spec, mount.get("options") or []):
+    if exposed and is_shared:
         what = f"a shared bind of the host's {name}, "
         what += "where a mask would also cover the host's terminals,"
         return scope.reject("devices.bind", path, what, needed)
-    if exposed:
-        case.plan.guarded_mounts.append(mount)
     message = f"the host's {name} holds its devices; the cgroup denies those not allowed"
     case.warn("devices.bind-directory", path, message)
-    masked = set(items(case.spec, "linux.maskedPaths"))
-    if masks := [mask for mask in exposed if mask not in masked]:
-        access.ensure(case.spec, "linux.maskedPaths", []).extend(masks)
+    if masks := _add_masks(case, mount, list(exposed)):
         remedy = Remedy("devices.allow", [devices.numbers for devices in needed])
         message = f"masked {summarise(masks, _SHOWN)}, which no cgroup rule can deny"
         case.edit("devices.mask", path, message, remedy)
     return False
+
+
+def mask_sub_paths(case: Case, mount: Mount, places: list[Place]) -> list[Place]:
+    """Mask the places that are pods' subPaths, and return the others.
+
+    Refusing for these would let any tenant keep out every pod that binds the kubelet's directory.
+    """
+    if _propagates_to_host(case.spec, mount.get("options") or []):
+        return places
+    if masks := _add_masks(
+        case, mount, [one.path_in(mount) for one in places if one.is_in_sub_path]
+    ):
+        message = f"masked {summarise(masks, _SHOWN)}: a pod's subPath leads to the host's kernel"
+        case.edit("gates.sub-path", case.mount_path(mount), message)
+    return [place for place in places if not place.is_in_sub_path]
+
+
+def _add_masks(case: Case, mount: Mount, paths: list[str]) -> list[str]:
+    """Return those that were not masked already."""
+    case.plan.guarded_mounts += [mount] if paths else []
+    masked = set(items(case.spec, "linux.maskedPaths"))
+    if masks := [path for path in paths if path not in masked]:
+        access.ensure(case.spec, "linux.maskedPaths", []).extend(masks)
+    return masks
 
 
 def _undeniable(mount: Mount, places: list[Place]) -> list[tuple[str, Devices]]:

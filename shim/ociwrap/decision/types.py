@@ -11,7 +11,7 @@ RuleId = Literal[
     "gates.host-mount", "gates.shared-mounts", "gates.unmasked-proc", "gates.invalid-hostname",
     "gates.min-uid", "gates.min-gid", "gates.bind", "gates.mount-type", "gates.hook",
     "gates.net-device", "gates.sysctl", "gates.runtime-annotation", "gates.read-only-bind",
-    "gates.destination", "identity.conflict",
+    "gates.sub-path", "gates.destination", "identity.conflict",
     "spec.unknown-field",
     "capabilities.unset",
     "host.unreadable",

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import tomlkit
 
+from ociwrap.base import files
 from ociwrap.base.errors import Failure, shorten
 from ociwrap.base.types import Json
 from ociwrap.install.changes import Changes, backup_of, read_text
@@ -179,7 +180,7 @@ class Config:
             for file, path in zip(self.texts, copies, strict=True):
                 table = parse(changes.texts.get(file, self.texts[file]), file)
                 table["imports"] = copies[1:] if file == self.path else []
-                Path(path).write_text(tomlkit.dumps(table))
+                files.write_atomically(path, tomlkit.dumps(table).encode())
             command = containerd, "--config", copies[0], "config", "dump"
             result = subprocess.run(command, capture_output=True, text=True, timeout=120)
         if result.returncode:

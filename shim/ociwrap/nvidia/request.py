@@ -70,7 +70,7 @@ def _first_trusted(
         is_dockers = settings["nvidia.docker-hook"] and _has_dockers_hook(case.spec)
         if settings[_TRUST_VARIABLE] or is_privileged(case.spec) or is_dockers:
             return by_variable
-        channel = "the environment of a container without CAP_SYS_ADMIN, which any image can set"
+        channel = "the environment of a container without CAP_SYS_ADMIN"
         message = f"ignored a device request made by {channel}"
         ignore_request(case, by_variable.path, message, Remedy(_TRUST_VARIABLE, True))
     return None

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ociwrap.oci.types import Spec
 
 _ORIGINAL = ".ociwrap-original-"
+_MOST_READS = 20  # on some filesystems a file's stamp never settles
 
 
 def bundle_directory(given: str) -> str:
@@ -30,8 +31,9 @@ class Bundle:
         self.config_path = join_path(self.directory, config_name)
         self._config_name = config_name
         try:
-            while not self._read():
-                pass
+            for _ in range(_MOST_READS):
+                if self._read():
+                    break
         except OSError as error:
             raise Failure(
                 f"cannot read {error.filename or self.config_path}: {error.strerror}; "

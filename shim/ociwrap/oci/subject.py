@@ -120,7 +120,10 @@ def may_be_dockers(spec: Spec) -> bool:
 
 def _full_names(image: str) -> list[str]:
     """Spell an image's name out: "nginx" is docker.io/library/nginx:latest."""
-    if not image or image.startswith("sha256:"):
+    is_id = image.startswith("sha256:") or (
+        len(image) == 64 and not image.strip("0123456789abcdef")
+    )
+    if is_id or not image:
         return []
     named, at, digest = image.partition("@")
     registry, has_more, path = named.partition("/")

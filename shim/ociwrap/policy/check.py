@@ -9,6 +9,7 @@ from ociwrap.base import files
 from ociwrap.base.errors import Failure
 from ociwrap.oci.seccomp import read_profile
 from ociwrap.oci.subject import CONTAINER_FACTS, FACTS
+from ociwrap.policy.key_kinds import AllowListKey, ListKey, TableKey
 from ociwrap.policy.keys import KEYS
 from ociwrap.policy.layers import Entry, Layer, RuleLayer
 from ociwrap.policy.loader import LoadedPolicy
@@ -72,6 +73,9 @@ def _rule_warnings(
         listed = ", ".join(dict.fromkeys(granted))
         words = f"grants {listed} on matches that any pod's author can arrange; add match.namespace"
         yield "policy.author-controlled", words
+    elif evaded := _evadable(rule, settings):
+        words = f"lets any pod's author escape {', '.join(evaded)}; add unless.namespace"
+        yield "policy.author-controlled", words
     elif is_per_container and {KEYS[key].sandbox for key in loosened} & _REACHES_OTHER_PODS:
         words = (
             "also holds for the sysctls and hostname of every other pod in its namespaces, since "
@@ -88,10 +92,25 @@ def _loosens(entry: Entry, earlier: dict[str, list[Any]]) -> bool:
     return is_displacing or any(key.loosens(entry.value, before) for before in befores)
 
 
+def _evadable(rule: RuleLayer, settings: Any) -> list[str]:
+    """List the rule's restrictions that an author can escape, by arranging for `unless` to hold."""
+
+    def restricts(entry: Entry) -> bool:
+        key, before = KEYS[entry.key], settings[entry.key]
+        if isinstance(key, AllowListKey):
+            return before is None
+        if before is None or isinstance(key, ListKey | TableKey):
+            return key.restricts
+        return bool(before != entry.value and key.loosens(before, entry.value))
+
+    entries = rule.entries if rule.unless and "namespace" not in rule.unless else []
+    return list(dict.fromkeys(entry.key for entry in entries if restricts(entry)))
+
+
 def _is_up_to_the_author(rule: RuleLayer) -> bool:
     namespaces = rule.match.get("namespace", ["*"])
     has_others = any(name != "namespace" for name in (*rule.match, *rule.unless))
-    return has_others and any(not pattern.strip("*") for pattern in namespaces)
+    return has_others and any("*" in one and not one.strip("*?") for one in namespaces)
 
 
 def _value_warnings(entry: Entry, settings: Any) -> Iterator[tuple[WarningId, str]]:

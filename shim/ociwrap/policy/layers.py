@@ -223,6 +223,9 @@ def _describe_bad_key(key: str, in_rule: bool) -> str:
         return f"{key} must be a table; write [{'rule.' if in_rule else ''}{key}] above its keys"
     if last in _FILE_KEYS or last == "reset" or (last in KEYS and (last != key or in_rule)):
         return f"{last} does not belong here; move it above the file's first [table] or [[rule]]"
+    if last in TABLES:
+        place = "this rule's first [rule.table]" if in_rule else "the file's first [table]"
+        return f"{last} does not belong in this table; move it above {place}"
     elsewhere = [name for name in KEYS if name.rpartition(".")[2] == last]
     own = _RULE_KEYS if in_rule else _FILE_KEYS
     guess = nearest(key, elsewhere) or next(iter(elsewhere), None)

@@ -18,9 +18,11 @@ _READ = """
     /var/lib/kubelet /var/lib/rancher
 """.split()  # noqa: SIM905
 _ENGINES_TYPES = ("bind", "cgroup", "cgroup2", "devpts", "mqueue", "proc", "sysfs", "tmpfs")
-# /dev/mem, /dev/kmem and /dev/port, then the terminals and the console.
+# /dev/mem, kmem and port; device-mapper and loop control; SCSI; the terminals and the console.
 _ROOTS_DEVICES = [
     *(Devices("c", 1, minor) for minor in (1, 2, 4)),
+    *(Devices("c", 10, minor) for minor in (236, 237)),
+    Devices("c", 21, ANY),
     Devices("c", 4, ANY),
     Devices("c", 5, 1),
     TERMINALS,

@@ -45,6 +45,8 @@ class _Needs:
             kind = finding["audited"] or kind
             if kind == "warning" and finding["rule"] != "nvidia.request-ignored":
                 continue
+            if finding["rule"] == "devices.mask":  # it hides what the container never asked for
+                continue
             try:
                 self._add_remedy(finding["remedy"] or "")
             except (BadValue, KeyError, TypeError, ValueError):
@@ -80,7 +82,7 @@ class _Needs:
     def notes(self) -> list[str]:
         omitted = (
             f"The log left out {self.most_omitted} of its findings, so this may not admit all. "
-            "Add it, start the container again, and ask again."
+            "Add it, start the container again, and ask again with --since."
         )
         notes = [_ANY_DEVICE] * self.wants_any_device + [omitted] * bool(self.most_omitted)
         return notes + [_RESET] * ("reset" in self.values)

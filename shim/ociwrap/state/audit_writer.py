@@ -11,14 +11,17 @@ import errno
 import marshal
 import posix
 import select
+import time
 
 from ociwrap.base import files
 from ociwrap.base.call import variable
+from ociwrap.base.lean import absolute_path, digest
 from ociwrap.base.locks import LockFile, keep_trying
 
 _PATIENCE_SECONDS = 0.5
 # Only this many writers of one log touch it at a time, so no more can be stuck in it.
-_SLOTS = 4
+_SLOTS = ("first", "second", "third", "fourth")
+_STUCK_AFTER_SECONDS = 2
 _STUCK = "its filesystem does not answer"
 _SEEK_CUR = 1
 
@@ -78,34 +81,42 @@ def _serve(requests: int, answers: int) -> None:
     for fd in map(int, posix.listdir("/proc/self/fd")):
         if fd not in (requests, answers):
             posix.closerange(fd, fd + 1)
-    locks = _open_locks()
+    state = (given := variable("OCIWRAP_STATE_DIR")) and absolute_path(given)
     posix.chdir("/")
     with open(requests, "rb") as stream:
         while stream.peek():
-            fault = _append_in_a_slot(locks, *marshal.load(stream))
+            fault = _append_in_a_slot(state, *marshal.load(stream))
             posix.write(answers, f"{fault}\n".encode())
 
 
-def _open_locks() -> LockFile | None:
+def _append_in_a_slot(state: str | None, path: str, line: bytes, largest: int) -> str:
     try:
-        return LockFile(f"{state}/audit.lock") if (state := variable("OCIWRAP_STATE_DIR")) else None
-    except OSError:  # a broken state directory is when the log is needed most
-        return None
-
-
-def _append_in_a_slot(locks: LockFile | None, path: str, line: bytes, largest: int) -> str:
-    slots = [f"{path} {number}" for number in range(_SLOTS)]
-    if locks and not keep_trying(lambda: any(map(locks.take, slots)), _PATIENCE_SECONDS):
+        slots = _take_slot(state, path) if state else None
+    except TimeoutError:
         return _STUCK
     try:
         _append(path, line, largest)
     except OSError as error:
         return str(error.strerror)
     finally:
-        if locks:
-            for slot in slots:
-                locks.release(slot)
+        if slots:
+            slots.close()
     return ""
+
+
+def _take_slot(state: str, path: str) -> LockFile | None:
+    """Wait for a slot, unless none has been taken for so long that all must be stuck."""
+    name = f"{state}/audit-{digest(ascii(path).encode())}.lock"
+    try:
+        slots = LockFile(name)
+        left = min(posix.stat(name).st_mtime - time.time(), 0) + _STUCK_AFTER_SECONDS
+        if keep_trying(lambda: any(map(slots.take, _SLOTS)), left):
+            posix.utime(name)
+            return slots
+    except OSError:  # a broken state directory is when the log is needed most
+        return None
+    slots.close()
+    raise TimeoutError
 
 
 def _append(path: str, line: bytes, largest: int) -> None:

@@ -114,7 +114,8 @@ class RuntimeStates:
                 spec = _spec_in(directory, namespace.encode())
                 if identify(spec.get("annotations") or {}).namespace == namespace:
                     RunningContainer(name, directory)
-                    found.append(items(spec, "linux.resources.devices"))
+                    rules = items(spec, "linux.resources.devices")
+                    found.append([rule | {"access": rule.get("access") or "rwm"} for rule in rules])
             except (FileNotFoundError, NotADirectoryError, NotRunning):
                 pass
             except (OSError, ValueError, LookupError, TypeError) as error:

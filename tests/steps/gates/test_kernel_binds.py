@@ -99,7 +99,8 @@ def test_a_devices_own_directory_needs_no_open_gate(judge):
 def test_an_entry_may_name_the_directory_by_its_link(judge):
     policy = 'gates.allow-sysfs-binds = "/sys/class/uio/uio*"'
     assert everything(judge(bound("/sys/class/uio/uio0", *RW), policy)) == []
-    assert everything(judge(bound("/sys/kernel", *RW), policy)) == ["gates.privileged"]
+    for entry in (policy, 'gates.allow-sysfs-binds = "/sys/class/uio/uio0/subsystem"'):
+        assert everything(judge(bound("/sys/class/uio", *RW), entry)) == ["gates.privileged"]
 
 
 @pytest.mark.parametrize("source", ["/sys", "/sys/fs/cgroup"])
@@ -113,3 +114,28 @@ def test_a_proc_below_a_bind_is_unmasked(judge, tmp_path, options, found):
     mounts = [Mounted(tmp_path / "jail/proc", "proc")]
     decision = judge(bound(tmp_path, *options), "gates.unmasked-proc = false", mounts=mounts)
     assert ids(decision.found.violations) == found
+
+
+def test_opening_the_gate_refuses_nothing_more(judge):
+    for gate in ("false", "true"):
+        policy = f'gates = {{ privileged = {gate}, allow-ro-binds = "/sys" }}'
+        assert everything(judge(bound("/sys", *RO), policy)) == ["gates.read-only-bind"]
+
+
+SUB_PATH = "pods/other/volume-subpaths/v/main/0"
+
+
+@pytest.mark.parametrize("kind", ["sysfs", "cgroup2", "proc"])
+def test_one_pods_sub_path_is_masked_in_anothers_bind_and_refuses_nothing(judge, tmp_path, kind):
+    mounts = [Mounted(tmp_path / SUB_PATH, kind)]
+    decision = judge(
+        bound(tmp_path, "rbind", "rslave"), "gates.unmasked-proc = false", mounts=mounts
+    )
+    assert everything(decision) == ["gates.sub-path"]
+    assert decision.spec["linux"]["maskedPaths"][-1] == f"/m/{SUB_PATH}"
+
+
+def test_nor_does_it_cost_a_privileged_pod_its_shared_bind(judge, tmp_path):
+    spec, mounts = bound(tmp_path, "rbind", "rshared"), [Mounted(tmp_path / SUB_PATH, "devpts")]
+    assert judge(spec, "gates.privileged = true", mounts=mounts).spec == spec
+    assert ids(judge(spec, mounts=mounts).found.edits) == ["devices.bind"]

@@ -83,14 +83,15 @@ def _strips_filesystem(case: Case, mount: Mount, source: str) -> bool:
 def _strips_node(case: Case, mount: Mount, device: Devices) -> bool:
     scope, path = case.shared(DeviceScope), case.mount_path(mount)
     what = f"the bind of {shorten(mount['source'])} ({device.numbers})"
+    needed = device.with_access("r") if access.is_read_only(mount) else device
     if scope.bind_access(device):
         _make_usable(case, mount, mount["source"], device)
         _replace_if_closed_to_user(case, mount, device)
     elif scope.is_filtering and not scope.allows(device):
-        return scope.reject("devices.bind", path, what, [device], "devices.allow-bind")
+        return scope.reject("devices.bind", path, what, [needed], "devices.allow-bind")
     elif not _can_open(case.spec, device):
         message = f"{what} cannot be opened: no cgroup rule allows it"
-        remedy = Remedy("devices.allow-bind", [device.numbers])
+        remedy = Remedy("devices.allow-bind", [str(needed).removesuffix(" rwm")])
         case.warn("devices.bind-unusable", path, message, remedy)
     return False
 

@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from ociwrap.base.errors import shorten
 from ociwrap.base.globs import covers
-from ociwrap.decision.exposure import SUBPATHS, exposed_by, is_writable, obstacle_to_read_only
+from ociwrap.decision.exposure import (
+    SUBPATHS,
+    exposed_by,
+    is_writable,
+    make_read_only,
+    obstacle_to_read_only,
+)
 from ociwrap.decision.findings import Remedy
 from ociwrap.oci.access import is_bind, items
 
@@ -26,12 +32,13 @@ def judge_binds(case: Case) -> None:
         return
     for mount in filter(is_bind, items(case.spec, "mounts")):
         with case.reading(case.mount_path(mount)):
-            is_settled = False
+            is_settled, below = False, []
             for place in exposed_by(case, mount):
                 if not place.relative:
                     is_settled = _judge_source(case, mount, place)
-                elif not is_settled:
-                    _judge_below(case, mount, place)
+                elif not (is_settled or _is_listed(case, "gates.allow-rw-binds", place)):
+                    below.append(place)
+            _judge_below(case, mount, [one for one in below if is_writable(case, mount, one)])
 
 
 def _judge_source(case: Case, mount: Mount, place: Place) -> bool:
@@ -51,8 +58,12 @@ def _judge_source(case: Case, mount: Mount, place: Place) -> bool:
     return False
 
 
-def _judge_below(case: Case, mount: Mount, place: Place) -> None:
-    if not _is_listed(case, "gates.allow-rw-binds", place) and is_writable(case, mount, place):
+def _judge_below(case: Case, mount: Mount, writable: list[Place]) -> None:
+    # As the privilege gate does, so that opening that gate refuses nothing more.
+    kernels = [place for place in writable if place.is_kernels]
+    if kernels and make_read_only(case, mount, kernels[0]):
+        return
+    for place in writable:
         message = (
             f"leaves the mount at {shorten(place.names[0])} writable, as ro does "
             "without rro (recursiveReadOnly in a pod)"

@@ -83,4 +83,4 @@ class _Tree:
         if directory is None or point == path:
             return None
         on_host = directory + path.removeprefix(point)
-        return self._host.once(("link", on_host), lambda: self._host.read_link(on_host))
+        return self._host.once((_Tree, on_host), lambda: self._host.read_link(on_host))

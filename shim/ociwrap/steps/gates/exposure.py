@@ -50,8 +50,12 @@ def judge_proc(case: Case) -> None:
 
 def _exposure(case: Case, mount: Mount) -> str | None:
     if access.is_bind(mount):
-        reaches_proc = any(place.kind == "proc" for place in exposed_by(case, mount))
-        return "binds the host's /proc, with nothing masked" if reaches_proc else None
+        if not (places := [place for place in exposed_by(case, mount) if place.kind == "proc"]):
+            return None
+        from ociwrap.decision.masks import mask_sub_paths
+
+        places = mask_sub_paths(case, mount, places)
+        return "binds the host's /proc, with nothing masked" if places else None
     if mount.get("type") != "proc":
         return None
     if access.destination(mount) != "/proc":

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ociwrap.base.errors import shorten
 from ociwrap.base.globs import covers
 from ociwrap.base.lean import is_within
-from ociwrap.decision.exposure import exposed_by, is_writable, obstacle_to_read_only
+from ociwrap.decision.exposure import exposed_by, is_writable, make_read_only, obstacle_to_read_only
 from ociwrap.decision.findings import Remedy
 from ociwrap.oci.access import held_capabilities, is_bind, is_read_only, items
 from ociwrap.steps.gates.namespaces import is_in_host_user_namespace
@@ -75,22 +75,21 @@ def _has_own_sysfs(case: Case) -> bool:
 
 def _judge_bind(case: Case, mount: Mount) -> tuple[str, Remedy] | None:
     """Say what a bind leaves writable. One that was meant to be read-only is made so instead."""
-    kernels = (place for place in exposed_by(case, mount) if place.kind in ("sysfs", "cgroup"))
+    kernels = (place for place in exposed_by(case, mount) if place.is_kernels)
     places = [place for place in kernels if not _is_allowed(case, place)]
     if places and is_read_only(mount):
         case.plan.guarded_mounts.append(mount)
     places = [place for place in places if is_writable(case, mount, place)]
-    if not places:
+    if not places or make_read_only(case, mount, places[0]):
+        return None
+    from ociwrap.decision.masks import mask_sub_paths
+
+    if not (places := mask_sub_paths(case, mount, places)):
         return None
     name, path = shorten(places[0].names[0]), shorten(places[0].path_in(mount))
     what = f"mounts the host's {name} writable at {path}"
     if is_read_only(mount):
-        if not (obstacle := obstacle_to_read_only(case)):
-            mount["options"] = [*mount["options"], "rro"]
-            message = f"made read-only all the way down: ro would leave the host's {name} writable"
-            case.edit("gates.read-only-bind", case.mount_path(mount), message)
-            return None
-        what += f", since only rro would cover it and {obstacle}"
+        what += f", since only rro would cover it and {obstacle_to_read_only(case)}"
     if any(place.kind == "cgroup" for place in places):
         return what, _OPEN_GATE
     outermost: list[str] = []
@@ -108,5 +107,8 @@ def _is_allowed(case: Case, place: Place) -> bool:
     if any(covers(patterns, name) for name in place.names):
         return True
     matches = (path for one in patterns if is_within(one, "/sys") for path in host.expand(one))
-    targets = filter(None, map(host.real_path, matches))
+    # A device's own links, such as `subsystem`, lead up to far more than a device.
+    targets = (
+        real for real in map(host.real_path, matches) if real and is_within(real, "/sys/devices")
+    )
     return any(is_within(name, target) for target in targets for name in place.names)
