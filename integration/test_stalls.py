@@ -150,7 +150,7 @@ def test_a_frozen_audit_log_holds_up_no_call_and_few_writers(lab, new_pod):
                 result.check_returncode()
         assert first.exec_as_containerd("echo $A") == ["1"]
         tuned = first.call("tune", "--all", "pids-limit=99", **NOT_HUNG)
-        assert tuned.stderr.count("its filesystem does not answer") == 9
+        assert tuned.stderr.count("its filesystem does not answer") == 1
         lab.wait_for("all but the stuck writers to end", lambda: len(writers()) == 4)
     finally:
         lab.output("fsfreeze", "--unfreeze", "/run/log")

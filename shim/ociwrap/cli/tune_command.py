@@ -36,4 +36,6 @@ def main(arguments: list[str]) -> int:
             for line in notes + problems:
                 complain(f"{container.id}: {line}")
             status |= bool(problems)
+    for fault in log.faults:
+        complain(fault)
     return status

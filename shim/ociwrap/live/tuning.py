@@ -189,5 +189,5 @@ def tune(
     if not case:
         return [], problems
     notes = [f.message for f in case.found.edits + case.found.warnings if f.rule_id != "tune.set"]
-    fault = log_with(log, "tune", container.id, case, "; ".join(problems) or None)
-    return notes + [fault] * bool(fault), problems
+    log_with(log, "tune", container.id, case, "; ".join(problems) or None)
+    return notes, problems

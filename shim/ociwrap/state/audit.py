@@ -9,7 +9,7 @@ import time
 
 from ociwrap.base.call import variable
 from ociwrap.base.errors import shorten
-from ociwrap.base.lean import absolute_path, dump_json
+from ociwrap.base.lean import dump_json
 from ociwrap.oci.subject import FACTS
 from ociwrap.state.audit_writer import LogWriter
 
@@ -41,13 +41,16 @@ def log_path(settings: Settings) -> str | None:
 def log_decision(verb: str, container_id: str, case: Case, error: str | None) -> str:
     """Append the case's line. Return what kept it from being written, if anything."""
     with LogWriter() as writer:
-        return log_with(writer, verb, container_id, case, error)
+        log_with(writer, verb, container_id, case, error)
+    return "".join(writer.faults)
 
 
-def log_with(writer: LogWriter, verb: str, container_id: str, case: Case, error: str | None) -> str:
+def log_with(
+    writer: LogWriter, verb: str, container_id: str, case: Case, error: str | None
+) -> None:
     findings, selection, path = case.found.by_kind, case.asked.selection, log_path(case.settings)
     if not path or not (error or any(findings.values())):
-        return ""
+        return
     now = time.time()
     facts = {name: shorten(text, _LONGEST_TEXT) for name, text in case.subject.facts.items()}
     listed = {kind: _listed(found) for kind, found in findings.items()}
@@ -67,9 +70,7 @@ def log_with(writer: LogWriter, verb: str, container_id: str, case: Case, error:
         **listed,
         "omitted": sum(map(len, findings.values())) - sum(map(len, listed.values())),
     }
-    data, largest = dump_json(line).encode() + b"\n", case.settings["audit.max-size"]
-    fault = writer.append(absolute_path(path), data, largest)
-    return fault and f"cannot write the audit log {path}: {fault}; mend it, or set audit.file"
+    writer.append(path, dump_json(line).encode() + b"\n", case.settings["audit.max-size"])
 
 
 def is_cut_short(text: str) -> bool:

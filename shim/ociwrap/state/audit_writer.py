@@ -27,42 +27,56 @@ _SEEK_CUR = 1
 
 
 class LogWriter:
-    """A block in which lines can be appended. Its child starts with the first."""
+    """A block in which lines can be appended. Its child writes one while the next is being made."""
 
     def __init__(self) -> None:
+        self.faults: list[str] = []  # why lines were lost, complete once the block has ended
         self._child = 0
-        self._fault = ""  # why the child is of no more use
+        self._awaited = ""  # the log whose line has not been confirmed
+        self._is_lost = False  # the child is stuck or dead
 
     def __enter__(self) -> LogWriter:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._child:
-            posix.close(self._requests)
-            posix.close(self._answers)
-            try:
-                posix.waitpid(self._child, posix.WNOHANG if self._fault else 0)
-            except ChildProcessError:  # the caller ignores SIGCHLD
-                pass
+        if not self._child:
+            return
+        posix.close(self._requests)
+        self._await_answer()
+        posix.close(self._answers)
+        try:
+            posix.waitpid(self._child, posix.WNOHANG if self._is_lost else 0)
+        except ChildProcessError:  # the caller ignores SIGCHLD
+            pass
 
-    def append(self, path: str, line: bytes, largest: int) -> str:
-        """Return what kept the line from being written, if anything."""
-        if self._fault:
-            return self._fault
+    def append(self, path: str, line: bytes, largest: int) -> None:
+        self._await_answer()  # only an idle child is sure to empty the pipe
+        if self._is_lost:
+            return
         try:
             self._child = self._child or self._start()
-            files.write_all(self._requests, marshal.dumps((path, line, largest)))
+            files.write_all(self._requests, marshal.dumps((absolute_path(path), line, largest)))
+            self._awaited = path
         except OSError as error:
-            return f"cannot start its writer: {error.strerror}"
+            self._note(path, f"cannot start its writer: {error.strerror}")
+
+    def _await_answer(self) -> None:
+        path, self._awaited = self._awaited, ""
+        if not path:
+            return
         poll = select.poll()
         poll.register(self._answers, select.POLLIN)
-        if not poll.poll(_PATIENCE_SECONDS * 1000):
-            self._fault = _STUCK
-        elif answer := posix.read(self._answers, 4096):
-            return answer.decode().removesuffix("\n")
-        else:
-            self._fault = "its writer was killed"
-        return self._fault
+        has_answered = poll.poll(_PATIENCE_SECONDS * 1000)
+        answer = posix.read(self._answers, 4096).decode() if has_answered else ""
+        if not answer:
+            self._is_lost = True
+            self._note(path, "its writer was killed" if has_answered else _STUCK)
+        elif answer.strip():
+            self._note(path, answer.strip())
+
+    def _note(self, path: str, cause: str) -> None:
+        fault = f"cannot write the audit log {path}: {cause}; mend it, or set audit.file"
+        self.faults += [fault] * (fault not in self.faults)
 
     def _start(self) -> int:
         (requests, self._requests), (self._answers, answers) = posix.pipe(), posix.pipe()
