@@ -142,11 +142,13 @@ def test_text_from_a_bundle_stays_text(wrapper, load):
 
 def test_a_stored_log_is_read_past_a_damaged_line(wrapper):
     sample = (specs.DATA / "stored" / "audit-1.jsonl").read_text()
-    (wrapper.directory / "log.1").write_text(sample + "{torn\n")
+    (wrapper.directory / "log.1").write_text(
+        sample + "{torn\n" + json.dumps(json.loads(sample) | {"omitted": "?"}) + "\n"
+    )
     (wrapper.directory / "log").write_text(sample + '{"unfinished')
     result = wrapper("audit", "--file", "log", "--format=json")
     assert list(map(json.loads, result.stdout.splitlines())) == [json.loads(sample)] * 2
-    assert result.stderr.count("skipped a line") == 1
+    assert result.stderr.count("skipped a line") == 2
     assert "there is no audit log" in refusal(wrapper("audit"), status=2)
 
 

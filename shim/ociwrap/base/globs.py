@@ -14,7 +14,7 @@ def literal(text: str) -> str:
 
 
 def can_be_written(text: str) -> bool:
-    """Test whether a policy can name this text. TOML cannot write bytes that are not UTF-8."""
+    """Test whether a policy or a spec can name this text, which bytes beyond UTF-8 rule out."""
     return bool(text) and not any("\ud800" <= char <= "\udfff" for char in text)
 
 

@@ -6,6 +6,7 @@ With them, monitoring agents keep the host's /, and a chroot can be bound with i
 from __future__ import annotations
 
 from ociwrap.base.errors import shorten, summarise
+from ociwrap.base.globs import can_be_written
 from ociwrap.base.lean import is_within
 from ociwrap.decision.device_scope import DeviceScope
 from ociwrap.decision.findings import Remedy
@@ -38,6 +39,9 @@ def mask_or_reject(case: Case, mount: Mount, source: Place, nested: list[Place])
         what = f"a shared bind of the host's {name}, "
         what += "where a mask would also cover the host's terminals,"
         return scope.reject("devices.bind", path, what, needed)
+    if not all(map(can_be_written, exposed)):
+        what = f"the bind of {name}, with devices that no mask can name in UTF-8,"
+        return scope.reject("devices.bind", path, what, needed)
     message = f"the host's {name} holds its devices; the cgroup denies those not allowed"
     case.warn("devices.bind-directory", path, message)
     if masks := _add_masks(case, mount, list(exposed)):
@@ -52,11 +56,11 @@ def mask_sub_paths(case: Case, mount: Mount, places: list[Place]) -> list[Place]
 
     Refusing for these would let any tenant keep out every pod that binds the kubelet's directory.
     """
-    if _propagates_to_host(case.spec, mount.get("options") or []):
+    paths = [place.path_in(mount) for place in places if place.is_in_sub_path]
+    is_shared = _propagates_to_host(case.spec, mount.get("options") or [])
+    if is_shared or not all(map(can_be_written, paths)):
         return places
-    if masks := _add_masks(
-        case, mount, [one.path_in(mount) for one in places if one.is_in_sub_path]
-    ):
+    if masks := _add_masks(case, mount, paths):
         message = f"masked {summarise(masks, _SHOWN)}: a pod's subPath leads to the host's kernel"
         case.edit("gates.sub-path", case.mount_path(mount), message)
     return [place for place in places if not place.is_in_sub_path]

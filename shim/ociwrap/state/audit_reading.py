@@ -68,6 +68,7 @@ def _lines(file: IO[bytes], warn: Callable[[str], None]) -> Iterator[Json]:
         try:
             line = json.loads(text)
             is_sound = line["version"] == VERSION and line.keys() >= {*_MEMBERS, *KINDS}
+            is_sound = is_sound and isinstance(line.get("omitted", 0), int)
             is_sound = is_sound and all(f.keys() >= _FINDING_MEMBERS for _, f in findings_of(line))
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             is_sound = False

@@ -135,3 +135,8 @@ def test_a_mount_that_another_hides_exposes_nothing(judge, tmp_path, jail):
 def test_terminals_are_known_by_their_filesystem_wherever_they_are(judge, tmp_path):
     decision = judge(with_bind(specs.pod(), tmp_path, "/m"), mounts=[Mounted(tmp_path, "devpts")])
     assert (ids(decision.found.edits), decision.spec) == (["devices.bind"], specs.pod())
+
+
+def test_a_bind_is_removed_if_no_mask_can_name_its_devices(judge, tmp_path):
+    mounts = [Mounted(tmp_path / "caf\udce9", "devpts")]
+    assert judge(with_bind(specs.pod(), tmp_path, "/m"), mounts=mounts).spec == specs.pod()
