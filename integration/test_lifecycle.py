@@ -107,6 +107,7 @@ def test_an_exec_that_cannot_run_exits_as_under_runc(container):
 def test_every_verb_follows_a_runtime_that_has_moved(container):
     real, container.runtime = container.runtime, container.bundle / container.runtime.name
     container.runtime.symlink_to(real)
+    container.set_policy("")
     container.start()
     container.runtime.unlink()
     container.runtime = real
