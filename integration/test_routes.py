@@ -55,7 +55,8 @@ def new_cgroup(container):
 
 
 def escape_to(cgroup):
-    return f"{{ echo $$ >{cgroup}/cgroup.procs; }} 2>&-; {OPEN_OWN_NODE}"
+    """In a shell of its own, so that each try starts from the container's cgroup."""
+    return f"sh -c '{{ echo $$ >{cgroup}/cgroup.procs; }} 2>&-; {OPEN_OWN_NODE}; rm /dev/own'"
 
 
 def test_every_row_of_the_page_is_tried():
@@ -99,36 +100,33 @@ def test_terminals_at_a_bind_and_below_it(c):
 
 
 @route("A read-only bind with sysfs or cgroups below it")
-@pytest.mark.parametrize(("source", "sys"), [("/sys", "/m"), ("/", "/m/sys")])
-def test_a_read_only_bind_is_no_way_out_of_the_cgroup(c, source, sys):
+def test_a_read_only_bind_is_no_way_out_of_the_cgroup(c):
     c.need_rro()
-    specs.with_bind(c.spec, source, "/m", *RO)
-    c.spec["process"]["capabilities"] = {
-        kind: ["CAP_MKNOD"] for kind in ("bounding", "effective", "permitted")
-    }
-    script = f"probe open r {sys}/kernel/notes; {escape_to(f'{sys}/{new_cgroup(c)}')}"
-    assert both(c, script) == ("ok ENXIO", "ok EPERM")
+    specs.with_bind(specs.with_bind(c.spec, "/sys", "/a", *RO), "/", "/b", *RO)
+    cgroup = new_cgroup(c)
+    tries = escape_to(f"/a/{cgroup}"), escape_to(f"/b/sys/{cgroup}")
+    script = "; ".join(["probe open r /a/kernel/notes", *tries])
+    assert both(c, script) == ("ok ENXIO ENXIO", "ok EPERM EPERM")
 
 
 @route("CAP_SYS_ADMIN, CAP_SYS_MODULE, CAP_SYS_RAWIO, writable sysfs or cgroups")
-@pytest.mark.parametrize("way", ["capability", "bind", "nested bind", "mount"])
-def test_privilege_is_a_way_out_and_is_refused(c, way):
-    cgroup, script = new_cgroup(c), ""
+def test_each_kind_of_privilege_is_a_way_out_and_is_refused(c):
+    cgroup, first = new_cgroup(c), len(c.spec["mounts"])
     kind = "cgroup2" if c.lab.is_cgroup_v2 else "cgroup -o devices"
-    if way == "capability":
-        specs.with_capability(c.spec, "CAP_SYS_ADMIN")
-        script = f"mount -t {kind} none /tmp; {escape_to(f'/tmp/{c.id}.out')}"
-    elif way == "mount":
-        c.spec["mounts"].append(
-            {"destination": "/sys/fs/cgroup", "type": "cgroup", "source": "cgroup"}
-        )
-        script = f"probe open w /sys/{cgroup.rpartition('/')[0]}/cgroup.procs | sed s/ok/ENXIO/"
-    else:
-        c.prelude = OWN_TOP + "mkdir sys; mount --rbind /sys sys"
-        specs.with_bind(c.spec, *(("/sys", "/m/sys") if way == "bind" else (TOP, "/m")))
-        script = escape_to(f"/m/sys/{cgroup}")
-    assert c.words_unwrapped(script) == ["ENXIO"]
+    c.prelude = OWN_TOP + "mkdir sys; mount --rbind /sys sys"
+    specs.with_capability(c.spec, "CAP_SYS_ADMIN")
+    specs.with_bind(specs.with_bind(c.spec, "/sys", "/a"), TOP, "/b")
+    c.spec["mounts"].append({"destination": "/sys/fs/cgroup", "type": "cgroup", "source": "cgroup"})
+    script = f"""
+        mount -t {kind} none /tmp; {escape_to(f"/tmp/{c.id}.out")}
+        {escape_to(f"/a/{cgroup}")}; {escape_to(f"/b/sys/{cgroup}")}
+        probe open w /sys/{cgroup.rpartition("/")[0]}/cgroup.procs
+    """
+    assert c.words_unwrapped(script) == ["ENXIO", "ENXIO", "ENXIO", "ok"]
+    c.set_policy(f'audit.file = "{c.bundle}/audit"')
     assert refused_by(c) == ["gates.privileged"]
+    paths = [found["path"] for found in json.loads((c.bundle / "audit").read_text())["violations"]]
+    assert paths == ["process.capabilities", *(f"mounts[{first + n}]" for n in range(3))]
 
 
 @pytest.mark.parametrize(
