@@ -27,6 +27,11 @@ def cause_of(error: OSError) -> str:
     return f"{error.strerror or error}; {remedy}" if remedy else str(error.strerror or error)
 
 
+def place_and_cause(error: OSError) -> str:
+    has_path = error.filename and not isinstance(error.filename, int)
+    return f"{error.filename}: {cause_of(error)}" if has_path else cause_of(error)
+
+
 def out_of_memory(work: str) -> Failure:
     return Failure(f"ran out of memory while {work}; raise the memory limit of ociwrap's caller")
 

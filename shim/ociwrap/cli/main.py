@@ -5,7 +5,7 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]  # `signal` would import `enum`
 import sys
 
-from ociwrap.base.errors import Failure, cause_of, complain, out_of_memory
+from ociwrap.base.errors import Failure, complain, out_of_memory, place_and_cause
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,8 +35,7 @@ def run_command(arguments: list[str]) -> int:
         complain(str(failure))
         return 2
     except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        complain(f"cannot go on: {place}{cause_of(error)}")
+        complain(f"cannot go on: {place_and_cause(error)}")
         return 2
     except MemoryError:
         complain(str(out_of_memory(f"running {arguments[0]}")))

@@ -59,7 +59,7 @@ class DeviceScope:
         if needed is EVERYTHING:
             remedy = Remedy("devices.on-violation", "keep")
         else:
-            remedy = Remedy(key, [str(devices).removesuffix(" rwm") for devices in needed])
+            remedy = Remedy(key, [devices.as_entry for devices in needed])
         if self._case.settings["devices.on-violation"] == "refuse":
             self._case.refuse(rule_id, path, f"{what} is not allowed", remedy)
             return False

@@ -202,12 +202,11 @@ class Host(ABC):
         return self.is_same_file(path, f"/proc/self/ns/{kind}")
 
     def mount_table(self) -> MountTable:
-        def read(path: str) -> MountTable:
-            return MountTable(
-                self.read_file(path, _LARGEST_MOUNT_TABLE).decode(errors="surrogateescape")
-            )
+        return self.once(MountTable, self._read_mount_table)
 
+    def _read_mount_table(self) -> MountTable:
         try:
-            return self.once(MountTable, lambda: read(_MOUNT_TABLE))
+            data = self.read_file(_MOUNT_TABLE, _LARGEST_MOUNT_TABLE)
         except OSError as error:
             raise Unreadable(_MOUNT_TABLE, error) from None
+        return MountTable(data.decode(errors="surrogateescape"))

@@ -11,7 +11,7 @@ from ociwrap.base.call import variable
 from ociwrap.base.errors import Failure, shorten
 from ociwrap.base.lean import STANDARD_PATH, absolute_path, real_path
 from ociwrap.host.host import Host, unless_absent
-from ociwrap.policy.runtime import candidates_for, is_usable
+from ociwrap.policy.runtime import locate_runtime
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ class Machine(Host):
         return answer.stdout.splitlines()[-1]
 
     def find_runtime(self, named: str | None) -> str | None:
-        return next(filter(is_usable, candidates_for(named)), None)
+        return locate_runtime(named)
 
     def ask_runtime(self, program: str, argument: str) -> str | None:
         from ociwrap.host.programs import ask_runtime
@@ -143,8 +143,10 @@ class Machine(Host):
     def limits_in_force(self) -> InForce:
         from ociwrap.host.limit_files import in_force
 
+        if not (containers := self.containers):
+            return {}
         try:
-            return in_force(self.containers.cgroup_of(self.container_id)) if self.containers else {}
+            return self.once(in_force, lambda: in_force(containers.cgroup_of(self.container_id)))
         except (Failure, OSError):  # it has ended, or its runtime keeps another kind of state
             return {}
 

@@ -33,6 +33,11 @@ class Devices:
     def __str__(self) -> str:
         return f"{self.numbers} {self.access}"
 
+    @property
+    def as_entry(self) -> str:
+        """As a policy lists it, where full access goes without saying."""
+        return str(self).removesuffix(" rwm")
+
     def with_access(self, access: str) -> Devices:
         return Devices(self.kind, self.major, self.minor, access)
 

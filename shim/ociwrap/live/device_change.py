@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from ociwrap.base.errors import Failure, cause_of
+from ociwrap.base.errors import Failure, place_and_cause
 from ociwrap.decision.case import Case
 from ociwrap.host.host import Unreadable
 from ociwrap.judge import order
@@ -89,8 +89,7 @@ class DeviceChange:
         except (Failure, Unreadable) as failure:
             problem = str(failure)
         except OSError as error:
-            place = f"{error.filename}: " if error.filename else ""
-            problem = f"cannot {self._action} {text}: {place}{cause_of(error)}"
+            problem = f"cannot {self._action} {text}: {place_and_cause(error)}"
         for holder in holders(self._container, removed):
             case.warn("device.still-open", "process", holder)
         if problem:

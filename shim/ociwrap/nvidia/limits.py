@@ -15,9 +15,8 @@ if TYPE_CHECKING:
     from typing import Final
 
     from ociwrap.decision.case import Case
-    from ociwrap.linux.devices import Devices
+    from ociwrap.linux.devices import Devices, DeviceSet
     from ociwrap.nvidia.driver import Driver
-    from ociwrap.oci.types import DeviceRule
 
 _MOST_GPUS = 254  # the last two minors are the control nodes
 _RULES: Final = "linux.resources.devices"
@@ -29,10 +28,10 @@ def limit_gpus(case: Case) -> None:
         if has_module(case.host, case.settings):
             ensure_reset(case)
             driver = find_driver(case.host, case.settings)
-            nodes, rules = _GpuNodes(driver), items(case.spec, _RULES)
-            if any(map(granted_by(rules).opens, nodes.of_faulty)):
+            nodes, granted = _GpuNodes(driver), granted_by(items(case.spec, _RULES))
+            if any(map(granted.opens, nodes.of_faulty)):
                 raise NoDriver(driver.kernel.faults[0])
-            if units := nodes.reachable(rules):
+            if units := nodes.reachable(granted):
                 _judge(case, units, driver, nodes)
     except NoDriver as error:
         case.refuse("nvidia.no-driver", _RULES, f"the policy limits GPUs, but {error}")
@@ -57,8 +56,8 @@ def _judge(case: Case, units: list[Gpu | Mig], driver: Driver, nodes: _GpuNodes)
         return
 
     def judge_total() -> None:
-        others = case.host.device_rules_in(namespace)
-        total = len({*units, *(unit for rules in others for unit in nodes.reachable(rules))})
+        others = map(granted_by, case.host.device_rules_in(namespace))
+        total = len({*units, *(unit for granted in others for unit in nodes.reachable(granted))})
         if total > quota:
             message = f"would give {namespace} {total} of this node's GPUs, and it may have {quota}"
             remedy = Remedy("nvidia.max-gpus-per-namespace", total)
@@ -98,8 +97,7 @@ class _GpuNodes:
         )
         self.of_faulty = devices(*unknown)
 
-    def reachable(self, rules: list[DeviceRule]) -> list[Gpu | Mig]:
-        granted = granted_by(rules)
+    def reachable(self, granted: DeviceSet) -> list[Gpu | Mig]:
         units: list[Gpu | Mig] = []
         for gpu, devices in self._of_gpu.items():
             if any(map(granted.opens, devices)):

@@ -25,10 +25,9 @@ def choose_runtime(policy: Policy) -> str:
 
 def find_runtime(policy: Policy) -> str:
     wanted = policy["settings"]["runtime"]
-    candidates = candidates_for(wanted)
-    if found := next(filter(is_usable, candidates), None):
+    if found := locate_runtime(wanted):
         return found
-    is_ours = any(map(_is_program, candidates))
+    is_ours = any(map(_is_program, _candidates(wanted)))
     fault = "leads back to ociwrap" if is_ours else "is missing or not executable"
     raise Failure(
         f"policy {policy['name']}: the runtime {wanted or 'runc (or crun)'} {fault}; "
@@ -36,7 +35,11 @@ def find_runtime(policy: Policy) -> str:
     )
 
 
-def candidates_for(wanted: str | None) -> list[str]:
+def locate_runtime(wanted: str | None) -> str | None:
+    return next(filter(is_usable, _candidates(wanted)), None)
+
+
+def _candidates(wanted: str | None) -> list[str]:
     if wanted and wanted.startswith("/"):
         return [wanted]
     # podman gives some calls no PATH at all.

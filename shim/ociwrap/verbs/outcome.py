@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posix
 
-from ociwrap.base.errors import Failure, cause_of, out_of_memory, summarise
+from ociwrap.base.errors import Failure, out_of_memory, place_and_cause, summarise
 from ociwrap.base.lean import digest
 
 TYPE_CHECKING = False
@@ -78,8 +78,7 @@ def carry_out_effects(case: Case, warn: Callable[[str], None]) -> None:
         try:
             action()
         except OSError as error:
-            place = f"{error.filename}: " if isinstance(error.filename, str) else ""
-            message = f"cannot {purpose}: {place}{cause_of(error)}"
+            message = f"cannot {purpose}: {place_and_cause(error)}"
             case.found.edits.remove(finding)
             if effect.is_needed:
                 raise Failure(f"[{finding.rule_id}] {finding.path}: {message}") from None

@@ -23,5 +23,5 @@ def judge_added_devices(case: Case) -> None:
                 scope.allow(device.with_access(entry["access"]))
     for device in wanted:
         if device.without_access("m" + scope.access_to(device) + scope.bind_access(device)).access:
-            remedy = Remedy("devices.allow", [str(device).removesuffix(" rwm")])
+            remedy = Remedy("devices.allow", [device.as_entry])
             case.refuse("devices.node", "linux.devices", f"{device} is not allowed", remedy)

@@ -55,15 +55,14 @@ def _strips(case: Case, mount: Mount, source: str) -> bool:
     if device := host.device(source):
         return _strips_node(case, mount, device)
     places = exposed_by(case, mount)
-    is_on_dev = any(place.kind in _WITH_NODES for place in places if not place.relative)
-    if is_on_dev and host.is_directory(source) and _strips_directory(case, mount, source):
-        return True
-    nested = [place for place in places if place.relative and place.kind in _WITH_NODES]
-    if not (nested and scope.is_filtering) or is_on_dev:
+    with_nodes = [place for place in places if place.kind in _WITH_NODES]
+    if any(not place.relative for place in with_nodes):
+        return host.is_directory(source) and _strips_directory(case, mount, source)
+    if not (with_nodes and scope.is_filtering):
         return False
     from ociwrap.decision.masks import mask_or_reject
 
-    return mask_or_reject(case, mount, places[0], nested)
+    return mask_or_reject(case, mount, places[0], with_nodes)
 
 
 def _strips_filesystem(case: Case, mount: Mount, source: str) -> bool:
@@ -91,7 +90,7 @@ def _strips_node(case: Case, mount: Mount, device: Devices) -> bool:
         return scope.reject("devices.bind", path, what, [needed], "devices.allow-bind")
     elif not _can_open(case.spec, device):
         message = f"{what} cannot be opened: no cgroup rule allows it"
-        remedy = Remedy("devices.allow-bind", [str(needed).removesuffix(" rwm")])
+        remedy = Remedy("devices.allow-bind", [needed.as_entry])
         case.warn("devices.bind-unusable", path, message, remedy)
     return False
 

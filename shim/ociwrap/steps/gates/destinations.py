@@ -26,7 +26,7 @@ def judge_destinations(case: Case) -> None:
         for mount in items(case.spec, "mounts"):
             place = tree.resolve(destination(mount))
             # The runtimes differ on whether ".." comes before or after a link is followed.
-            is_clear = tree.resolve(mount["destination"]) == place
+            is_clear = ".." not in (given := mount["destination"]) or tree.resolve(given) == place
             tree.mount(place, mount)
             if not is_clear or (id(mount) in guarded and tree.resolve(destination(mount)) != place):
                 _refuse(case, mount)
