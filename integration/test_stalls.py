@@ -129,6 +129,7 @@ def test_the_nvml_probe_dies_with_its_create(lab, driver, new_pod, in_background
     hang_nvml(lab, driver)
     call = in_background(container, "create", "--bundle", container.bundle, container.id)
     [probe] = lab.wait_for("it to hang", lambda: waiting_in(call, "fifo_open"))
+    assert probe.cwd() == "/"  # so that a stuck one holds no bundle
     call.kill()
     assert psutil.wait_procs([probe], timeout=20)[1] == []
 

@@ -108,7 +108,7 @@ class Machine(Host):
     def run_python(self, script: str, arguments: list[str], seconds: int) -> str:
         from ociwrap.host.programs import run
 
-        answer = run([sys.executable, "-I", "-S", script, *arguments, *sys.path], seconds)
+        answer = run([sys.executable, "-I", "-S", script, *arguments, *sys.path], seconds, cwd="/")
         if answer.returncode:
             said = shorten(answer.stderr.strip().rpartition("\n")[2])
             raise ChildProcessError(said or f"exit status {answer.returncode}")

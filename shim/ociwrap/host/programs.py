@@ -12,7 +12,9 @@ Answer = subprocess.CompletedProcess[str]
 _RUNTIME_SECONDS = 30
 
 
-def run(command: list[str], seconds: int, env: dict[bytes, bytes] | None = None) -> Answer:
+def run(
+    command: list[str], seconds: int, env: dict[bytes, bytes] | None = None, cwd: str | None = None
+) -> Answer:
     """Raises ChildProcessError if the program does not start, or does not end in time."""
     parent = os.getpid()
 
@@ -28,6 +30,7 @@ def run(command: list[str], seconds: int, env: dict[bytes, bytes] | None = None)
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             env=env,
+            cwd=cwd,
             errors="replace",
             preexec_fn=die_with_parent,
         )
