@@ -18,6 +18,10 @@ tools() {
     need git command -v git
     need iproute2 command -v ip
     need openssl command -v openssl
+    if [ "$(id -u)" = 0 ]; then # only the tests that run containers use these
+        need e2fsprogs env PATH=/usr/sbin:/sbin mkfs.ext4 -V
+        need procps command -v pgrep
+    fi
     [ -n "$missing" ] || return 0
     if [ "$(id -u)" != 0 ]; then
         echo "setup: tools are missing; as root, run: apt-get install$missing" >&2
