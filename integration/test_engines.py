@@ -103,6 +103,16 @@ def test_podman(rootfs, driver):
         podman(*run, "--detach", "--name=a", "--rootfs", image, "sleep", "600").check_returncode()
         assert podman("exec", "a", "sh", "-c", "echo $TZ").stdout == "UTC\n"
         podman("rm", "--force", "--time=0", "a").check_returncode()
+
+        # As the toolkit's hooks.d file does, for every container.
+        hook = {"path": str(program.with_name("nvidia-container-runtime-hook"))}
+        document = {"version": "1.0.0", "hook": hook, "when": {"always": True}}
+        (hooks := lab.work / "hooks.d").mkdir()
+        (hooks / "nvidia.json").write_text(json.dumps(document | {"stages": ["prestart"]}))
+        (lab.etc / "nvidia.toml").write_text(policy.replace('"nvidia"', '"default"', 1))
+        asking = "--rm", "-e", "NVIDIA_VISIBLE_DEVICES=all", "--rootfs", image
+        result = podman(f"--hooks-dir={hooks}", *run, *asking, *GPU_SCRIPT)
+        assert result.stdout.startswith("/dev/nvidia?\n"), result.stderr
         lab.output(program, "uninstall", "podman", "--config", config)
         assert config.read_text() == original
 
