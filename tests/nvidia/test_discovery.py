@@ -6,6 +6,7 @@ import platform
 import pytest
 
 from ociwrap.host.ld_cache import with_libraries
+from ociwrap.nvidia import installation
 from tests.support import specs
 from tests.support.stand_in_driver import (
     BY_VARIABLE,
@@ -15,6 +16,7 @@ from tests.support.stand_in_driver import (
     MULTIARCH,
     VERSION,
     StandInDriver,
+    lay_out_recorded_driver,
 )
 from tests.support.wrapper import recorded, refusal
 
@@ -160,3 +162,20 @@ def test_one_unreadable_gpu_stops_only_those_who_may_get_it(judge, own_driver):
         assert [found.rule_id for found in judge(spec, policy).found.violations] == [
             "nvidia.no-driver"
         ]
+
+
+def test_a_real_drivers_root_wins_over_a_host_that_only_points_to_it(judge, tmp_path, monkeypatch):
+    host, root = tmp_path / "host", tmp_path / "host/usr/local/nvidia"
+    real = lay_out_recorded_driver(host, root)
+    for name in ("etc", "usr/bin"):
+        (host / name).mkdir()
+    (host / "usr/bin/nvidia-smi").write_text("#!/bin/sh\nexec /usr/local/nvidia/bin/nvidia-smi\n")
+    listed = {"libcuda.so.1": "/usr/local/nvidia/lib64/libcuda.so.1"}
+    (host / "etc/ld.so.cache").write_bytes(with_libraries(b"", listed, platform.machine()))
+    monkeypatch.setattr(installation, "ROOTS", (str(host), str(root)))
+    policy = f'nvidia.proc-root = "{host}"\nnvidia.dev-root = "{host}"'
+    spec = judge(specs.with_gpu_marker(specs.pod(), GPUS[0].uuid), policy).spec
+    sources = {mount["source"] for mount in spec["mounts"] if str(host) in mount["source"]}
+    assert sources == {f"{root}/{path}" for path in (*real["libraries"], *real["files"])}
+    nodes = {node["path"]: (node["major"], node["minor"]) for node in spec["linux"]["devices"]}
+    assert nodes["/dev/nvidia0"] == (195, 0) and nodes["/dev/nvidia-uvm"] == (239, 0)

@@ -6,7 +6,8 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support.programs import compile_c
+from tests.support import specs
+from tests.support.programs import PROJECT, compile_c
 
 VERSION = "570.86.15"
 CUDA_VERSION = 12080
@@ -159,3 +160,18 @@ def with_note(source: str, text: str) -> str:
     value = f'{{19, {len(text) + 1}, 1}}, "NVIDIA Corporation", {json.dumps(text)}'
     note = f"static const struct {{ {fields} }} note __attribute__(({place}))"
     return f"{source}\n{note} = {{{value}}};\n"
+
+
+def lay_out_recorded_driver(proc_root: Path, root: Path) -> specs.Json:
+    """Gives stand-ins the names, links and SONAMEs that a real driver had, and its /proc files."""
+    recorded: specs.Json = json.loads((PROJECT / "tests/data/driver-580-h100.json").read_text())
+    texts = {proc_root / path: "\n".join(lines) for path, lines in recorded["proc"].items()}
+    for path, text in (texts | {root / path: "stand-in" for path in recorded["files"]}).items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"{text}\n")
+    for path, soname in recorded["libraries"].items():
+        compile_library("int unused;", root / path, soname)
+    for path, target in recorded["links"].items():
+        if not (root / path).is_symlink():
+            (root / path).symlink_to(target)
+    return recorded

@@ -43,7 +43,7 @@ SOCKETS: dict[str, tuple[str, ...]] = {
     "/tmp/nvidia-mps": COMPUTE,
 }
 # Where each goes in the container. On the host it may be under any of SETTINGS_DIRECTORIES.
-SETTINGS_DIRECTORIES = ("etc", "usr/local/share", "usr/share", "")
+SETTINGS_DIRECTORIES = ("etc", "usr/local/share", "usr/share", "share", "")
 SETTINGS: dict[tuple[str, str], tuple[str, ...]] = {
     ("/etc", "OpenCL/vendors/nvidia.icd"): COMPUTE,
     ("/etc", "vulkan/icd.d/nvidia_icd.json"): GRAPHICS,

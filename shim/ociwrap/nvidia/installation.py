@@ -39,9 +39,11 @@ class Installation:
         def has_core(directories: list[str]) -> bool:
             return any(self._host.stat(join_path(d, name)) for d in directories for name in core)
 
-        for root in roots:
+        # The caches come last. That of / can list the libraries of another root, whose programs /
+        # then has only as scripts that call them, or not at all.
+        for root, by_cache in ((root, by_cache) for by_cache in (False, True) for root in roots):
             directories = [join_path(root, place) for place in places]
-            if not has_core(directories):
+            if by_cache:
                 directories += self._directories_in_cache(root)
             if has_core(directories):
                 # With a merged /usr, half of these are the same directory.
@@ -104,6 +106,8 @@ class Installation:
                 for path, real in self._found(self._host.expand(pattern, top, with_links=True)):
                     found.setdefault(target + path.removeprefix(top), (real, needs))
         for directory in self._directories:
+            for _, real in self._found([join_path(directory, "nvoptix.bin")]):
+                found.setdefault("/usr/share/nvidia/nvoptix.bin", (real, contents.GRAPHICS))
             for place in contents.X_MODULES:
                 paths = self._host.expand(f"{place}/*nvidia*.so", directory, with_links=True)
                 for path, real in self._found(paths):
