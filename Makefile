@@ -105,9 +105,9 @@ $(BUILD)/bundled.done: $(BUILD)/venv.done
 	@$(CONDA) $(BUILD)/rhel sysroot_linux-$(subst x86_,,$(shell uname -m))=2.28
 	@touch $@
 
-$(BUILD)/guest.done: $(BUILD)/venv.done
+$(BUILD)/guest.done: $(BUILD)/venv.done Makefile
 	@$(DEBIAN) gather $(BUILD)/qemu qemu-system-x86 qemu-system-common qemu-system-data seabios
-	@$(DEBIAN) gather $(BUILD)/guest systemd dbus-daemon
+	@$(DEBIAN) gather $(BUILD)/guest systemd dbus-daemon apparmor
 	@$(DEBIAN) kernel $(BUILD)/kernel
 	@touch $@
 

@@ -127,3 +127,14 @@ def test_what_a_policy_would_do_to_running_pods(cluster, node_policy, engine_con
     lab.output(program, "uninstall", "containerd", "--handler=all")
     for pod in pods:
         pod.kubectl("delete", "pod", pod.name, "--wait=false")
+
+
+def test_under_the_standards_the_tiny_container_runs_and_an_idle_gate_is_named(
+    cluster, node_policy
+):
+    node_policy.write_text('extends = "pss-restricted"')
+    found = diagnose(cluster.lab)
+    assert found[-1]["message"] == "a tiny one ran"
+    [about_apparmor] = [one["message"] for one in found if one["check"] == "apparmor"]
+    has_parser = cluster.lab.path("/sbin/apparmor_parser").exists()
+    assert has_parser or "gates.unconfined-apparmor refuses nothing" in about_apparmor

@@ -122,3 +122,52 @@ def test_a_gate_refuses_until_it_is_opened(container, change, closed, opened):
     assert f"(to allow: {opened.replace('warn', 'keep')})" in refusal(container.run("echo ran"))
     container.set_policy(opened)
     assert container.words("echo ran") == ["ran"]
+
+
+def test_the_confinement_gates_and_removals_hold_at_exec(container):
+    process = container.spec["process"]
+    process["capabilities"] = {kind: ["CAP_KILL"] for kind in ("bounding", "permitted")}
+    specs.with_bind(specs.with_env(container.spec, "LD_A=own"), "/usr", "/run/secrets/a")
+    container.set_policy("""
+        force = { unset-env = "LD_*", remove-mounts = "/run/secrets" }
+        [gates]
+        only-capabilities = "KILL"
+        privilege-escalation = false
+        allow-selinux-types = "container_t"
+    """)
+    container.start()
+    look = (
+        "echo [$LD_A]; grep -c secrets /proc/mounts; awk '/NoNew/ { print $2 }' /proc/self/status"
+    )
+    assert container.exec_as_containerd(look) == ["[]", "0", "1"]
+    assert container.exec(look, "--env", "LD_A=flag") == ["[]", "0", "1"]
+    for flag, rule_id in (
+        ("--cap=CAP_SYS_PTRACE", "gates.capability"),
+        ("--no-new-privs=false", "gates.privilege-escalation"),
+        ("--process-label=system_u:system_r:spc_t:s0", "gates.selinux-type"),
+    ):
+        assert f"[{rule_id}]" in refusal(container.call("exec", flag, container.id, "true"))
+    del process["noNewPrivileges"]
+    with pytest.raises(RuntimeError, match=r"\[gates.privilege-escalation\]"):
+        container.exec_as_containerd("true")
+
+
+def test_apparmor_in_a_kernel_that_has_it(v2_container):
+    container, process = v2_container, v2_container.spec["process"]
+    rules = "flags=(attach_disconnected) { file, capability, signal, unix, }"
+    text = "".join(f"profile {name} {rules}\n" for name in ("site", "docker-default"))
+    container.lab.output("apparmor_parser", "--replace", "--skip-cache", input=text)
+    closed = "gates = { unconfined-apparmor = false, allow-apparmor-profiles = [] }\n"
+    for policy, rule_id in (("", "gates.unconfined-apparmor"), ("absent", "apparmor.unusable")):
+        container.set_policy(closed + f'force.apparmor = "{policy}"' * bool(policy))
+        assert f"[{rule_id}]" in refusal(container.run("true"))
+
+    container.set_policy(closed + 'defaults.apparmor = "site"')
+    process["apparmorProfile"] = "docker-default"
+    container.start()
+    look = "cat /proc/1/attr/current /proc/self/attr/current"
+    assert container.exec_as_containerd(look) == ["site", "(enforce)"] * 2
+    del process["apparmorProfile"]  # bare runc would leave this one unconfined
+    assert container.exec_as_containerd(look) == ["site", "(enforce)"] * 2
+    escape = container.call("exec", "--apparmor=unconfined", container.id, "true")
+    assert "[gates.unconfined-apparmor]" in refusal(escape)

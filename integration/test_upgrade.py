@@ -5,7 +5,6 @@ import subprocess
 
 import pytest
 
-from ociwrap.policy.current import BUILT_INS
 from tests.support import specs
 from tests.support.programs import OCIWRAP, PROJECT
 
@@ -19,7 +18,10 @@ cgroup.cpu-burst = "50ms"
 
 @pytest.mark.parametrize(
     "policy",
-    [*BUILT_INS, *(f"examples/{path.name}" for path in sorted(PROJECT.glob("examples/*.toml")))],
+    [
+        *("default", "knative", "nvidia", "passthrough"),  # the built-ins that it has
+        *(f"examples/{path.name}" for path in sorted(PROJECT.glob("examples/*.toml"))),
+    ],
 )
 def test_a_check_gives_the_same_bytes(released, policy):
     # The earlier release took CRI-O's pods for plain containers, and refused podman 5's.

@@ -39,7 +39,8 @@ static const char usage[] =
     "  ociwrap install containerd && systemctl restart containerd && ociwrap doctor\n"
     "  ociwrap spec --check --live --policy new.toml\n"
     "\n"
-    "P is a file, or one of default, knative, nvidia and passthrough.\n";
+    "P is a file, or one of default, knative, nvidia, passthrough, pss-baseline and\n"
+    "pss-restricted.\n";
 
 #ifndef OCIWRAP_VERSION
 #define OCIWRAP_VERSION "unknown"

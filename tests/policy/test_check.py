@@ -108,8 +108,8 @@ def test_so_is_a_change_that_may_be_one(tmp_path, before, rule):
     assert is_warned_of(tmp_path, before, rule)
 
 
-def test_the_keys_that_cannot_loosen_are_lists_that_only_restrict():
-    harmless = [key for key in KEYS.values() if key.loosens is loosening.never]
+def test_the_keys_that_cannot_loosen_are_lists_that_only_restrict_and_the_refusal():
+    harmless = [k for name, k in KEYS.items() if k.loosens is loosening.never and name != "refuse"]
     assert {key.caution for key in harmless if not (key.empty is list and key.restricts)} == {
         "policy.no-effect"
     }

@@ -100,8 +100,10 @@ class StandInHost(Host):
         rootless=False,
         runtime="runc",
         kernel="6.1.0",
+        apparmor=None,
         **call,
     ):
+        """`apparmor` lists the loaded profiles, if the host is to have AppArmor."""
         flags = {"rootless": str(rootless).lower(), **call.pop("flags", {})}
         super().__init__(str(bundle), flags=flags, **call)
         self._own = os.path.realpath(own)
@@ -110,6 +112,14 @@ class StandInHost(Host):
         self._texts = dict.fromkeys([*_FILES, *(f"/usr/bin/{name}" for name in RUNTIMES)], "")
         self._texts[f"/proc/{HOST_PID}/mountinfo"] = mountinfo([*MOUNTS, *mounts])
         self._texts |= {f"/sys/fs/cgroup/{name}": "cpu io memory pids" for name in cgroups}
+        if apparmor is not None:
+            self._texts |= {
+                "/sbin/apparmor_parser": "",
+                "/sys/module/apparmor/parameters/enabled": "Y\n",
+                "/sys/kernel/security/apparmor/profiles": "".join(
+                    f"{n} (enforce)\n" for n in apparmor
+                ),
+            }
         self._directories = {"/", *_EMPTY_DIRECTORIES}
         for path in (*NODES, *self._texts, *_EMPTY_DIRECTORIES, self._own):
             while (path := os.path.dirname(path)) != "/":

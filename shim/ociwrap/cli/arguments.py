@@ -3,7 +3,9 @@
 import textwrap
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
 
-POLICY_HELP = "a policy file, or default, knative, nvidia or passthrough"
+from ociwrap.policy.current import BUILT_INS
+
+POLICY_HELP = f"a policy file, or one of {', '.join(BUILT_INS)}"
 
 
 def new_parser(name: str, description: str, examples: list[str], statuses: str) -> ArgumentParser:

@@ -8,7 +8,13 @@ from ociwrap.doctor.devices import check_cdi, check_driver
 from ociwrap.doctor.diagnosis import Diagnosis, from_failure, ok, warning
 from ociwrap.doctor.engines import Handlers, check_engines
 from ociwrap.doctor.permissions import check_permissions
-from ociwrap.doctor.system import check_capabilities, check_cgroups, check_container, check_runtime
+from ociwrap.doctor.system import (
+    check_apparmor,
+    check_capabilities,
+    check_cgroups,
+    check_container,
+    check_runtime,
+)
 from ociwrap.host.host import Unreadable
 from ociwrap.host.machine import Machine
 from ociwrap.install.program import policy_of
@@ -35,6 +41,7 @@ def diagnose(named: str | None) -> Iterator[Diagnosis]:
             yield from check_runtime(runtime, host)
         yield from check_cgroups(host)
         yield from check_capabilities()
+        yield from check_apparmor(policies, host)
         yield from about_engines
         for policy in policies[:1]:
             yield from check_driver(policy, host)

@@ -13,11 +13,12 @@ import prctl  # type: ignore[import-untyped]
 from ociwrap.base.errors import shorten
 from ociwrap.base.lean import STANDARD_PATH
 from ociwrap.doctor.diagnosis import Diagnosis, error, ok, warning
-from ociwrap.host import cgroups
+from ociwrap.host import apparmor, cgroups
 from ociwrap.host.host import Host
 from ociwrap.host.machine import Machine
 from ociwrap.install.program import launcher
 from ociwrap.judge.run import judge_config
+from ociwrap.oci.subject import as_containerd_says
 from ociwrap.oci.types import NamespaceKind, Spec
 from ociwrap.policy.types import Policy
 
@@ -31,6 +32,7 @@ _USEFUL = {
     "sys_resource": "no hard rlimit can be raised",
 }
 _NOBODY = 65534
+_ENGINES_PROFILES = {"gates.unconfined-seccomp", "gates.unconfined-apparmor"}
 
 
 def check_runtime(runtime: str, host: Host) -> Iterator[Diagnosis]:
@@ -77,17 +79,35 @@ def check_capabilities() -> Iterator[Diagnosis]:
         yield ok("capabilities", "the bounding set has all that is needed")
 
 
+def check_apparmor(policies: list[Policy], host: Host) -> Iterator[Diagnosis]:
+    """Say so if a policy closes the gate on a host where it can refuse nothing."""
+    gate = "gates.unconfined-apparmor"
+    layers = [v for p in policies for v in (p["settings"], *(r["values"] for r in p["rules"]))]
+    if all(values.get(gate, True) for values in map(dict, layers)):
+        return
+    if apparmor.is_used_by_engines(host):
+        yield ok("apparmor", "enabled, with its parser")
+    elif host.stat("/sys/fs/selinux/enforce"):
+        yield ok("apparmor", f"this host has SELinux instead, so {gate} refuses nothing")
+    else:
+        message = f"no container gets an AppArmor profile here, so {gate} refuses nothing"
+        yield warning("apparmor", message, "boot with AppArmor, and install apparmor_parser")
+
+
 def check_container(policy: Policy) -> Iterator[Diagnosis]:
     """Run a container whose whole image is the launcher, which is static."""
     if os.geteuid() != 0:
         yield warning("container", "none was started", "run this as root")
         return
     with tempfile.TemporaryDirectory(prefix="ociwrap-doctor-") as directory:
-        bundle, config = Path(directory), json.dumps(_spec()).encode()
+        bundle, spec, host = Path(directory), _spec(), Machine(directory)
         (bundle / "rootfs").mkdir(0o755)
         shutil.copy(launcher(), bundle / "rootfs" / "ociwrap")
-        (bundle / "config.json").write_bytes(config)
-        is_refused = judge_config(config, "", policy, Machine(directory)).found.violations
+        if _refusals(spec, policy, host) & _ENGINES_PROFILES:
+            # Only an engine has those profiles, and its sandboxes need none.
+            spec["annotations"] = as_containerd_says({"namespace": bundle.name, "role": "sandbox"})
+        (bundle / "config.json").write_text(json.dumps(spec))
+        is_refused = _refusals(spec, policy, host)
         command = str(launcher()), "--policy", policy["name"], "--root", f"{bundle}/root"
         result = _run(*command, "run", "--bundle", directory, bundle.name, state=f"{bundle}/state")
     said = shorten(result.stderr.strip(), 600)
@@ -101,6 +121,11 @@ def check_container(policy: Policy) -> Iterator[Diagnosis]:
         yield error("container", f"a tiny one failed: {said}", remedy)
 
 
+def _refusals(spec: Spec, policy: Policy, host: Host) -> set[str]:
+    case = judge_config(json.dumps(spec).encode(), "", policy, host)
+    return {violation.rule_id for violation in case.found.violations}
+
+
 def _spec() -> Spec:
     kinds: list[NamespaceKind] = ["pid", "mount", "ipc", "uts", "network"]
     options = ["nosuid", "mode=755"]
@@ -112,6 +137,7 @@ def _spec() -> Spec:
             "cwd": "/",
             "user": {"uid": _NOBODY, "gid": _NOBODY},
             "capabilities": {},
+            "noNewPrivileges": True,
         },
         "mounts": [
             {"destination": "/proc", "type": "proc", "source": "proc"},

@@ -27,6 +27,12 @@ if TYPE_CHECKING:
     Phase = Callable[[Case], Steps]
 
 _PROCESS_TABLES: Final = ("defaults", "force", "defaults.resources", "force.resources")
+_CONFINEMENT_GATES: Final = (
+    "gates.privilege-escalation", "gates.unconfined-seccomp", "gates.unconfined-apparmor",
+)  # fmt: skip
+_CONFINEMENT_LISTS: Final = (
+    "gates.only-capabilities", "gates.allow-apparmor-profiles", "gates.allow-selinux-types",
+)  # fmt: skip
 
 
 def _sets_for_workload(case: Case, *tables: TableName) -> bool:
@@ -49,6 +55,13 @@ def _identity(case: Case) -> Steps:
         yield judge_identity
 
 
+def _refusal(case: Case) -> Steps:
+    if case.settings["refuse"]:
+        from ociwrap.steps.gates.refusal import refuse_by_rule
+
+        yield refuse_by_rule
+
+
 def _unknown_fields(case: Case) -> Steps:
     if case.asked.unknown_fields:
         from ociwrap.steps.gates.unknown_fields import judge_unknown_fields
@@ -59,10 +72,12 @@ def _unknown_fields(case: Case) -> Steps:
 def _removals(case: Case) -> Steps:
     """What the policy takes away is not held against the bundle, so it goes before the gates."""
     if _sets_for_workload(case, "defaults", "force"):
-        from ociwrap.steps.defaults import hardening
+        from ociwrap.steps.defaults import hardening, removals
 
         yield hardening.drop_capabilities
+        yield removals.unset_env
         if case.asked.verb == "create":
+            yield removals.remove_mounts
             yield hardening.protect_paths
 
 
@@ -135,13 +150,14 @@ def _device_files(case: Case) -> Steps:
 
 def _process_defaults(case: Case) -> Steps:
     if _sets_for_workload(case, *_PROCESS_TABLES):
-        from ociwrap.steps.defaults import hardening, process
+        from ociwrap.steps.defaults import apparmor, hardening, process
 
         yield process.inject_env
         yield process.inject_rlimits
         yield process.add_groups
         yield process.adjust_oom_score
         yield hardening.forbid_new_privileges
+        yield apparmor.apply_apparmor
 
 
 def _other_defaults(case: Case) -> Steps:
@@ -189,6 +205,27 @@ def _own_hooks(case: Case) -> Steps:
         from ociwrap.steps.resources.own_hooks import add_network_hook
 
         yield add_network_hook
+
+
+def _confinement(case: Case) -> Steps:
+    """This follows the additions, which may confine. A sandbox's process is the engine's own."""
+    if demands_confinement(case):
+        from ociwrap.steps.gates import confinement
+
+        yield confinement.judge_capabilities
+        yield confinement.judge_escalation
+        if case.asked.verb == "create":
+            yield confinement.judge_seccomp
+        yield confinement.judge_apparmor
+        yield confinement.judge_selinux
+
+
+def demands_confinement(case: Case) -> bool:
+    settings = case.settings
+    return not case.subject.is_sandbox and (
+        not all(settings[key] for key in _CONFINEMENT_GATES)
+        or any(settings[key] is not None for key in _CONFINEMENT_LISTS)
+    )
 
 
 def _destinations(case: Case) -> Steps:
@@ -247,15 +284,17 @@ _DEVICES = (_requests, _device_filter, _gpu_limits, _device_files)
 _ADDITIONS = (_process_defaults, _other_defaults, _resources, _ceilings, _own_hooks)
 CREATE = (
     _identity,
+    _refusal,
     _unknown_fields,
     _removals,
     _gates,
     *_DEVICES,
     *_ADDITIONS,
+    _confinement,
     _destinations,
     _knative,
 )
-EXEC = (_unknown_fields, _removals, _process_gates, _carried_edits, _process_defaults)
+EXEC = (_unknown_fields, _removals, _process_gates, _carried_edits, _process_defaults, _confinement)
 UPDATE = (_unknown_fields, _updated_devices, _updated_limits)
 TUNE = (_ceilings,)
 DEVICE_ADD = (_added_devices, _gpu_limits)

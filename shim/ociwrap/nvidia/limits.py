@@ -24,6 +24,8 @@ _RULES: Final = "linux.resources.devices"
 
 def limit_gpus(case: Case) -> None:
     """Refuse a container that can open a GPU that is not allowed, or too many."""
+    if items(case.spec, _RULES) == [{"allow": False, "access": "rwm"}]:
+        return  # it can open none, whatever this host has
     try:
         if has_module(case.host, case.settings):
             ensure_reset(case)

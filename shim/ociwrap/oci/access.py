@@ -162,6 +162,12 @@ def held_capabilities(process: Process) -> set[str | None]:
     return set(map(capabilities.meaning, entries))
 
 
+def has_seccomp(spec: Spec) -> bool:
+    """runc takes a profile with no action and no rules for none at all."""
+    profile = lookup(spec, "linux.seccomp") or {}
+    return bool(profile.get("defaultAction") or profile.get("syscalls"))
+
+
 def deep_copy(value: _Json) -> _Json:
     copy: Any = value
     if isinstance(copy, list):

@@ -122,6 +122,18 @@ def _read(annotations: dict[str, str], names: Claim) -> Claim:
     return {part: annotations[name] for part, name in names.items() if name in annotations}
 
 
+def as_containerd_says(claim: Claim) -> dict[str, str]:
+    """Write the annotations by which containerd would make this claim."""
+    return {_CONTAINERD[part]: text for part, text in claim.items()}
+
+
+def in_namespace(annotations: dict[str, str], namespace: str) -> dict[str, str]:
+    """Move a container to another namespace, in the words of whichever engine made it."""
+    names = [engine["namespace"] for engine in (_CONTAINERD, _CRI_O)]
+    used = [name for name in names if name in annotations] or names[:1]
+    return annotations | dict.fromkeys(used, namespace)
+
+
 def is_identity_annotation(name: str) -> bool:
     return name in _NAMES
 

@@ -97,6 +97,8 @@ def _evadable(rule: RuleLayer, settings: Any) -> list[str]:
 
     def restricts(entry: Entry) -> bool:
         key, before = KEYS[entry.key], settings[entry.key]
+        if key.steers_images and "image" in rule.unless:
+            return False
         if isinstance(key, AllowListKey):
             return before is None
         if before is None or isinstance(key, ListKey | TableKey):

@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ociwrap.policy.types import Policy
 
-BUILT_INS = ("default", "knative", "nvidia", "passthrough")
+BUILT_INS = ("default", "knative", "nvidia", "passthrough", "pss-baseline", "pss-restricted")
 CONFIG_DIRECTORY = "/etc/ociwrap"
 LARGEST_POLICY = 4 * files.MIB
 _PACKAGE = __file__.rpartition("/")[0]

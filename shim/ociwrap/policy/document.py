@@ -1,6 +1,5 @@
 """One TOML file: reading it as editors save it, and finding the line of each key."""
 
-import codecs
 import json
 import re
 import tomllib
@@ -13,6 +12,7 @@ from functools import cached_property
 from ociwrap.base import files
 from ociwrap.base.errors import Failure
 from ociwrap.base.lean import digest
+from ociwrap.base.text import decode
 from ociwrap.base.types import Json
 from ociwrap.policy.current import BUILT_INS, LARGEST_POLICY, file_of
 from ociwrap.policy.types import Source
@@ -26,14 +26,14 @@ _PASTED = dict.fromkeys("\u201c\u201d\u2018\u2019", "a curly quote; use a straig
 
 
 class Document:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, label: str = "") -> None:
         """Read and parse a file. Raises OSError, or Failure when it is not TOML."""
         self.name = name
-        self.label = f"built-in {name}" if name in BUILT_INS else name
+        self.label = f"built-in {name}" if name in BUILT_INS else label or name
         data, status = files.read_file(file_of(name), LARGEST_POLICY)
         self.identity = status.st_dev, status.st_ino
         self.source = Source(path=file_of(name), stamp=files.stamp(status), digest=digest(data))
-        self._lines = re.split("\r\n|\r|\n", self._decode(data))
+        self._lines = re.split("\r\n|\r|\n", decode(data, self.label))
         self.text = "\n".join(self._lines)
         try:
             self.table = _parse(self._lines)
@@ -41,14 +41,6 @@ class Document:
             raise Failure(f"{self.label}: nested too deeply; flatten it") from None
         except (ValueError, ArithmeticError) as error:
             raise self._syntax_fault(str(error)) from None
-
-    def _decode(self, data: bytes) -> str:
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        try:
-            return data.decode("utf-16" if is_wide else "utf-8-sig")
-        except UnicodeDecodeError as error:
-            line = data.count(b"\n", 0, error.start) + 1
-            raise Failure(f"{self.label}:{line}: not valid UTF-8; save it as UTF-8") from None
 
     def _syntax_fault(self, message: str) -> Failure:
         found = re.fullmatch(r"(.*) \(at line (\d+), column (\d+)\)", message, re.DOTALL)

@@ -23,6 +23,9 @@ class Key:
     restricts: bool = False  # so resetting it loosens
     sandbox: Reach | None = None  # how a rule for one container sets it for the pod's sandbox
     in_rules: bool = True  # whether a rule may set it
+    only_in_rules: bool = False
+    # Whether a pod that escapes it by its choice of image has done just what the operator wants.
+    steers_images: bool = False
     is_pod_wide: bool = False  # so it cannot differ between a pod's containers
     displaces: tuple[str, ...] = ()  # keys that say the same another way, which this one unsets
     ceiling: str | None = None  # the key that caps it

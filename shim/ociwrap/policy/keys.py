@@ -69,7 +69,8 @@ _switch = partial(Key, boolean, loosens=when_set)
 _granting_list = partial(ListKey, loosens=when_set)
 _gate = partial(_switch, sandbox="if-true")
 _least_id = partial(Key, _id, default=0, loosens=when_lower, sandbox="if-lower")
-_allow_list = partial(AllowListKey, loosens=when_set, sandbox="if-longer")
+_workload_list = partial(AllowListKey, loosens=when_set)
+_allow_list = partial(_workload_list, sandbox="if-longer")
 _bind_list = partial(_allow_list, host_pattern, caution="policy.source-is-link")
 _restriction = partial(OptionalKey, restricts=True)
 _restricting_list = partial(ListKey, loosens=never, restricts=True)
@@ -107,6 +108,7 @@ _DEFAULTS_AND_FORCE: dict[str, Key] = {
     "masked-paths": _restricting_list(values.container_path, "Paths to hide"),
     "read-only-paths": _restricting_list(values.container_path, "Paths to make read-only"),
     "seccomp": _profile("The file of a seccomp profile", loosens=when_set, trusts="file"),
+    "apparmor": _restriction(values.word, "The name of an AppArmor profile", loosens=when_set),
     "additional-gids": ListKey(_id, "Groups to add", loosens=always),
     "hooks": ListKey(hook, "OCI hooks to add", loosens=always, restricts=True, trusts="hook"),
 }
@@ -198,6 +200,14 @@ KEYS: dict[str, Key] = {
         "keep",
         loosens=when("keep", "warn"),
     ),
+    "refuse": _restriction(
+        values.reason,
+        "Refuse what the rule matches, with this reason",
+        loosens=never,
+        sandbox="if-reset",
+        only_in_rules=True,
+        steers_images=True,
+    ),
     "devices.on-violation": Key(
         choice("strip", "refuse", "keep"),
         "What to do with a device that is not allowed",
@@ -215,6 +225,8 @@ KEYS: dict[str, Key] = {
     "devices.add": _granting_list(added_device, "Devices that are given unasked"),
     **{f"defaults.{name}": key for name, key in _DEFAULTS_AND_FORCE.items()},
     **{f"force.{name}": replace(key, restricts=True) for name, key in _DEFAULTS_AND_FORCE.items()},
+    "force.unset-env": _restricting_list(glob, "Variables to remove"),
+    "force.remove-mounts": _restricting_list(values.container_pattern, "Mounts to remove"),
     "ceilings.on-violation": Key(
         choice("lower", "refuse"), "What to do above a ceiling", "lower", loosens=when_relenting
     ),
@@ -246,6 +258,11 @@ KEYS: dict[str, Key] = {
         risk=risks.root,
         sandbox="if-longer",
     ),
+    "gates.only-capabilities": _workload_list(
+        values.capability_or_all,
+        "The only capabilities that a container may have",
+        risk=risks.of_capability,
+    ),
     "gates.allow-sysfs-binds": _granting_list(
         host_pattern,
         "sysfs directories whose writable binds are not privileged",
@@ -259,6 +276,14 @@ KEYS: dict[str, Key] = {
     "gates.host-mount": _root_gate("Allow the host's mount namespace, or a joined one", False),
     "gates.shared-mounts": _gate("Allow mounts to spread to the host", True),
     "gates.unmasked-proc": _root_gate("Allow a /proc without the usual masks", True),
+    "gates.unmasked-proc-in-user-namespace": _gate(
+        "Allow a /proc without the usual masks in a user namespace", True
+    ),
+    "gates.unconfined-seccomp": _switch("Allow a container with no seccomp profile", True),
+    "gates.unconfined-apparmor": _switch("Allow a process with no AppArmor profile", True),
+    "gates.privilege-escalation": _switch("Allow programs to gain privileges", True),
+    "gates.allow-apparmor-profiles": _workload_list(glob, "Allowed AppArmor profiles"),
+    "gates.allow-selinux-types": _workload_list(glob, "Allowed SELinux types"),
     # Only a sandbox shows a pod's hostname and sysctls, so rules reach it as they are written.
     "gates.invalid-hostname": _gate("Allow any hostname", False, sandbox="always"),
     "gates.min-uid": _least_id("The least uid, as the host sees it"),

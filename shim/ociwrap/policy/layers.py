@@ -17,8 +17,10 @@ from ociwrap.policy.types import Change
 from ociwrap.policy.values import BadValue
 
 VERSION = 1
-_FILE_KEYS = ("version", "extends", "rule")
-_RULE_KEYS = ("name", "match", "unless")
+_FILE_FIELDS = ("version", "extends", "rule")
+_RULE_FIELDS = ("name", "match", "unless")
+FILE_KEYS = {name: key for name, key in KEYS.items() if not key.only_in_rules}
+RULE_KEYS = {name: key for name, key in KEYS.items() if key.in_rules}
 CONDITIONS = (*FACTS, "annotations")
 ALIASES = {
     "ceilings.pids": "ceilings.pids-limit",
@@ -93,7 +95,7 @@ class PolicyFile:
         if "extends" in table:
             place = top.child("extends")
             self.extends = self._read(values.word, table["extends"], place, "extends")
-        self._read_layer(self.layer, table, _FILE_KEYS)
+        self._read_layer(self.layer, table, _FILE_FIELDS)
         self._read_rules(table.get("rule", []), top.child("rule"))
 
     def _read(self, parse: Callable[[object], Any], value: object, place: Place, key: str) -> Any:
@@ -113,7 +115,7 @@ class PolicyFile:
 
     def _read_layer(self, layer: Layer, table: Json, own: tuple[str, ...]) -> None:
         in_rule = isinstance(layer, RuleLayer)
-        allowed = {name: key for name, key in KEYS.items() if key.in_rules or not in_rule}
+        allowed = RULE_KEYS if in_rule else FILE_KEYS
 
         def resettable(value: object) -> list[str]:
             known = [name for name, key in allowed.items() if key.resets]
@@ -185,7 +187,7 @@ class PolicyFile:
                 rule.name = name
             rule.match = self._read_conditions(table, rule.place, "match")
             rule.unless = self._read_conditions(table, rule.place, "unless")
-            self._read_layer(rule, table, _RULE_KEYS)
+            self._read_layer(rule, table, _RULE_FIELDS)
             self.rules.append(rule)
 
     def _read_conditions(self, rule: Json, at: Place, key: str) -> dict[str, list[str]]:
@@ -221,13 +223,15 @@ def _describe_bad_key(key: str, in_rule: bool) -> str:
     last = key.rpartition(".")[2]
     if key in TABLES:
         return f"{key} must be a table; write [{'rule.' if in_rule else ''}{key}] above its keys"
-    if last in _FILE_KEYS or last == "reset" or (last in KEYS and (last != key or in_rule)):
+    if last in KEYS and KEYS[last].only_in_rules:
+        return f"{last} belongs in a [[rule]], above the rule's first [rule.table]; move it there"
+    if last in _FILE_FIELDS or last == "reset" or (last in KEYS and (last != key or in_rule)):
         return f"{last} does not belong here; move it above the file's first [table] or [[rule]]"
     if last in TABLES:
         place = "this rule's first [rule.table]" if in_rule else "the file's first [table]"
         return f"{last} does not belong in this table; move it above {place}"
     elsewhere = [name for name in KEYS if name.rpartition(".")[2] == last]
-    own = _RULE_KEYS if in_rule else _FILE_KEYS
+    own = _RULE_FIELDS if in_rule else _FILE_FIELDS
     guess = nearest(key, elsewhere) or next(iter(elsewhere), None)
     guess = guess or nearest(key, [*KEYS, *TABLES, *own, "reset"])
     remedy = f'did you mean "{guess}"?' if guess else "docs/policy.md lists the keys"

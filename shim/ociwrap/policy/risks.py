@@ -17,6 +17,10 @@ _READ = """
     /run/systemd /var/lib/containerd /var/lib/containers /var/lib/docker /var/lib/etcd /var/lib/k0s
     /var/lib/kubelet /var/lib/rancher
 """.split()  # noqa: SIM905
+# Each leads out of a container, with no help from a mount or a namespace of the host's.
+_ROOTS_CAPABILITIES = """
+    ALL BPF DAC_READ_SEARCH MAC_ADMIN MAC_OVERRIDE SYS_ADMIN SYS_BOOT SYS_MODULE SYS_RAWIO
+""".split()  # noqa: SIM905
 _ENGINES_TYPES = ("bind", "cgroup", "cgroup2", "devpts", "mqueue", "proc", "sysfs", "tmpfs")
 # /dev/mem, kmem and port; device-mapper and loop control; SCSI; the terminals and the console.
 _ROOTS_DEVICES = [
@@ -39,6 +43,10 @@ def any_device(value: object) -> Risk | None:
 
 def of_filter(value: str) -> Risk | None:
     return root(value == "keep")
+
+
+def of_capability(name: str) -> Risk | None:
+    return root(name in _ROOTS_CAPABILITIES)
 
 
 def of_gpu(name: str) -> Risk | None:

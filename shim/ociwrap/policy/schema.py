@@ -10,7 +10,7 @@ from ociwrap.policy.current import BUILT_INS
 from ociwrap.policy.hook_values import FIELDS, hook
 from ociwrap.policy.key_kinds import Key, ListKey, TableKey
 from ociwrap.policy.keys import KEYS
-from ociwrap.policy.layers import ALIASES, CONDITIONS, VERSION
+from ociwrap.policy.layers import ALIASES, CONDITIONS, FILE_KEYS, RULE_KEYS, VERSION
 
 _SCALAR = {"type": ["string", "number"]}
 
@@ -19,8 +19,7 @@ def policy_schema() -> Json:
     facts = {name: _listed(_SCALAR) for name in CONDITIONS}
     conditions = _table(facts | {"annotations": {"type": "object"}})
     own = {"name": {"type": "string"}, "match": conditions, "unless": conditions}
-    rule_keys = {name: key for name, key in KEYS.items() if key.in_rules}
-    rule = _layer(own, rule_keys, with_defaults=False)
+    rule = _layer(own, RULE_KEYS, with_defaults=False)
     top = {
         "version": {"const": VERSION},
         "extends": {"type": "string", "examples": list(BUILT_INS), "default": "default"},
@@ -29,7 +28,7 @@ def policy_schema() -> Json:
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "ociwrap policy",
-        **_layer(top, KEYS, with_defaults=True),
+        **_layer(top, FILE_KEYS, with_defaults=True),
     }
 
 

@@ -101,7 +101,7 @@ def _sandbox_overrides(rule: Rule, settings: Any) -> Change:
             kept[key] = min(earlier, value)
         elif reach == "always" or (reach == "if-longer" and earlier is not None):
             kept[key] = value
-    reset = [key for key in rule["reset"] if rule["sandbox"].get(key) == "always"]
+    reset = [key for key in rule["reset"] if rule["sandbox"].get(key) in ("always", "if-reset")]
     return {"reset": reset, "values": kept}
 
 

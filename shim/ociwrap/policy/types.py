@@ -6,8 +6,8 @@ from ociwrap.policy.settings import Settings
 
 ResourceTable = Literal["defaults.resources", "force.resources"]
 # How a rule with an image or container condition reaches a pod's sandbox, which has neither:
-# as written, or only if it makes the value true, lower, a looser mode, or a longer allow-list.
-Reach = Literal["always", "if-true", "if-lower", "if-looser-mode", "if-longer"]
+# as written, or only if it makes the value true, lower, a looser mode, a longer list, or unset.
+Reach = Literal["always", "if-true", "if-lower", "if-looser-mode", "if-longer", "if-reset"]
 # A value amounts to root on the node, or trusts a channel by which anyone gets any device.
 Risk = Literal["root", "any-device"]
 

@@ -64,6 +64,15 @@ def label(value: object) -> str:
     return text(value).strip()
 
 
+def reason(value: object) -> str:
+    """Parse the operator's words for a refusal, which is shown on one line."""
+    if not isinstance(value, str):
+        raise BadValue(
+            'must be the reason, in quotes; to lift an earlier refusal, write reset = ["refuse"]'
+        )
+    return label(" ".join(value.split()))
+
+
 def as_list(value: object) -> list[object]:
     return value if isinstance(value, list) else [value]
 
@@ -165,6 +174,12 @@ def host_pattern(value: object) -> str:
     pattern = glob(value)
     absolute_path(pattern[0])
     return clean_path(pattern)
+
+
+def container_pattern(value: object) -> str:
+    if (pattern := host_pattern(value)) == "/":
+        raise BadValue("names the container's root; choose a path below it")
+    return pattern
 
 
 def size_with_unit(value: object) -> int:

@@ -26,7 +26,8 @@ _PROCESS_FLAGS = (
 _PROCESS_KEYS: Final = (
     "defaults.env", "defaults.rlimits", "defaults.additional-gids", "defaults.drop-capabilities",
     "force.env", "force.rlimits", "force.additional-gids", "force.drop-capabilities",
-    "defaults.no-new-privileges", "force.no-new-privileges",
+    "defaults.no-new-privileges", "force.no-new-privileges", "defaults.apparmor", "force.apparmor",
+    "force.unset-env",
 )  # fmt: skip
 
 
@@ -69,7 +70,8 @@ def _bounds_processes(case: Case) -> bool:
     scores = settings["defaults.resources.oom-score-adj"], settings["force.resources.oom-score-adj"]
     is_edited = scores != (None, None) or any(settings[key] for key in _PROCESS_KEYS)
     has_least = settings["gates.min-uid"] or settings["gates.min-gid"]
-    return bool(has_least or (is_edited and not case.subject.is_sandbox))
+    is_edited = is_edited and not case.subject.is_sandbox
+    return bool(has_least or is_edited or order.demands_confinement(case))
 
 
 def _inherit(process: Process, container: Process) -> None:

@@ -4,8 +4,16 @@ from __future__ import annotations
 
 from ociwrap.base.errors import Failure, summarise
 from ociwrap.decision.findings import Remedy
+from ociwrap.host.host import Unreadable
 from ociwrap.linux import capabilities
-from ociwrap.oci.access import CAPABILITY_SETS, assign, held_capabilities, items, lookup
+from ociwrap.oci.access import (
+    CAPABILITY_SETS,
+    assign,
+    has_seccomp,
+    held_capabilities,
+    items,
+    lookup,
+)
 from ociwrap.steps.gates.exposure import add_paths
 from ociwrap.steps.gates.privilege import pin_capabilities
 
@@ -16,11 +24,6 @@ if TYPE_CHECKING:
     from ociwrap.decision.case import Case
     from ociwrap.decision.types import RuleId
 
-# What containerd and Docker give a container that asks for nothing.
-_UNASKED = {
-    *("AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "MKNOD"),
-    *("NET_BIND_SERVICE", "NET_RAW", "SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT"),
-}
 _MASKED_KEYS: Final = ("force.masked-paths", "defaults.masked-paths")
 _READ_ONLY_KEYS: Final = ("force.read-only-paths", "defaults.read-only-paths")
 _DROP_KEYS: Final = ("force.drop-capabilities", "defaults.drop-capabilities")
@@ -35,7 +38,8 @@ def drop_capabilities(case: Case) -> None:
         pin_capabilities(case, process)
         sets, held = process.get("capabilities") or {}, held_capabilities(process)
         dropped = held if "ALL" in names else held.intersection(names)
-        dropped = dropped.intersection(_UNASKED) if key == "defaults.drop-capabilities" else dropped
+        if key == "defaults.drop-capabilities":
+            dropped = dropped.intersection(capabilities.UNASKED)
         if not dropped:
             continue
         for kind in CAPABILITY_SETS:
@@ -79,8 +83,7 @@ def apply_seccomp(case: Case) -> None:
     """Set the policy's seccomp profile. A default applies where the bundle has none."""
     field: Final = "linux.seccomp"
     forced, stated = case.settings["force.seccomp"], lookup(case.spec, field)
-    # runc takes a profile with no action and no rules for none at all.
-    is_silent = not stated or not (stated.get("defaultAction") or stated.get("syscalls"))
+    is_silent = not has_seccomp(case.spec)
     path = forced or (case.settings["defaults.seccomp"] if is_silent else None)
     if not path:
         return
@@ -88,6 +91,9 @@ def apply_seccomp(case: Case) -> None:
 
     try:
         profile = read_profile(path, case.host.read_file)
+    except Unreadable as error:
+        case.cannot_judge(field, error)
+        return
     except Failure as failure:
         case.refuse("seccomp.unusable", field, str(failure))
         return

@@ -12,7 +12,7 @@ from ociwrap.steps.gates.namespaces import is_in_host_user_namespace
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
-    from typing import Literal
+    from typing import Final, Literal
 
     from ociwrap.decision.case import Case
     from ociwrap.decision.types import RuleId
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     PathList = Literal["linux.maskedPaths", "linux.readonlyPaths"]
 
 
+_PROC_GATE: Final = "gates.unmasked-proc"
+_USERS_PROC_GATE: Final = "gates.unmasked-proc-in-user-namespace"
 _SHARED = ("shared", "rshared")
 # Root reaches hardware or the whole kernel through these, some with no capability at all.
 _TO_MASK = ("/proc/kcore",)
@@ -45,13 +47,16 @@ def judge_propagation(case: Case) -> None:
 
 def judge_proc(case: Case) -> None:
     """Refuse a /proc through which root could reach the host's kernel."""
-    if case.settings["gates.unmasked-proc"] or not is_in_host_user_namespace(case):
+    if case.settings[_PROC_GATE] and case.settings[_USERS_PROC_GATE]:
+        return
+    gate: Final = _PROC_GATE if is_in_host_user_namespace(case) else _USERS_PROC_GATE
+    if case.settings[gate]:
         return
     if case.subject.is_sandbox and case.subject.is_cri_os:
         # CRI-O masks nothing there, and the pod's containers reach its /proc through its pid.
         add_paths(case, "gates.unmasked-proc", "linux.maskedPaths", _TO_MASK)
         add_paths(case, "gates.unmasked-proc", "linux.readonlyPaths", _TO_PROTECT)
-    remedy = Remedy("gates.unmasked-proc", True)
+    remedy = Remedy(gate, True)
     for mount in items(case.spec, "mounts"):
         with case.reading(path := case.mount_path(mount)):
             if message := _exposure(case, mount):
