@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` would import `enum`
+import gc
 import sys
 
 from ociwrap.base.errors import Failure, complain, out_of_memory, place_and_cause
@@ -27,6 +28,9 @@ def run_command(arguments: list[str]) -> int:
     for number in (_signal.SIGPIPE, _signal.SIGINT):  # `| head` and Ctrl-C give no traceback
         _signal.signal(number, _signal.SIG_DFL)
     command = load_command(arguments[0])
+    # It is off for the runtime's verbs, but a command may judge a whole cluster or run for months.
+    gc.freeze()
+    gc.enable()
     try:
         status: int = command.main(arguments[1:])
         sys.stdout.flush()
