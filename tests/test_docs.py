@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from typing import get_args
 
 import pytest
@@ -36,6 +37,13 @@ def test_transcripts_are_real(wrapper, text):
     command, _, output = text.partition("\n")
     arguments = shlex.split(command.removeprefix("$ ociwrap"))
     assert wrapper("--policy", "default", *arguments, cwd=PROJECT).stdout == output
+
+
+@pytest.mark.parametrize("text", blocks("cases"))
+def test_cases_hold_for_the_example_repository(wrapper, text):
+    shutil.copytree(PROJECT / "examples/policy-repository", wrapper.directory / "repo")
+    (wrapper.directory / "repo/manual.toml").write_text(text)
+    assert wrapper("policy", "test", "repo/manual.toml").returncode == 0
 
 
 def test_every_key_is_explained():

@@ -20,27 +20,42 @@ def parser() -> argparse.ArgumentParser:
         "policy",
         "show: the effective policy, with where each value came from. check: all of its faults. "
         "import: a policy from NVIDIA's config.toml or Bottlerocket's settings, which P then "
-        "names. schema: a JSON Schema for editors.",
-        ["policy check new.toml", "policy show knative", "policy schema > ociwrap.schema.json"],
-        "0 the policy loads, 1 it does not",
+        "names. schema: a JSON Schema for editors. test: runs the cases in each file that P names.",
+        [
+            "policy check new.toml",
+            "policy show knative",
+            "policy test cases.toml",
+            "policy schema > ociwrap.schema.json",
+        ],
+        "0 the policy loads, 1 it does not. For test: 0 all cases hold, 1 some do not, 2 some "
+        "could not be run",
     )
-    parser.add_argument("action", choices=("show", "check", "import", "schema"))
-    parser.add_argument("named", nargs="?", metavar="P", help=POLICY_HELP)
-    parser.add_argument("--policy", metavar="P", help="the same")
+    parser.add_argument("action", choices=("show", "check", "import", "schema", "test"))
+    parser.add_argument("named", nargs="*", metavar="P", help=POLICY_HELP)
+    parser.add_argument(
+        "--policy", metavar="P", help="the same; for test, the policy to try instead"
+    )
     add_format(parser)
     return parser
 
 
 def main(arguments: list[str]) -> int:
     options = parser().parse_intermixed_args(arguments)
+    if options.action == "test":
+        from ociwrap.cli import policy_test
+
+        return policy_test.run(options.named, options.policy, options.format)
+    if options.named[1:]:
+        parser().error(f"unrecognized arguments: {' '.join(options.named[1:])}")
+    named = options.named[0] if options.named else None
     if options.action == "import":
-        return _import(options.named, options.format)
+        return _import(named, options.format)
     if options.action == "schema":
         print(json.dumps(policy_schema(), indent=2))
         return 0
     loaded, errors = None, []
     try:
-        loaded = load_chosen_policy(options.named or options.policy)
+        loaded = load_chosen_policy(named or options.policy)
     except Failure as failure:
         errors = failure.faults if isinstance(failure, BrokenPolicy) else [str(failure)]
     if options.action == "check":

@@ -1,8 +1,10 @@
 """A decision as `spec --check` prints it, for a person or for a program."""
 
 import difflib
+from collections import Counter
 from dataclasses import dataclass
 
+from ociwrap.base.errors import shorten, summarise
 from ociwrap.base.lean import dump_json, load_json
 from ociwrap.cli.terminal import count, paint, print_table
 from ociwrap.decision.case import Case
@@ -10,6 +12,7 @@ from ociwrap.decision.findings import Finding, Findings
 from ociwrap.oci.reader import with_guesses
 from ociwrap.oci.subject import FACTS
 
+EXIT_STATUS = {"admit": 0, "refuse": 1, "error": 2}
 _HEADLINES = {
     "admit": ("ADMITTED", "green"),
     "refuse": ("REFUSED", "red"),
@@ -21,8 +24,18 @@ _RUNNING = {
     "refused": "It is running, and would not start again.",
 }
 _DIFF_STYLES = {"+": ["green"], "-": ["red"], "@": ["cyan"], " ": []}
-_KIND_STYLES = {"violation": "red", "edit": "cyan", "warning": "yellow"}
+_UNJUDGED = "not judged"
+_KIND_STYLES = {"violation": "red", "edit": "cyan", "warning": "yellow", _UNJUDGED: "dim"}
 _SHOWN_PER_RULE_ID = 3
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where in a manifest a report is from. A sandbox has no container."""
+
+    line: int
+    workload: str | None = None
+    container: str | None = None
 
 
 @dataclass(frozen=True)
@@ -32,6 +45,7 @@ class Report:
     case: Case | None = None
     error: str | None = None
     running: str | None = None
+    origin: Origin | None = None
 
     @property
     def verdict(self) -> str:
@@ -44,6 +58,26 @@ class Report:
         """Group the findings by their kind: "violation", "edit" or "warning"."""
         found = self.case.found if self.case else Findings()
         return {"violation": found.violations, "edit": found.edits, "warning": found.warnings}
+
+    @property
+    def sections(self) -> dict[str, list[Finding]]:
+        """Group the findings for a person, who reads what was not judged apart from warnings."""
+        sections = self.findings
+        warnings = sections["warning"]
+        sections["warning"] = [one for one in warnings if one.rule_id != "manifest.not-judged"]
+        return sections | {_UNJUDGED: [one for one in warnings if one not in sections["warning"]]}
+
+    @property
+    def title(self) -> str:
+        if not (self.origin and self.origin.workload):
+            return self.source
+        return f"{self.source}:{self.origin.line}: {self.origin.workload}"
+
+    @property
+    def part(self) -> str:
+        """Name the part of a workload that was judged."""
+        container = self.origin and self.origin.container
+        return f"container {container}" if container else "its sandbox"
 
     @property
     def unknown_fields(self) -> list[tuple[str, str | None]]:
@@ -78,22 +112,66 @@ def print_json(report: Report, with_diff: bool) -> None:
         "unknown_fields": [{"path": at, "nearest": name} for at, name in report.unknown_fields],
         "config": report.config,
     }
+    if report.origin:
+        line |= {"workload": report.origin.workload, "container": report.origin.container}
     print(dump_json(line | ({"diff": "\n".join(report.diff())} if with_diff else {})))
 
 
 def print_text(report: Report, with_diff: bool, verbose: bool) -> None:
-    headline, colour = _HEADLINES[report.verdict]
-    tally = [count(len(found), kind) for kind, found in report.findings.items() if found]
-    summary = report.error or ", ".join(tally) or "unchanged"
-    print(paint(headline, "bold", colour), paint(f"{report.source}: {summary}"))
+    _print_headline([report])
+    _print_body(report, with_diff, verbose)
+
+
+def print_workload(reports: list[Report], with_diff: bool, verbose: bool) -> None:
+    """Print one headline for a workload, and below it each part of which there is more to say."""
+    _print_headline(reports)
+    told = [report for report in reports if any(report.findings.values())]
+    for report in told:
+        print()
+        _print_body(report, with_diff, verbose)
+    print(end="\n" if told else "")
+
+
+def print_tally(verdicts: Counter[str], passed_over: Counter[str]) -> None:
+    tally = f"{verdicts['admit']} admitted, {verdicts['refuse']} refused"
+    print(paint(f"{tally}, {verdicts['error']} could not be judged", "bold"))
+    if passed_over:
+        kinds = [f"{number} {shorten(kind)}" for kind, number in passed_over.most_common()]
+        print(paint(f"passed over: {summarise(kinds, 12)}", "dim"))
+
+
+def worst_verdict(reports: list[Report]) -> str:
+    return max((report.verdict for report in reports), key=EXIT_STATUS.__getitem__)
+
+
+def _print_headline(reports: list[Report]) -> None:
+    (headline, colour), first = _HEADLINES[worst_verdict(reports)], reports[0]
+    numbers = {kind: sum(len(one.sections[kind]) for one in reports) for kind in _KIND_STYLES}
+    tally = [
+        f"{number} not judged" if kind == _UNJUDGED else count(number, kind)
+        for kind, number in numbers.items()
+        if number
+    ]
+    if first.error and first.origin:  # the error names its own file and line
+        summary = first.error + (f" ({first.origin.workload})" if first.origin.workload else "")
+    else:
+        summary = f"{first.title}: {first.error or ', '.join(tally) or 'unchanged'}"
+    print(paint(headline, "bold", colour), paint(summary))
+
+
+def _print_body(report: Report, with_diff: bool, verbose: bool) -> None:
     if not report.case:
         return
-    print(paint(_context(report.case), "dim"))
+    if report.origin:
+        print(paint(report.part, "bold"), paint(f"({_settings(report.case)})", "dim"))
+    else:
+        print(paint(_context(report.case), "dim"))
     if report.running:
         print(paint(_RUNNING[report.running], "bold"))
-    for kind, findings in report.findings.items():
+    for kind, findings in report.sections.items():
         if findings:
-            print("\n" + paint(f"{kind.capitalize()}s", "bold", _KIND_STYLES[kind]))
+            heading = kind.capitalize() + "s" * (kind != _UNJUDGED)
+            print("\n" * (not report.origin) + paint(heading, "bold", _KIND_STYLES[kind]))
             _print_findings(findings, _KIND_STYLES[kind], verbose)
     if report.unknown_fields and report.case.settings["unknown-fields"] == "keep":
         print("\n" + paint("Unknown fields, kept", "bold"))
@@ -119,11 +197,15 @@ def print_overview(reports: list[Report]) -> None:
     print_table(("WOULD BE", "CONTAINER", "RULES"), sorted(rows))
 
 
-def _context(case: Case) -> str:
-    facts, parts = case.subject.facts, [f"policy {case.asked.selection.policy}"]
+def _settings(case: Case) -> str:
+    parts = [f"policy {case.asked.selection.policy}"]
     if case.settings["mode"] != "enforce":
         parts.append(f"mode {case.settings['mode']}")
-    parts += [f"rule {name}" for name in case.asked.selection.matched_rules]
+    return ", ".join(parts + [f"rule {name}" for name in case.asked.selection.matched_rules])
+
+
+def _context(case: Case) -> str:
+    facts, parts = case.subject.facts, [_settings(case)]
     if facts:
         parts.append(f"pod {facts['namespace']}/{facts.get('pod', '?')}")
         is_sandbox = case.subject.is_sandbox
@@ -142,7 +224,10 @@ def _print_findings(findings: list[Finding], style: str, verbose: bool) -> None:
         shown = group[:_SHOWN_PER_RULE_ID] if is_folded else group
         for finding, following in zip(shown, [*shown[1:], None], strict=True):
             label = paint(rule_id.ljust(width), style)
-            print(f"  {label}  {paint(finding.message)}  {paint(f'({finding.path})', 'dim')}")
+            message = finding.message
+            if rule_id == "manifest.not-judged":
+                message = message.removeprefix("not judged: ")
+            print(f"  {label}  {paint(message)}  {paint(f'({finding.path})', 'dim')}")
             if finding.remedy and not (following and str(following.remedy) == str(finding.remedy)):
                 print(indent + paint("to allow:", "dim"), paint(str(finding.remedy), "bold"))
         if hidden := len(group) - len(shown):

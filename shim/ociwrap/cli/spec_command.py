@@ -2,34 +2,46 @@
 
 import argparse
 import os
+from collections import Counter
 
-from ociwrap.base import files
-from ociwrap.base.errors import Failure, out_of_memory
+from ociwrap.base.errors import Failure
 from ociwrap.cli.arguments import POLICY_HELP, new_parser
-from ociwrap.cli.report import Report, print_json, print_overview, print_text
-from ociwrap.host.machine import Machine
-from ociwrap.judge.run import judge_config
-from ociwrap.live.survey import effect_on_running, is_running
-from ociwrap.oci.bundle import Bundle
+from ociwrap.cli.checking import Checker
+from ociwrap.cli.report import (
+    EXIT_STATUS,
+    Report,
+    print_json,
+    print_overview,
+    print_tally,
+    print_text,
+    print_workload,
+    worst_verdict,
+)
+from ociwrap.cli.terminal import Progress
+from ociwrap.live.survey import is_running
 from ociwrap.policy.loader import load_chosen_policy
-from ociwrap.policy.types import Policy
-
-_EXIT_STATUS = {"admit": 0, "refuse": 1, "error": 2}
 
 
 def parser() -> argparse.ArgumentParser:
     parser = new_parser(
         "spec",
-        "Say what the policy would do to each bundle. Nothing is changed.",
-        ["spec --check --diff BUNDLE", "spec --check --live --policy new.toml"],
+        "Say what the policy would do to each bundle, and to the pods of each Kubernetes "
+        "manifest. Nothing is changed.",
+        [
+            "spec --check --diff BUNDLE",
+            "spec --check --policy pss-baseline --namespace shop deploy/",
+            "spec --check --live --policy new.toml",
+        ],
         "0 all admitted, 1 some refused, 2 some could not be judged",
     )
     add = parser.add_argument
     add("--check", action="store_true", help="without it, 'spec' is runc's command")
     add("-check", action="store_true", help=argparse.SUPPRESS)
-    add("paths", nargs="*", metavar="PATH", help="a bundle, a config file, or - for standard input")
+    inputs = "a bundle, a config file, a manifest, a folder of manifests, or - for standard input"
+    add("paths", nargs="*", metavar="PATH", help=inputs)
     add("-b", "--bundle", action="append", default=[], help="a bundle (default: this directory)")
     add("--policy", metavar="P", help=POLICY_HELP)
+    add("-n", "--namespace", metavar="NS", help="for manifests that name none (default: default)")
     add("--format", choices=("text", "json"), default="text", help="json gives one line for each")
     add("--live", action="store_true", help="containerd's and CRI-O's containers, a line each")
     add("--diff", action="store_true", help="also show the change to config.json")
@@ -39,58 +51,56 @@ def parser() -> argparse.ArgumentParser:
 
 def main(arguments: list[str]) -> int:
     options = parser().parse_intermixed_args(arguments)
-    policy: Policy | Failure
     try:
-        policy = load_chosen_policy(options.policy).compile()
+        checker = Checker(
+            load_chosen_policy(options.policy).compile(), options.namespace or "default"
+        )
     except Failure as failure:
         if options.format == "text":
             raise
-        policy = failure  # a program still gets its line for each input
+        for source, _ in _sources(options):  # a program still gets its line for each input
+            print_json(Report(source, error=str(failure)), options.diff)
+        return EXIT_STATUS["error"]
 
-    sources = options.bundle + options.paths
+    verdicts: Counter[str] = Counter()
+    progress, bundles, has_manifests = Progress("workload"), list[Report](), False
+    for source, is_bundle in _sources(options):
+        for reports in checker.check(source, is_bundle):
+            progress.clear()
+            _print(reports, options, is_first=not verdicts)
+            verdicts[worst_verdict(reports)] += 1
+            if reports[0].origin:
+                has_manifests = True
+                progress.advance()
+            elif options.live:
+                bundles += reports
+    progress.clear()
+    if options.format == "text" and options.live:
+        print_overview(bundles)
+    if options.format == "text" and (has_manifests or checker.passed_over):
+        print_tally(verdicts, checker.passed_over)
+    return max((EXIT_STATUS[verdict] for verdict in verdicts), default=0)
+
+
+def _sources(options: argparse.Namespace) -> list[tuple[str, bool]]:
+    """List the inputs, each with whether it can only be a bundle."""
+    sources = [(path, True) for path in options.bundle] + [(path, False) for path in options.paths]
     if options.live:
         from ociwrap.install.node import engines_bundles
 
-        sources += filter(is_running, map(str, engines_bundles()))
+        sources += [(path, True) for path in map(str, engines_bundles()) if is_running(path)]
         if not sources:
             remedy = "run this as root" if os.geteuid() else "so there is nothing to check"
             raise Failure(f"no container of containerd's or CRI-O's was found running; {remedy}")
-    reports = []
-    for source in sources or [os.getcwd()]:
-        reports.append(_check(source, policy))
-        if options.format == "json":
-            print_json(reports[-1], options.diff)
-        elif not options.live or options.verbose or options.diff:
-            print(end="\n" if reports[1:] else "")
-            print_text(reports[-1], options.diff, options.verbose)
-    if options.live and options.format == "text":
-        print_overview(reports)
-    return max(_EXIT_STATUS[report.verdict] for report in reports)
+    return sources or [(os.getcwd(), True)]
 
 
-def _check(source: str, policy: Policy | Failure) -> Report:
-    try:
-        if isinstance(policy, Failure):
-            raise policy
-        original, name, directory, bundle = _read(source)
-        case = judge_config(original, name, policy, Machine(directory), is_advisory=True)
-    except Failure as failure:
-        return Report(source, error=str(failure))
-    except MemoryError:
-        return Report(source, error=str(out_of_memory("judging it")))
-    running = effect_on_running(bundle, case) if bundle and is_running(directory) else None
-    return Report(source, original, case, running=running)
-
-
-def _read(source: str) -> tuple[bytes, str, str, Bundle | None]:
-    """Read a config. Also return its name for messages, its directory, and its bundle if any."""
-    # A pipe is read only where it is plainly meant: in a bundle it would hang.
-    if source in ("-", "/dev/stdin") or source.startswith("/dev/fd/"):
-        name = "standard input" if source == "-" else source
-        try:
-            data = files.read_all(0 if source == "-" else os.open(source, os.O_RDONLY))
-        except OSError as error:
-            raise Failure(f"cannot read {name}: {error.strerror}") from None
-        return data, name, os.getcwd(), None
-    bundle = Bundle(source) if os.path.isdir(source) else Bundle(*os.path.split(source))
-    return bundle.original, bundle.config_path, bundle.directory, bundle
+def _print(reports: list[Report], options: argparse.Namespace, is_first: bool) -> None:
+    if options.format == "json":
+        for report in reports:
+            print_json(report, options.diff)
+    elif reports[0].origin:
+        print_workload(reports, options.diff, options.verbose)
+    elif not options.live or options.verbose or options.diff:
+        print(end="" if is_first else "\n")
+        print_text(reports[0], options.diff, options.verbose)

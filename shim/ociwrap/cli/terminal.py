@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
 
 _STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
+_QUIET_UNTIL = 100  # so few are done before anyone wonders
 
 
 def _has_colour() -> bool:
@@ -46,3 +47,23 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     with console.capture() as captured:
         console.print(table)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+class Progress:
+    """Counts work on the last line of a terminal. Clear it before anything else is printed."""
+
+    def __init__(self, noun: str) -> None:
+        self._noun, self._done, self._is_shown = noun, 0, False
+        self._is_wanted = sys.stderr.isatty() and variable("TERM") != "dumb"
+
+    def advance(self) -> None:
+        self._done += 1
+        if self._is_wanted and self._done >= _QUIET_UNTIL:
+            sys.stdout.flush()
+            print(f"\r{count(self._done, self._noun)} so far", end="", file=sys.stderr, flush=True)
+            self._is_shown = True
+
+    def clear(self) -> None:
+        if self._is_shown:
+            print("\r\033[K", end="", file=sys.stderr, flush=True)
+            self._is_shown = False

@@ -1,0 +1,7 @@
+apiVersion: v1
+kind: Pod
+metadata: {name: quick-start}
+spec:
+  containers:
+    - name: web
+      image: nginx

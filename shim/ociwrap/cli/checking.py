@@ -1,0 +1,94 @@
+"""Turns each input of `spec --check` and `policy test` into reports."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from ociwrap.base.errors import Failure, out_of_memory
+from ociwrap.base.lean import dump_json
+from ociwrap.cli.report import Origin, Report
+from ociwrap.host.machine import Machine
+from ociwrap.judge.run import judge_config
+from ociwrap.live.survey import effect_on_running, is_running
+from ociwrap.manifests.documents import Fault
+from ociwrap.manifests.inputs import ConfigInput, ManifestInput, files_of, read_bundle, read_input
+from ociwrap.manifests.judging import WorkloadJudge
+from ociwrap.manifests.workloads import PassedOver, Workload, read_workloads
+from ociwrap.oci.reader import Reader
+from ociwrap.oci.schema import CONFIG
+from ociwrap.oci.subject import in_namespace
+from ociwrap.policy.types import Policy
+
+
+class Checker:
+    def __init__(self, policy: Policy, namespace: str = "default", moves_all: bool = False) -> None:
+        """`namespace` is for the workloads that name none, or with `moves_all` for everything."""
+        self._policy, self._judge = policy, WorkloadJudge(policy)
+        self._namespace, self._moves_all = namespace, moves_all
+        self.passed_over: Counter[str] = Counter()  # by kind
+
+    def check(self, source: str, is_bundle: bool = False) -> Iterator[list[Report]]:
+        """Yield the report of a bundle, those of each workload, or that of each fault."""
+        is_empty, before = True, self.passed_over.total()
+        try:
+            paths = [source] if is_bundle else files_of(source)
+        except Failure as failure:
+            yield [Report(source, error=str(failure))]
+            return
+        for path in paths:
+            for reports in self._check_file(path, is_bundle, path != source):
+                is_empty = False
+                yield reports
+        if is_empty and self.passed_over.total() == before:
+            name = "standard input" if source == "-" else source
+            error = f"{name} holds no Kubernetes object and no bundle; check what wrote it"
+            yield [Report(source, error=error)]
+
+    def _check_file(self, path: str, is_bundle: bool, is_in_folder: bool) -> Iterator[list[Report]]:
+        try:
+            is_bundle = is_bundle and path != "-" and not path.startswith("/dev/")
+            given = read_bundle(path) if is_bundle else read_input(path, is_in_folder)
+            if isinstance(given, ConfigInput):
+                yield [self._check_config(path, given)]
+            else:
+                yield from self._check_manifest(path, given)
+        except Failure as failure:
+            yield [Report(path, error=str(failure))]
+        except MemoryError:
+            yield [Report(path, error=str(out_of_memory("judging it")))]
+
+    def _check_config(self, source: str, given: ConfigInput) -> Report:
+        data = given.data
+        if self._moves_all:
+            spec = Reader(given.name).read(data, CONFIG)
+            spec["annotations"] = in_namespace(spec.get("annotations") or {}, self._namespace)
+            data = dump_json(spec).encode()
+        host = Machine(given.directory)
+        case = judge_config(data, given.name, self._policy, host, is_advisory=True)
+        if given.bundle and is_running(given.directory):
+            return Report(source, data, case, running=effect_on_running(given.bundle, case))
+        return Report(source, data, case)
+
+    def _check_manifest(self, source: str, given: ManifestInput) -> Iterator[list[Report]]:
+        for found in read_workloads(given.text):
+            if isinstance(found, PassedOver):
+                self.passed_over[found.kind] += 1
+            elif isinstance(found, Workload):
+                yield self._check_workload(source, given.name, found)
+            else:
+                yield [_of_fault(source, given.name, found, Origin(found.line))]
+
+    def _check_workload(self, source: str, name: str, workload: Workload) -> list[Report]:
+        namespace = (not self._moves_all and workload.namespace) or self._namespace
+        title, line = f"{workload.kind} {namespace}/{workload.name}", workload.top.line
+        try:
+            judged = self._judge.judge(workload, namespace)
+        except Fault as fault:
+            return [_of_fault(source, name, fault, Origin(line, title))]
+        return [
+            Report(source, config, case, origin=Origin(line, title, container))
+            for container, config, case in judged
+        ]
+
+
+def _of_fault(source: str, name: str, fault: Fault, origin: Origin) -> Report:
+    return Report(source, error=f"{name}:{fault.line}: {fault}", origin=origin)

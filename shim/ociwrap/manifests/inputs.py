@@ -1,0 +1,108 @@
+"""Tells bundles from manifests, among files, folders and standard input."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ociwrap.base import files
+from ociwrap.base.errors import Failure
+from ociwrap.base.text import decode
+from ociwrap.oci.bundle import Bundle
+
+LARGEST_MANIFEST = 256 * files.MIB
+_YAML = (".yaml", ".yml")
+_OBJECTS_KEY = re.compile(r"""[{,]\s*["']?(apiVersion|kind)["']?\s*:""")
+
+
+@dataclass(frozen=True)
+class ConfigInput:
+    data: bytes
+    name: str  # for messages
+    directory: str
+    bundle: Bundle | None
+
+
+@dataclass(frozen=True)
+class ManifestInput:
+    text: str
+    name: str
+
+
+def files_of(source: str) -> list[str]:
+    """List the manifests in a folder and below it. Anything else stands for itself."""
+    config = Path(source, "config.json")
+    if not os.path.isdir(source) or _is_a_runtimes(config):
+        return [source]
+    found = list(_walk(source))
+    is_bundle = os.path.lexists(config) and not any(path.lower().endswith(_YAML) for path in found)
+    return [source] if is_bundle or not found else found
+
+
+def _is_a_runtimes(config: Path) -> bool:
+    """An application's own config.json may lie beside its manifests."""
+    try:
+        return b'"ociVersion"' in files.read_file(str(config))[0]
+    except OSError:
+        return os.path.lexists(config)
+
+
+def _walk(folder: str) -> Iterator[str]:
+    def fail(error: OSError) -> None:
+        raise Failure(f"cannot read {error.filename}: {error.strerror}; make it readable")
+
+    seen = set()
+    for directory, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+        if (real := os.path.realpath(directory)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(names):
+            if name.lower().endswith((*_YAML, ".json")) and not name.startswith("."):
+                yield os.path.join(directory, name)
+
+
+def read_bundle(source: str) -> ConfigInput:
+    bundle = Bundle(source) if os.path.isdir(source) else Bundle(*os.path.split(source))
+    return ConfigInput(bundle.original, bundle.config_path, bundle.directory, bundle)
+
+
+def read_input(source: str, is_in_folder: bool = False) -> ConfigInput | ManifestInput:
+    # A pipe is read only where it is plainly meant: in a bundle it would hang.
+    is_stream = source in ("-", "/dev/stdin") or source.startswith("/dev/fd/")
+    name = "standard input" if source == "-" else source
+    is_manifest = is_in_folder or source.lower().endswith(_YAML)
+    try:
+        if is_stream:
+            fd = 0 if source == "-" else os.open(source, os.O_RDONLY)
+            data = files.read_all(fd, LARGEST_MANIFEST)
+        else:
+            data = files.read_file(source, LARGEST_MANIFEST)[0]
+    except OSError as error:
+        if is_stream or is_manifest:
+            raise Failure(f"cannot read {name}: {error.strerror}") from None
+        return read_bundle(source)
+    text = decode(data, name)
+    if is_manifest or (os.path.basename(source) != "config.json" and _is_manifest(text)):
+        return ManifestInput(text, name)
+    if not is_stream:
+        return read_bundle(source)
+    if len(data) > files.LARGEST_FILE:
+        limit = files.LARGEST_FILE // files.MIB
+        raise Failure(f"cannot read {name}: larger than the limit of {limit} MiB")
+    return ConfigInput(data, name, os.getcwd(), None)
+
+
+def _is_manifest(text: str) -> bool:
+    """A config is one JSON object, and has an ociVersion where a manifest has a kind."""
+    if not re.match(r"\s*\{", text):
+        return True
+    if not _OBJECTS_KEY.search(text):
+        return False
+    try:
+        return '"ociVersion"' not in text or "ociVersion" not in json.loads(text)
+    except (ValueError, RecursionError):
+        return False

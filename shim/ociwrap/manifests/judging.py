@@ -1,0 +1,94 @@
+"""Judges a workload's bundles by the steps of `create`, and points the findings at its manifest."""
+
+import json
+import re
+from typing import NamedTuple
+
+from ociwrap.decision.case import Case
+from ociwrap.decision.findings import Finding, Remedy
+from ociwrap.judge.run import judge_config
+from ociwrap.manifests.bundles import ModelBundle, bundles_of, host_namespaces
+from ociwrap.manifests.node import UnseenNode
+from ociwrap.manifests.pod import Pod
+from ociwrap.manifests.unjudged import PolicyNeeds, rests_on_unknown, unknowns
+from ociwrap.manifests.workloads import Workload
+from ociwrap.policy.types import Policy
+
+
+class Judged(NamedTuple):
+    container: str | None  # None for the sandbox
+    config: bytes
+    case: Case
+
+
+class WorkloadJudge:
+    def __init__(self, policy: Policy) -> None:
+        self._policy, self._needs = policy, PolicyNeeds(policy)
+
+    def judge(self, workload: Workload, namespace: str) -> list[Judged]:
+        """Judge the sandbox, and then each container. Raises Fault."""
+        bundles = bundles_of(pod := Pod(workload, namespace))
+        mounts = (placed for bundle in bundles for placed in bundle.mounts)
+        by_type = sorted((placed.device, placed.mount["source"]) for placed in mounts)
+        shared = {"net" if kind == "network" else kind for kind in host_namespaces(pod)}
+        node = UnseenNode({source: device for device, source in by_type}, shared)
+        return [self._judge_bundle(bundle, node) for bundle in bundles]
+
+    def _judge_bundle(self, bundle: ModelBundle, node: UnseenNode) -> Judged:
+        pod, spec = bundle.pod, bundle.spec
+        # A stock engine passes on none of a pod's annotations. Whoever matches one has seen to it.
+        matched = self._needs.annotations.intersection(pod.annotations)
+        passed_on = {name: pod.annotations[name].text() for name in sorted(matched)}
+        spec["annotations"] = passed_on | spec["annotations"]
+        config = json.dumps(spec).encode()
+        case = judge_config(config, pod.workload.name, self._policy, node, is_advisory=True)
+        if not case.found.violations:  # the next container finds the pod's /dev/shm resized
+            for _, work in filter(None, (effect.work for effect in case.plan.effects)):
+                work()
+        if case.settings["mode"] != "off":
+            self._relate_to_manifest(bundle, case, node)
+        return Judged(bundle.container.name if bundle.container else None, config, case)
+
+    def _relate_to_manifest(self, bundle: ModelBundle, case: Case, node: UnseenNode) -> None:
+        open_points = list(unknowns(bundle, case, self._needs))
+        for findings in case.found.by_kind.values():
+            findings[:] = [one for one in findings if not rests_on_unknown(one, bundle)]
+            for finding in findings:
+                finding.path = self._origin(finding, bundle, case)
+                _name_devices(finding, node.unnumbered)
+                if finding.rule_id == "host.unreadable":
+                    finding.rule_id = "manifest.not-judged"
+        case.found.warnings += [
+            Finding("manifest.not-judged", one.field.path, f"not judged: {one.message}")
+            for one in open_points
+        ]
+
+    def _origin(self, finding: Finding, bundle: ModelBundle, case: Case) -> str:
+        whole = bundle.container.field if bundle.container else bundle.pod.spec
+        if finding.rule_id == "rule.refuse":
+            return (whole["image"] if self._refuses_by_image(case) else whole).path
+        path = finding.rule_id if finding.rule_id in bundle.origins else finding.path
+        while path and path not in bundle.origins:
+            path = re.sub(r"(^|[.[])[^.[]*$", "", path)
+        return bundle.origins.get(path, whole).path
+
+    def _refuses_by_image(self, case: Case) -> bool:
+        matched = case.asked.selection.matched_rules
+        rules = [
+            r for r in self._policy["rules"] if "refuse" in r["values"] and r["name"] in matched
+        ]
+        return "image" in {*rules[-1]["match"], *rules[-1]["unless"]}
+
+
+def _name_devices(finding: Finding, paths: dict[str, str]) -> None:
+    """Put a device's path in place of the numbers that the model made up for it."""
+    for numbers, path in paths.items():
+        finding.message = re.sub(rf" \({numbers}( \w+)?\)", "", finding.message)
+        if finding.remedy and isinstance(entries := finding.remedy.value, list):
+            named = [
+                f"{path}:{entry.removeprefix(numbers).strip()}".rstrip(":")
+                if f"{entry} ".startswith(f"{numbers} ")
+                else entry
+                for entry in entries
+            ]
+            finding.remedy = Remedy(finding.remedy.key, named)

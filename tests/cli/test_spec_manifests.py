@@ -1,0 +1,140 @@
+"""`spec --check` on manifests: its inputs, its reports and its progress."""
+
+import json
+import os
+import pty
+import subprocess
+
+from integration.bench.timing import build_peak_meter
+from tests.support import specs
+from tests.support.manifests import pod, pod_text
+
+SERVICE = "apiVersion: v1\nkind: Service\nmetadata: {name: a}\n"
+
+
+def lines(wrapper, *arguments, **options):
+    result = wrapper("spec", "--check", "--format=json", *arguments, **options)
+    assert result.stderr == ""
+    return result.returncode, list(map(json.loads, result.stdout.splitlines()))
+
+
+def test_the_report(wrapper):
+    wrapper.set_policy("gates.min-uid = 1")
+    admitted = pod_text(securityContext={"runAsUser": 1})
+    documents = admitted, pod_text(name="debug", hostPID=True), SERVICE, pod_text({"image": 7})
+    result = wrapper("spec", "--check", "-n", "shop", "-", input="\n---\n".join(documents))
+    violation = [
+        "Violations",
+        "  gates.host-pid  shares the host's PID namespace  (spec.hostPID)",
+        "                  to allow: gates.host-pid = true",
+    ]
+    assert (result.returncode, result.stderr) == (2, "")
+    assert result.stdout.splitlines() == [
+        "ADMITTED -:1: Pod shop/web: unchanged",
+        "REFUSED -:3: Pod shop/debug: 2 violations, 1 not judged",
+        "",
+        f"its sandbox (policy {wrapper.policy})",
+        *violation,
+        "",
+        f"container main (policy {wrapper.policy})",
+        *violation,
+        "Not judged",
+        "  manifest.not-judged  only the image shows its user, which gates.min-uid judges; "
+        "set runAsUser  (spec.containers[0].securityContext.runAsUser)",
+        "",
+        "NOT JUDGED standard input:10: spec.containers[0].image must be a string; "
+        "put it in quotes (Pod shop/web)",
+        "1 admitted, 1 refused, 1 could not be judged",
+        "passed over: 1 Service",
+    ]
+
+
+def test_json_has_the_members_of_a_bundles_line_and_two_more(wrapper):
+    (wrapper.directory / "pod.json").write_text(pod_text({"args": ['"ociVersion"', "ociVersion"]}))
+    status, (bundle, sandbox, container) = lines(wrapper, "bundle", "pod.json")
+    assert status == 0
+    assert list(sandbox) == list(container) == [*bundle, "workload", "container"]
+    assert [
+        (line["source"], line["workload"], line["container"]) for line in (sandbox, container)
+    ] == [
+        ("pod.json", "Pod default/web", None),
+        ("pod.json", "Pod default/web", "main"),
+    ]
+
+
+def test_a_config_that_looks_a_little_like_a_manifest_is_still_a_bundle(wrapper):
+    text = json.dumps(specs.plain() | {"annotations": {"kind": "Pod", "apiVersion": "v1"}})
+    _, [line] = lines(wrapper, "-", input=text)
+    assert "workload" not in line and line["verdict"] == "admit"
+
+
+def test_the_namespace_flag_is_for_those_that_name_none(wrapper):
+    named = pod(hostPID=True) | {"metadata": {"name": "named", "namespace": "shop"}}
+    text = json.dumps([pod(hostPID=True), named])
+    status, found = lines(wrapper, "--namespace=kube-system", "-", input=text)
+    assert status == 1
+    assert {(line["workload"], line["verdict"]) for line in found} == {
+        ("Pod kube-system/web", "admit"),
+        ("Pod shop/named", "refuse"),
+    }
+
+
+def test_a_folder(wrapper):
+    for path, text in {
+        "b.YML": pod_text(name="b"),
+        "a/deep.json": pod_text(name="deep"),
+        "Chart.yaml": "apiVersion: v2\nname: chart",
+        "config.json": '{"an application": "of its own"}',
+        "README.md": "{",
+        ".git/hidden.yaml": "{",
+        "broken.yaml": "{",
+    }.items():
+        (wrapper.directory / "repo" / path).parent.mkdir(parents=True, exist_ok=True)
+        (wrapper.directory / "repo" / path).write_text(text)
+    (wrapper.directory / "repo/a/loop").symlink_to("..")
+    (wrapper.directory / "repo/gone.yaml").symlink_to("absent")
+    status, found = lines(wrapper, "repo")
+    assert status == 2
+    assert [(line["source"], line["verdict"]) for line in found if not line.get("container")] == [
+        ("repo/b.YML", "admit"),
+        ("repo/broken.yaml", "error"),
+        ("repo/gone.yaml", "error"),
+        ("repo/a/deep.json", "admit"),
+    ]
+    (wrapper.bundle / "stray.yaml").write_text("{")
+    assert lines(wrapper, "bundle")[0] == 0
+
+
+def test_other_kinds_alone_pass_but_nothing_at_all_does_not(wrapper):
+    assert lines(wrapper, "-", input=SERVICE) == (0, [])
+    assert lines(wrapper, "-", input="")[0] == 2
+
+
+def test_text_from_a_manifest_cannot_drive_the_terminal(wrapper):
+    hostile = "\x1b]0;x\x07\nADMITTED\u202e"
+    text = json.dumps([pod({"name": hostile}, hostile, hostPID=True), {"kind": hostile}])
+    printed = wrapper("spec", "--check", "-", input=text).stdout.split("\n")
+    assert all(line.isprintable() and not line.startswith("ADMITTED") for line in printed)
+
+
+def test_progress_shows_on_a_terminal_and_is_cleared(wrapper):
+    (wrapper.directory / "many.json").write_text(json.dumps([pod()] * 120))
+    reader, writer = pty.openpty()
+    command = [wrapper.program, "spec", "--check", wrapper.directory / "many.json"]
+    result = subprocess.run(command, env=wrapper.env, stdout=subprocess.PIPE, stderr=writer)
+    os.close(writer)
+    with open(reader, "rb", buffering=0) as terminal:
+        assert terminal.read(1 << 16).endswith(b"\r120 workloads so far\r\x1b[K")
+    assert result.stdout.count(b"ADMITTED") == 120 and b"so far" not in result.stdout
+    assert wrapper("spec", "--check", "many.json").stderr == ""
+
+
+def test_a_judged_pod_is_not_kept_in_memory(wrapper):
+    meter, peaks = build_peak_meter(wrapper.directory), []
+    for count in (1, 500):
+        (path := wrapper.directory / "pods.json").write_text(json.dumps([pod()] * count))
+        printed = subprocess.check_output(
+            [meter, wrapper.program, "spec", "--check", path], env=wrapper.env
+        )
+        peaks.append(int(printed.split()[-1]))
+    assert peaks[1] - peaks[0] < 10_000  # KiB

@@ -1,0 +1,227 @@
+"""Manifests as people and programs write them, and their faults."""
+
+import json
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from integration.lab import varied_pods
+from ociwrap.manifests.documents import MAX_DEPTH
+from tests.support.effort import examples
+from tests.support.manifests import pod, pod_text
+
+CLEAN = """\
+apiVersion: v1
+kind: Pod
+metadata:
+  name: web
+spec:
+  hostPID: true
+  containers:
+    - name: main
+      image: busybox
+      env:
+        - name: MOOD
+          value: "\U0001f600 \\\\ud83d\\\\ude00"
+      resources:
+        limits:
+          cpu: 500m
+"""
+OBJECT = yaml.safe_load(CLEAN)
+KINDLESS = {key: value for key, value in OBJECT.items() if key not in ("kind", "apiVersion")}
+
+
+def meaning(reports):
+    return [(r.origin.workload, r.origin.container, r.verdict, r.original) for r in reports]
+
+
+def faults(reports):
+    return [report.error.rpartition("pods.yaml:")[2] for report in reports if report.error]
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.replace("\n", "\r\n").encode("utf-16"),
+        CLEAN.rstrip(),
+        f"# a\n---\n---\n# Source: chart/a.yaml\n\n--- # b\n{CLEAN}...\n---\n~\n---",
+        f"{CLEAN}---\napiVersion: v1\nkind: Service\nmetadata: {{name: a}}\n---\nreplicas: 3",
+        CLEAN.replace("true", "yes # for now").replace("500m", "0.5"),
+        CLEAN.replace("  name: web", "  name: web\n  namespace:\n  labels: {a: b, a: b}"),
+        CLEAN.replace("spec:\n  hostPID: true", "x: &a {hostPID: true}\nspec:\n  <<: *a"),
+        json.dumps(OBJECT),
+        json.dumps(OBJECT, indent="\t", ensure_ascii=False),
+        json.dumps([OBJECT]),
+        json.dumps({"kind": "Secret"}) + "\n" + json.dumps(OBJECT, indent=2),
+        yaml.safe_dump({"apiVersion": "v1", "kind": "List", "items": [OBJECT]}),
+        yaml.safe_dump({"apiVersion": "v1", "kind": "PodList", "items": [KINDLESS]}),
+        yaml.safe_dump({"kind": "List", "items": [{"kind": "List", "items": [OBJECT]}]}),
+    ],
+    ids=range(16),
+)
+@pytest.mark.parametrize("name", ["pods.yaml", "pods.json", "pods"])
+def test_a_manifest_as_typed_means_the_same_as_a_clean_one(check, typed, name):
+    assert meaning(check(typed, name=name)) == meaning(check(CLEAN))
+    assert [report.verdict for report in check(CLEAN)] == ["refuse"] * 2
+
+
+@pytest.mark.parametrize(
+    ("written", "count"),
+    [
+        ("1G", 10**9),
+        ("1Gi", 1 << 30),
+        ("1.5Ki", 1536),
+        ("2k", 2000),
+        ("129e6", 129_000_000),
+        ('"1E3"', 1000),
+        ("1E", 10**18),
+        ("128974848100m", 128974849),
+        ("100Ei", (1 << 63) - 1),
+        (4096, 4096),
+    ],
+)
+def test_quantities(check, written, count):
+    _, container = check(f"{CLEAN}          memory: {written}")
+    limits = container.case.spec["linux"]["resources"]
+    assert (limits["memory"]["limit"], limits["cpu"]["quota"]) == (count, 50_000)
+
+
+@pytest.mark.parametrize(
+    ("version", "kind", "keys", "name"),
+    [
+        ("v1", "PodTemplate", "template", "web-xxxxx"),
+        ("v1", "ReplicationController", "spec.template", "web-xxxxx"),
+        ("apps/v1", "ReplicaSet", "spec.template", "web-xxxxx"),
+        ("apps/v1", "DaemonSet", "spec.template", "web-xxxxx"),
+        ("apps/v1", "Deployment", "spec.template", "web-xxxxxxxxxx-xxxxx"),
+        ("apps/v1", "StatefulSet", "spec.template", "web-0"),
+        ("batch/v1", "Job", "spec.template", "web-xxxxx"),
+        ("batch/v1", "CronJob", "spec.jobTemplate.spec.template", "web-00000000-xxxxx"),
+    ],
+)
+def test_each_kind_with_a_template(check, version, kind, keys, name):
+    body = {"spec": pod(hostPID=True)["spec"]}
+    for key in reversed(keys.split(".")):
+        body = {key: body}
+    metadata = {"name": "web", "namespace": "shop"}
+    sandbox, _ = check(
+        json.dumps({"apiVersion": version, "kind": kind, "metadata": metadata} | body)
+    )
+    assert (sandbox.origin.workload, sandbox.case.subject.facts["pod"]) == (
+        f"{kind} shop/web",
+        name,
+    )
+    assert [found.path for found in sandbox.case.found.violations] == [f"{keys}.spec.hostPID"]
+
+
+def test_objects_that_make_no_linux_pod_are_passed_over(check):
+    others = [
+        {"apiVersion": "batch.volcano.sh/v1alpha1", "kind": "Job", "spec": {"tasks": []}},
+        {"apiVersion": "v1", "kind": "List", "items": []},
+        {"apiVersion": "a.example/v1", "kind": "Basket", "items": [{"metadata": {}}]},
+        pod(os={"name": "windows"}),
+    ]
+    assert check(yaml.safe_dump_all(others)) == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "fault"),
+    [
+        ("true", '"true"', "6: spec.hostPID must be true or false, without quotes"),
+        ("500m", "half", "15: spec.containers[0].resources.limits.cpu must be a quantity"),
+        ("500m", "1GB", "15: spec.containers[0].resources.limits.cpu must be a quantity"),
+        ("500m", "-1", "15: spec.containers[0].resources.limits.cpu must be a quantity"),
+        ("busybox", "1.5", "9: spec.containers[0].image must be a string; put it in quotes"),
+        ("      image: busybox\n", "", "8: spec.containers[0].image is missing; add it"),
+        ("    - name: main", "      name: main", "8: spec.containers must be a list; start each"),
+        ("  containers:", "containers:", "6: spec.containers is missing; add it"),
+        ("  name: web", "  labels: {}", "4: metadata.name is missing"),
+        ("kind: Pod\n", "", "1: kind is missing"),
+        ("kind: Pod", "kind: pod", '2: kind is "pod"; spell it Pod'),
+        ("apiVersion: v1", "apiVersion: apps/v1", "1: apiVersion is not a Pod's; write v1"),
+        ("      image", "\timage", "9: not valid YAML or JSON: found a tab"),
+        ("busybox", "'busybox", "9: not valid YAML or JSON: found unexpected"),
+        ("busybox", "*image", "9: the anchor &image is not defined"),
+        ("busybox", "&a [*a]", "9: the anchor &a is not defined"),
+        ("busybox", "\x1b[1m", "9: holds a control character"),
+        ("busybox", "{{ .Values.image }}", "pass the output of helm template"),
+        ("busybox", "[" * 300, f"9: is nested more than {MAX_DEPTH} levels deep"),
+        ("busybox", "[" * 100_000, "9: "),
+        ("env:", "volumeMounts:", '11: spec.containers[0].volumeMounts[0].name is "MOOD", which'),
+        ("hostPID: true", "securityContext: {runAsUser: -1}", "6: spec.securityContext.runAsUser"),
+    ],
+    ids=range(22),
+)
+def test_a_fault_has_its_line_and_cause_and_costs_no_other_document(check, old, new, fault):
+    broken = CLEAN.replace(old, new)
+    [alone] = faults(check(broken))
+    assert alone.startswith(fault) or alone.endswith(f"{fault} instead")
+    reports = check(f"{CLEAN}---\n{broken}---\n{CLEAN}")
+    assert [report.verdict for report in reports] == [*["refuse"] * 2, "error", *["refuse"] * 2]
+    assert int(faults(reports)[0].partition(":")[0]) == int(alone.partition(":")[0]) + 16
+
+
+def test_a_faulty_item_costs_no_other_of_its_list(check):
+    items = [pod(), pod({"image": None}), pod(name="last")]
+    reports = check(yaml.safe_dump({"kind": "List", "items": items}))
+    assert [report.verdict for report in reports] == ["admit", "admit", "error", "admit", "admit"]
+
+
+def test_aliases_cannot_blow_an_object_up_but_a_long_list_may_share_one(check):
+    levels = [f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]" for n in range(30)]
+    [fault] = faults(check("\n".join(["a0: &a0 [x]", *levels, CLEAN])))
+    assert fault.startswith("7: this object has more than 500,000 values")
+    shared = list(range(60_000))
+    assert faults(check(yaml.safe_dump([pod() | {"x": shared} for _ in range(10)]))) == []
+
+
+def test_no_fault_repeats_a_variables_value(check):
+    [fault] = faults(check(pod_text({"env": [{"name": "PIN", "value": 4711}]})))
+    assert "must be a string" in fault and "4711" not in fault
+
+
+@pytest.mark.parametrize("text", ["", "# nothing\n", "Error: chart not found\n", "[]"])
+def test_an_input_with_no_object_is_not_taken_for_a_clean_one(check, text):
+    [report] = check(text)
+    assert "holds no Kubernetes object" in report.error
+
+
+def places(value):
+    members = value.items() if isinstance(value, dict) else enumerate(value)
+    for key, member in members:
+        yield value, key
+        yield from places(member) if isinstance(member, dict | list) else ()
+
+
+@pytest.mark.slow
+@examples(150)
+@given(st.data())
+def test_any_field_of_any_type_gives_a_verdict_or_a_fault(check, data):
+    change = data.draw(
+        st.sampled_from([*varied_pods.RUNNABLE.values(), *varied_pods.UNRUNNABLE.values()])
+    )
+    manifest = json.loads(json.dumps(varied_pods.pod("a", change, is_restricted=True)))
+    table, key = data.draw(st.sampled_from(list(places(manifest))))
+    odd = [
+        None,
+        True,
+        -1,
+        1e99,
+        1 << 70,
+        "",
+        "/",
+        "..",
+        "a\0",
+        "\u2028/\u00e9",
+        [],
+        [None],
+        {},
+        {"a": []},
+    ]
+    table[key] = data.draw(st.sampled_from(odd))
+    for report in check(json.dumps(manifest), 'extends = "pss-restricted"'):
+        assert report.case or "pods.yaml:1: " in report.error

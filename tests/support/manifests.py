@@ -1,0 +1,20 @@
+"""Short ways to write a manifest."""
+
+import json
+
+from tests.support.specs import Json
+
+
+def pod(main: Json | None = None, name: str = "web", **fields: object) -> Json:
+    spec = {"containers": [{"name": "main", "image": "busybox", **(main or {})}], **fields}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
+
+
+def pod_text(main: Json | None = None, name: str = "web", **fields: object) -> str:
+    return json.dumps(pod(main, name, **fields))
+
+
+def with_host_path(path: str, kind: str = "", **mount: object) -> str:
+    mounts = [{"name": "v", "mountPath": "/m", **mount}]
+    volumes = [{"name": "v", "hostPath": {"path": path, "type": kind}}]
+    return pod_text({"volumeMounts": mounts}, volumes=volumes)
