@@ -42,6 +42,7 @@ def pytest_collection_modifyitems(items):
         shared = {
             "containerd",
             "crio",
+            "full_cluster",
             "docker",
             "podman",
             "sanitized",

@@ -8,7 +8,9 @@ import tarfile
 from pathlib import Path
 
 
-def write_archive(path: Path, root: Path, tag: str, command: list[str], env: list[str]) -> Path:
+def write_archive(
+    path: Path, root: Path, tag: str, command: list[str], env: list[str], user: str = ""
+) -> Path:
     """In the format of `docker save`."""
     layer = io.BytesIO()
     with tarfile.open(fileobj=layer, mode="w") as archive:
@@ -16,7 +18,7 @@ def write_archive(path: Path, root: Path, tag: str, command: list[str], env: lis
     config = {
         "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
         "os": "linux",
-        "config": {"Env": ["PATH=/bin:/usr/bin", *env], "Cmd": command},
+        "config": {"Env": ["PATH=/bin:/usr/bin", *env], "Cmd": command, "User": user},
         "rootfs": {
             "type": "layers",
             "diff_ids": [f"sha256:{hashlib.sha256(layer.getvalue()).hexdigest()}"],

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from integration.bench import calls, gpu_start, tune
+from integration.bench import calls, gpu_start, manifests, tune
 from integration.lab.components import Missing
 
 
@@ -15,6 +15,7 @@ def main(peer: Path | None) -> None:
     # In memory, as bundles and the state directory are on a node.
     with tempfile.TemporaryDirectory(dir="/dev/shm") as work:
         calls.compare(Path(work), peer)
+        manifests.compare(Path(work))
     try:
         if peer:
             gpu_start.compare(peer)

@@ -8,26 +8,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from integration.bench.large_driver import build_large_driver
-from integration.bench.timing import Command, medians, report
+from integration.bench.timing import Command, build_peak_meter, medians, report
 from tests.support import specs
-from tests.support.programs import OCIWRAP, compile_c
+from tests.support.programs import OCIWRAP
 
 _TRUE = "/bin/true"
 _PASSED_CALLS, _CREATES = 11, 2  # in the life of a pod with one container
-# A child of Python would start with Python's own peak.
-_PEAK = """
-#include <stdio.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
-int main(int count, char **words)
-{
-    struct rusage usage;
-    if (count > 1 && fork() == 0)
-        execv(words[1], words + 1), _exit(1);
-    return wait3(NULL, 0, &usage) < 0 || printf("%ld", usage.ru_maxrss) < 0;
-}
-"""
 
 
 class Calls:
@@ -123,7 +109,7 @@ def compare(work: Path, peer: Path | None) -> None:
             1.75 if name == "create" else 2.5,
             detail,
         )
-    measure = [compile_c(_PEAK, work / "peak"), *slow["create"].arguments]
+    measure = [build_peak_meter(work), *slow["create"].arguments]
     peak = subprocess.check_output(list(map(str, measure)), env=dict(slow["create"].env))
     report("create", int(peak) * 1024 / 1e6, "MB at its peak", 14)
     if peer:

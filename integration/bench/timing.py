@@ -5,6 +5,24 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
+
+from tests.support.programs import compile_c
+
+# A child of Python would start with Python's own peak.
+_PEAK = """
+#include <stdio.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+int main(int count, char **words)
+{
+    struct rusage usage;
+    if (count > 1 && fork() == 0)
+        execv(words[1], words + 1), _exit(1);
+    return wait3(NULL, 0, &usage) < 0 || printf("%ld", usage.ru_maxrss) < 0;
+}
+"""
 
 
 @dataclass
@@ -36,3 +54,8 @@ def medians(commands: Mapping[str, Command], rounds: int) -> dict[str, float]:
 def report(work: str, figure: float, unit: str, most: float, detail: str = "") -> None:
     verdict = "met" if figure <= most else "MISSED"
     print(f"{work:44}{figure:7.2f} {unit:22} target {most:<5} {verdict:7}{detail}", flush=True)
+
+
+def build_peak_meter(work: Path) -> Path:
+    """Build a program that runs a command, and prints its peak memory in KiB."""
+    return compile_c(_PEAK, work / "peak")

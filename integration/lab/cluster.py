@@ -50,6 +50,13 @@ class Cluster:
     def kubectl_command(self) -> tuple[object, ...]:
         return need(CONDA / "kubectl"), "--kubeconfig", self._kubeconfig
 
+    def make_namespace(self, name: str, labels: Json | None = None) -> None:
+        if name not in self._namespaces:
+            self._create("v1", "Namespace", {"name": name, "labels": labels})
+            self._namespaces.add(name)
+            if self._with_controllers:
+                self._wait_until_succeeds("its account", "-n", name, "get", "sa", "default")
+
     def start_pod(
         self,
         name: str,
@@ -59,11 +66,7 @@ class Cluster:
         **fields: object,
     ) -> "Pod":
         """`container` and `fields` are laid over a sleeping pod of the class "ociwrap"."""
-        if namespace not in self._namespaces:
-            self._create("v1", "Namespace", {"name": namespace})
-            self._namespaces.add(namespace)
-            if self._with_controllers:
-                self._wait_until_succeeds("its account", "-n", namespace, "get", "sa", "default")
+        self.make_namespace(namespace)
         spec = {
             "nodeName": _NODE,
             "runtimeClassName": "ociwrap",
@@ -137,6 +140,8 @@ class Cluster:
                 "service-cluster-ip-range": "203.0.113.0/24",
                 "authorization-mode": "RBAC",
                 "allow-privileged": "true",
+                # The standards as they are from 1.35 on.
+                "feature-gates": "UserNamespacesPodSecurityStandards=true",
                 "disable-admission-plugins": "" if self._with_controllers else "ServiceAccount",
             },
         )
@@ -147,6 +152,8 @@ class Cluster:
             "tlsPrivateKeyFile": self._key,
             "authentication": {"x509": {"clientCAFile": self._certificate}},
             "cgroupDriver": "cgroupfs",
+            "maxPods": 200,
+            "allowedUnsafeSysctls": ["net.core.somaxconn", "kernel.msgmax"],
         }
         start_kubelet(engine, self.lab.work / "kubelet", config, f"--kubeconfig={self._kubeconfig}")
 

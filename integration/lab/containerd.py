@@ -62,12 +62,12 @@ class Containerd(Engine):
         self._put_on_path(program, self.runc)
         self._configure(is_current=version == "2")
         self.start(program, "--config", self.config)
-        for tag, command, env in (
-            (PAUSE_IMAGE, PAUSE, []),
-            (IMAGE, ["sh"], []),
-            (CUDA_IMAGE, ["sh"], ["NVIDIA_VISIBLE_DEVICES=all"]),
+        for tag, command, env, user in (
+            (PAUSE_IMAGE, PAUSE, [], "65535:65535"),  # as Kubernetes' own has
+            (IMAGE, ["sh"], [], ""),
+            (CUDA_IMAGE, ["sh"], ["NVIDIA_VISIBLE_DEVICES=all"], ""),
         ):
-            self.load(write_archive(lab.work / "image.tar", rootfs, tag, command, env))
+            self.load(write_archive(lab.work / "image.tar", rootfs, tag, command, env, user))
 
     def load(self, archive: Path) -> None:
         self.ctr("images", "import", archive).check_returncode()
