@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from integration.lab import varied_pods
 from integration.lab.cluster import Cluster
 from integration.lab.components import RUNTIMES
 from integration.lab.containerd import CUDA_IMAGE
@@ -158,3 +159,18 @@ def test_a_pod_from_before_is_still_served_and_the_way_back(crio, flag):
     assert '[crio.runtime]\ndefault_runtime = "ociwrap"' not in crio.lab.output("crio", "config")
     crio.lab.output(crio.program, "install", "crio")
     crio.restart()
+
+
+@pytest.mark.parametrize("shares_pid", [False, True])
+def test_the_restricted_standard(crio, shares_pid):
+    # A CRI-O that was built without libseccomp gives no container a profile.
+    version = json.loads(crio.lab.output(need_crio() / "crio", "version", "--json"))
+    lacks_seccomp = json.dumps(not version.get("seccompEnabled"))
+    set_policy(crio, f'extends = "pss-restricted"\ngates.unconfined-seccomp = {lacks_seccomp}')
+    fields = varied_pods.pod("", {}, is_restricted=True)["spec"]
+    [container] = fields.pop("containers")
+    fields["shareProcessNamespace"] = shares_pid
+    good = crio.cluster.start_pod(f"restricted-{int(shares_pid)}", container, **fields)
+    plain = crio.cluster.start_pod(f"unrestricted-{int(shares_pid)}", {})
+    assert good.exec("id -u") == "1000\n"
+    assert "[gates.min-uid]" in plain.warning_event()

@@ -13,6 +13,12 @@ IMAGE = "lab.invalid/busybox:1"
 CUDA_IMAGE = "lab.invalid/cuda:1"
 PAUSE_IMAGE = "lab.invalid/pause:1"
 PAUSE = ["sh", "-c", "trap 'exit 0' TERM INT; while :; do sleep 3600 & wait; done"]
+# Each with its command, variables and user.
+IMAGES = (
+    (PAUSE_IMAGE, PAUSE, [], "65535:65535"),  # as Kubernetes' own has
+    (IMAGE, ["sh"], [], ""),
+    (CUDA_IMAGE, ["sh"], ["NVIDIA_VISIBLE_DEVICES=all"], ""),
+)
 PLUGINS = {2: "io.containerd.grpc.v1.cri", 3: "io.containerd.cri.v1.runtime"}
 _LINKED_POLICIES = ("knative",)
 HANDLERS = ("ociwrap", *(f"ociwrap-{name}" for name in _LINKED_POLICIES))
@@ -62,12 +68,8 @@ class Containerd(Engine):
         self._put_on_path(program, self.runc)
         self._configure(is_current=version == "2")
         self.start(program, "--config", self.config)
-        for tag, command, env, user in (
-            (PAUSE_IMAGE, PAUSE, [], "65535:65535"),  # as Kubernetes' own has
-            (IMAGE, ["sh"], [], ""),
-            (CUDA_IMAGE, ["sh"], ["NVIDIA_VISIBLE_DEVICES=all"], ""),
-        ):
-            self.load(write_archive(lab.work / "image.tar", rootfs, tag, command, env, user))
+        for image in IMAGES:
+            self.load(write_archive(lab.work / "image.tar", rootfs, *image))
 
     def load(self, archive: Path) -> None:
         self.ctr("images", "import", archive).check_returncode()

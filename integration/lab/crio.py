@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from integration.lab.components import BUILD, DEBIAN, RUNTIMES, need
-from integration.lab.containerd import CUDA_IMAGE, NETWORK, PAUSE, PAUSE_IMAGE
+from integration.lab.containerd import IMAGES, NETWORK, PAUSE_IMAGE
 from integration.lab.engine import Engine
 from integration.lab.lab import Lab
 from integration.lab.podman import Podman
@@ -73,11 +73,8 @@ class Crio(Engine):
             _CONMON.format(conmon=BUILD / "podman5/bin/conmon")
         )
         conmon.chmod(0o755)
-        for tag, command, env in (
-            (PAUSE_IMAGE, PAUSE, []),
-            (CUDA_IMAGE, ["sh"], ["NVIDIA_VISIBLE_DEVICES=all"]),
-        ):
-            self.load(write_archive(lab.work / "image.tar", rootfs, tag, command, env))
+        for image in IMAGES:
+            self.load(write_archive(lab.work / "image.tar", rootfs, *image))
         lab.output("sh", "-c", "rm -rf /etc/crio; mkdir -p /etc/crio/cni")
         # CRI-O passes the kubelet's limits on huge pages on, even where no cgroup can take them.
         lab.run("mount", "-t", "tmpfs", "tmpfs", "/sys/kernel/mm/hugepages")

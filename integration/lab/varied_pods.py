@@ -1,5 +1,7 @@
 """Varied pods, each of which is one change to a plain pod or to one that meets every standard."""
 
+from copy import deepcopy
+
 from integration.lab.containerd import CUDA_IMAGE, IMAGE
 
 USER_IMAGE = "lab.invalid/user:1"  # its user is 1234:1234
@@ -9,6 +11,7 @@ _RESTRICTED = {
     "runAsUser": 1000,
     "seccompProfile": {"type": "RuntimeDefault"},
 }
+_OWN_NAME = {"fieldRef": {"fieldPath": "metadata.name"}}
 _DROPPED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 
 
@@ -100,6 +103,14 @@ RUNNABLE = {
     "host-etc": host_path("/etc", readOnly=True),
     "host-var-run": host_path("/var/run/allowed/", "/a/../b", readOnly=True),
     "host-sub-path": host_path("/run", subPath="allowed"),
+    "host-expression": merged(
+        host_path("/run", subPathExpr="$(A)/$(B)"),
+        {
+            "main": {
+                "env": [{"name": "A", "value": "allowed"}, {"name": "B", "valueFrom": _OWN_NAME}]
+            }
+        },
+    ),
     "host-link": host_path("/run/allowed/link"),
     "host-sys": host_path("/sys"),
     "host-sys-read-only": host_path("/sys", readOnly=True),
@@ -156,7 +167,7 @@ def pod(name, change, is_restricted=False, **fields):
         "annotations": change.pop("annotations", {}),
     }
     spec = merged(spec | ({"securityContext": _RESTRICTED} if is_restricted else {}), change)
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+    return deepcopy({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
 
 
 def workload(kind, template):

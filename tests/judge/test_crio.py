@@ -96,3 +96,14 @@ def test_the_pods_shm_is_resized(judge):
         specs.captured("crio1.37-plain-container"), 'force.shm-size = "96m"', advisory=True
     )
     assert ids(decision.found.edits) == ["force.shm-size"]
+
+
+def test_its_sandbox_is_always_root_and_so_only_containers_have_a_least_uid(judge):
+    def is_refused(name):
+        violations = judge(
+            specs.captured(name), "gates.min-uid = 1", advisory=True
+        ).found.violations
+        return "gates.min-uid" in [violation.rule_id for violation in violations]
+
+    assert not is_refused("crio1.37-sharedpid-sandbox")
+    assert is_refused("crio1.37-plain-container") and is_refused("plain-sandbox")

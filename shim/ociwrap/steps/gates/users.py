@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 def judge_user(case: Case) -> None:
     """Refuse a process whose uid, or any of whose gids, is below the policy's least."""
-    if case.spec.get("process") is None:
+    # CRI-O runs every sandbox as root, whatever the pod or the pause image says.
+    if case.spec.get("process") is None or (case.subject.is_sandbox and case.subject.is_cri_os):
         return
     settings, user = case.settings, lookup(case.spec, "process.user") or {}
     own_gids = settings["defaults.additional-gids"] + settings["force.additional-gids"]
