@@ -2,7 +2,8 @@
 
 import json
 
-from integration.lab.containerd import CUDA_IMAGE
+from integration.lab import varied_pods
+from integration.lab.containerd import CUDA_IMAGE, IMAGE
 from tests.support.programs import OCIWRAP
 from tests.support.stand_in_driver import BY_VARIABLE, CUDA_VERSION, GPUS
 
@@ -225,3 +226,20 @@ def test_a_node_exporter_starts_and_cannot_write_a_cgroup(cluster):
         "EROFS",
         "EROFS",
     ]
+
+
+def test_a_refusal_in_the_operators_words_and_exec_in_a_restricted_pod(cluster, node_policy):
+    node_policy.write_text(f"""
+        extends = "pss-restricted"
+        force.unset-env = "KUBERNETES_*"
+        [[rule]]
+        name = "registry"
+        unless.image = "{IMAGE}"
+        refuse = "ask the platform team"
+    """)
+    fields = varied_pods.pod("", {}, is_restricted=True)["spec"]
+    [container] = fields.pop("containers")
+    ours = cluster.start_pod("our-image", container, **fields)
+    foreign = cluster.start_pod("foreign-image", container | {"image": CUDA_IMAGE}, **fields)
+    assert ours.exec("id -u; echo [$KUBERNETES_PORT]").split() == ["1000", "[]"]
+    assert "[rule.refuse] annotations: ask the platform team" in foreign.warning_event()

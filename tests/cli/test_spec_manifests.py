@@ -42,9 +42,9 @@ def test_the_report(wrapper):
         "  manifest.not-judged  only the image shows its user, which gates.min-uid judges; "
         "set runAsUser  (spec.containers[0].securityContext.runAsUser)",
         "",
-        "NOT JUDGED standard input:10: spec.containers[0].image must be a string; "
+        "ERROR standard input:10: spec.containers[0].image must be a string; "
         "put it in quotes (Pod shop/web)",
-        "1 admitted, 1 refused, 1 could not be judged",
+        "1 admitted, 1 refused, 1 error",
         "passed over: 1 Service",
     ]
 
@@ -77,6 +77,11 @@ def test_the_namespace_flag_is_for_those_that_name_none(wrapper):
         ("Pod kube-system/web", "admit"),
         ("Pod shop/named", "refuse"),
     }
+
+
+def test_an_unset_variable_is_no_namespace(wrapper):
+    result = wrapper("spec", "--check", "-n", "", "-", input=pod_text())
+    assert (result.returncode, result.stdout) == (2, "") and "is no namespace" in result.stderr
 
 
 def test_a_folder(wrapper):

@@ -187,3 +187,31 @@ def test_the_example_admits_a_node_exporter_where_systemd_has_mounted_below_proc
         host = stand_in_host(mounts=below)
         case = judge_config(json.dumps(spec).encode(), "", load(text), host)
         assert len(case.found.violations) == refusals
+
+
+def test_a_stray_key_in_a_volume_does_not_hide_its_host_path(check):
+    text = with_host_path("/sys").replace('"hostPath"', '"readOnly": true, "x": {}, "hostPath"')
+    assert check(text)[1].verdict == "refuse"
+
+
+def test_a_pod_that_asks_for_no_label_still_has_one_under_selinux(check):
+    _, container = check(pod_text(), 'gates.allow-selinux-types = "my_t"')
+    assert [found.remedy.value for found in container.case.found.violations] == [["container_t"]]
+    assert open_points(container) == [f"{MAIN}.securityContext.seLinuxOptions"]
+
+
+@pytest.mark.parametrize(
+    ("expression", "judged"),
+    [("$(A)/b", "/srv/a/b"), ("$(A)/x-$(POD)/c", "/srv/a"), ("$(POD)", "/srv")],
+)
+def test_a_sub_path_is_judged_as_far_as_its_variables_are_known(check, expression, judged):
+    manifest = json.loads(with_host_path("/srv", subPathExpr=expression))
+    variables = [{"name": "A", "value": "a"}, {"name": "POD", "valueFrom": {"fieldRef": {}}}]
+    manifest["spec"]["containers"][0]["env"] = variables
+    _, container = check(json.dumps(manifest), "gates.allow-rw-binds = []")
+    assert [found.remedy.value for found in container.case.found.violations] == [[judged]]
+
+
+def test_an_untyped_path_in_dev_says_once_how_to_be_judged(check):
+    [point] = check(with_host_path("/dev/nvidia0"))[1].sections["not judged"]
+    assert point.message.endswith("set its type to CharDevice or BlockDevice")

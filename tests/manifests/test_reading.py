@@ -142,6 +142,13 @@ def test_objects_that_make_no_linux_pod_are_passed_over(check):
         ("  name: web", "  labels: {}", "4: metadata.name is missing"),
         ("kind: Pod\n", "", "1: kind is missing"),
         ("kind: Pod", "kind: pod", '2: kind is "pod"; spell it Pod'),
+        ("kind: Pod", "kind: Pods", '2: kind is "Pods", which makes no pod; use one of Pod, '),
+        ("500m\n", "500m\nkind: Service\n", "16: a second kind would make kubectl drop"),
+        (
+            "  hostPID: true",
+            "  initContainers: [{name: main, image: a}]",
+            "8: spec.containers[0].name is",
+        ),
         ("apiVersion: v1", "apiVersion: apps/v1", "1: apiVersion is not a Pod's; write v1"),
         ("      image", "\timage", "9: not valid YAML or JSON: found a tab"),
         ("busybox", "'busybox", "9: not valid YAML or JSON: found unexpected"),
@@ -154,7 +161,7 @@ def test_objects_that_make_no_linux_pod_are_passed_over(check):
         ("env:", "volumeMounts:", '11: spec.containers[0].volumeMounts[0].name is "MOOD", which'),
         ("hostPID: true", "securityContext: {runAsUser: -1}", "6: spec.securityContext.runAsUser"),
     ],
-    ids=range(22),
+    ids=range(25),
 )
 def test_a_fault_has_its_line_and_cause_and_costs_no_other_document(check, old, new, fault):
     broken = CLEAN.replace(old, new)
@@ -225,3 +232,7 @@ def test_any_field_of_any_type_gives_a_verdict_or_a_fault(check, data):
     table[key] = data.draw(st.sampled_from(odd))
     for report in check(json.dumps(manifest), 'extends = "pss-restricted"'):
         assert report.case or "pods.yaml:1: " in report.error
+
+
+def test_a_pod_is_no_bundle_whatever_its_file_is_called(check):
+    assert meaning(check(json.dumps(OBJECT), name="config.json")) == meaning(check(CLEAN))

@@ -10,7 +10,7 @@ from ociwrap.host.machine import Machine
 from ociwrap.judge.run import judge_config
 from ociwrap.live.survey import effect_on_running, is_running
 from ociwrap.manifests.documents import Fault
-from ociwrap.manifests.inputs import ConfigInput, ManifestInput, files_of, read_bundle, read_input
+from ociwrap.manifests.inputs import ConfigInput, ManifestInput, files_of, name_of, read_input
 from ociwrap.manifests.judging import WorkloadJudge
 from ociwrap.manifests.workloads import PassedOver, Workload, read_workloads
 from ociwrap.oci.reader import Reader
@@ -39,14 +39,14 @@ class Checker:
                 is_empty = False
                 yield reports
         if is_empty and self.passed_over.total() == before:
-            name = "standard input" if source == "-" else source
-            error = f"{name} holds no Kubernetes object and no bundle; check what wrote it"
+            error = (
+                f"{name_of(source)} holds no Kubernetes object and no bundle; check what wrote it"
+            )
             yield [Report(source, error=error)]
 
     def _check_file(self, path: str, is_bundle: bool, is_in_folder: bool) -> Iterator[list[Report]]:
         try:
-            is_bundle = is_bundle and path != "-" and not path.startswith("/dev/")
-            given = read_bundle(path) if is_bundle else read_input(path, is_in_folder)
+            given = read_input(path, is_bundle, is_in_folder)
             if isinstance(given, ConfigInput):
                 yield [self._check_config(path, given)]
             else:

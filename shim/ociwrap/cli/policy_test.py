@@ -104,7 +104,9 @@ def _rule_ids(reports: list[Report]) -> set[str]:
 def _print_text(outcome: Outcome) -> None:
     _, word, colour = _RESULTS[outcome.result]
     place = paint(f"  ({outcome.place})", "dim") if outcome.name and outcome.details else ""
-    print(paint(word.ljust(7), "bold", colour), paint(outcome.name or outcome.place) + place)
+    is_open = "manifest.not-judged" in outcome.rules
+    note = paint("  (with points not judged)", "dim") if is_open and not outcome.details else ""
+    print(paint(word.ljust(7), "bold", colour), paint(outcome.name or outcome.place) + place + note)
     for detail in outcome.details:
         print(" " * 7, paint(detail))
     for reports in outcome.evidence:

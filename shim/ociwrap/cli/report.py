@@ -134,7 +134,7 @@ def print_workload(reports: list[Report], with_diff: bool, verbose: bool) -> Non
 
 def print_tally(verdicts: Counter[str], passed_over: Counter[str]) -> None:
     tally = f"{verdicts['admit']} admitted, {verdicts['refuse']} refused"
-    print(paint(f"{tally}, {verdicts['error']} could not be judged", "bold"))
+    print(paint(f"{tally}, {count(verdicts['error'], 'error')}", "bold"))
     if passed_over:
         kinds = [f"{number} {shorten(kind)}" for kind, number in passed_over.most_common()]
         print(paint(f"passed over: {summarise(kinds, 12)}", "dim"))
@@ -152,8 +152,11 @@ def _print_headline(reports: list[Report]) -> None:
         for kind, number in numbers.items()
         if number
     ]
-    if first.error and first.origin:  # the error names its own file and line
-        summary = first.error + (f" ({first.origin.workload})" if first.origin.workload else "")
+    if first.error and first.origin:  # it names its own place, and is no point "not judged"
+        workload = f" ({first.origin.workload})" if first.origin.workload else ""
+        headline, summary = "ERROR", first.error + workload
+    elif first.error and first.error.startswith(f"{first.source}:"):
+        summary = first.error
     else:
         summary = f"{first.title}: {first.error or ', '.join(tally) or 'unchanged'}"
     print(paint(headline, "bold", colour), paint(summary))

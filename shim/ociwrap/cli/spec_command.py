@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from collections import Counter
 
 from ociwrap.base.errors import Failure
@@ -41,7 +42,8 @@ def parser() -> argparse.ArgumentParser:
     add("paths", nargs="*", metavar="PATH", help=inputs)
     add("-b", "--bundle", action="append", default=[], help="a bundle (default: this directory)")
     add("--policy", metavar="P", help=POLICY_HELP)
-    add("-n", "--namespace", metavar="NS", help="for manifests that name none (default: default)")
+    unnamed = "for manifests that name none (default: default)"
+    add("-n", "--namespace", metavar="NS", type=_namespace, default="default", help=unnamed)
     add("--format", choices=("text", "json"), default="text", help="json gives one line for each")
     add("--live", action="store_true", help="containerd's and CRI-O's containers, a line each")
     add("--diff", action="store_true", help="also show the change to config.json")
@@ -49,12 +51,16 @@ def parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _namespace(text: str) -> str:
+    if not re.fullmatch("[a-z0-9]([-a-z0-9]*[a-z0-9])?", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is no namespace; use lower case, digits and -")
+    return text
+
+
 def main(arguments: list[str]) -> int:
     options = parser().parse_intermixed_args(arguments)
     try:
-        checker = Checker(
-            load_chosen_policy(options.policy).compile(), options.namespace or "default"
-        )
+        checker = Checker(load_chosen_policy(options.policy).compile(), options.namespace)
     except Failure as failure:
         if options.format == "text":
             raise

@@ -160,7 +160,8 @@ def _process(container: Container) -> Process:
         process["apparmorProfile"] = container.apparmor.name
     elif container.apparmor.type != "Unconfined" and not container.is_privileged:
         process["apparmorProfile"] = _STOCK_APPARMOR
-    if (options := container.setting("seLinuxOptions")) and not container.is_privileged:
+    if not container.is_privileged:
+        options = container.setting("seLinuxOptions")
         usual = {"user": "system_u", "role": "system_r", "type": "container_t", "level": "s0"}
         process["selinuxLabel"] = ":".join(options[part].text() or usual[part] for part in usual)
     return process

@@ -100,8 +100,12 @@ class _Builder:
             yield from self._items(rest)
             yield rest
         elif isinstance(start, yaml.MappingStartEvent):
-            top = self._new(Mapping, start)
+            top, has_merged = self._new(Mapping, start), False
             for key, event in self._members(0):
+                if key.text == "kind" and "kind" in top and not has_merged:
+                    cause = "a second kind would make kubectl drop the object above"
+                    raise Fault(key.line, f"{cause}; put a line of --- between the two")
+                has_merged |= key.text == "<<"
                 if key.text == "items" and isinstance(event, yaml.SequenceStartEvent):
                     top["items"] = rest = self._new(Sequence, event)
                     yield from self._items(rest)

@@ -57,9 +57,9 @@ class Field:
     def fault(self, cause: str) -> Fault:
         return Fault(self.line, f"{shorten(self.path) or 'the object'} {cause}")
 
-    def required(self) -> "Field":
+    def required(self, hint: str = "") -> "Field":
         if not self or self._tree == [] or (isinstance(self._tree, Scalar) and not self._tree.text):
-            raise self.fault("is missing; add it, or check its indentation")
+            raise self.fault(f"is missing; add it, or check its indentation{hint}")
         return self
 
     def _mapping(self) -> dict[str, Tree]:

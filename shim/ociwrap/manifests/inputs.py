@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from ociwrap.base import files
 from ociwrap.base.errors import Failure
@@ -14,7 +13,7 @@ from ociwrap.oci.bundle import Bundle
 
 LARGEST_MANIFEST = 256 * files.MIB
 _YAML = (".yaml", ".yml")
-_OBJECTS_KEY = re.compile(r"""[{,]\s*["']?(apiVersion|kind)["']?\s*:""")
+_OBJECTS_KEY = re.compile(r"""[{,]\s*["']?(apiVersion|kind|metadata|spec)["']?\s*:""")
 
 
 @dataclass(frozen=True)
@@ -31,22 +30,26 @@ class ManifestInput:
     name: str
 
 
+def name_of(source: str) -> str:
+    return "standard input" if source == "-" else source
+
+
 def files_of(source: str) -> list[str]:
     """List the manifests in a folder and below it. Anything else stands for itself."""
-    config = Path(source, "config.json")
-    if not os.path.isdir(source) or _is_a_runtimes(config):
+    if not os.path.isdir(source) or _is_plainly_a_bundle(source):
         return [source]
+    # An application's own config.json may lie beside its manifests.
     found = list(_walk(source))
-    is_bundle = os.path.lexists(config) and not any(path.lower().endswith(_YAML) for path in found)
-    return [source] if is_bundle or not found else found
+    return [source] if found in ([], [os.path.join(source, "config.json")]) else found
 
 
-def _is_a_runtimes(config: Path) -> bool:
-    """An application's own config.json may lie beside its manifests."""
+def _is_plainly_a_bundle(folder: str) -> bool:
+    config = os.path.join(folder, "config.json")
     try:
-        return b'"ociVersion"' in files.read_file(str(config))[0]
+        data = files.read_file(config)[0]
     except OSError:
         return os.path.lexists(config)
+    return b'"ociVersion"' in data or os.path.isdir(os.path.join(folder, "rootfs"))
 
 
 def _walk(folder: str) -> Iterator[str]:
@@ -65,15 +68,17 @@ def _walk(folder: str) -> Iterator[str]:
                 yield os.path.join(directory, name)
 
 
-def read_bundle(source: str) -> ConfigInput:
+def _read_bundle(source: str) -> ConfigInput:
     bundle = Bundle(source) if os.path.isdir(source) else Bundle(*os.path.split(source))
     return ConfigInput(bundle.original, bundle.config_path, bundle.directory, bundle)
 
 
-def read_input(source: str, is_in_folder: bool = False) -> ConfigInput | ManifestInput:
+def read_input(source: str, is_bundle: bool, is_in_folder: bool) -> ConfigInput | ManifestInput:
     # A pipe is read only where it is plainly meant: in a bundle it would hang.
     is_stream = source in ("-", "/dev/stdin") or source.startswith("/dev/fd/")
-    name = "standard input" if source == "-" else source
+    if is_bundle and not is_stream:
+        return _read_bundle(source)
+    name = name_of(source)
     is_manifest = is_in_folder or source.lower().endswith(_YAML)
     try:
         if is_stream:
@@ -84,22 +89,22 @@ def read_input(source: str, is_in_folder: bool = False) -> ConfigInput | Manifes
     except OSError as error:
         if is_stream or is_manifest:
             raise Failure(f"cannot read {name}: {error.strerror}") from None
-        return read_bundle(source)
+        return _read_bundle(source)
     text = decode(data, name)
-    if is_manifest or (os.path.basename(source) != "config.json" and _is_manifest(text)):
+    if not is_bundle and (is_manifest or _is_manifest(text, source)):
         return ManifestInput(text, name)
     if not is_stream:
-        return read_bundle(source)
+        return _read_bundle(source)
     if len(data) > files.LARGEST_FILE:
         limit = files.LARGEST_FILE // files.MIB
         raise Failure(f"cannot read {name}: larger than the limit of {limit} MiB")
     return ConfigInput(data, name, os.getcwd(), None)
 
 
-def _is_manifest(text: str) -> bool:
+def _is_manifest(text: str, source: str) -> bool:
     """A config is one JSON object, and has an ociVersion where a manifest has a kind."""
     if not re.match(r"\s*\{", text):
-        return True
+        return os.path.basename(source) != "config.json"
     if not _OBJECTS_KEY.search(text):
         return False
     try:

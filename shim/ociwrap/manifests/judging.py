@@ -58,7 +58,13 @@ class WorkloadJudge:
                 _name_devices(finding, node.unnumbered)
                 if finding.rule_id == "host.unreadable":
                     finding.rule_id = "manifest.not-judged"
-        case.found.warnings += [
+        # What a step could not read of a hostPath has been said better.
+        said = {one.field.path for one in open_points if "volumeMounts[" in one.field.path}
+        case.found.warnings = [
+            one
+            for one in case.found.warnings
+            if one.rule_id != "manifest.not-judged" or one.path not in said
+        ] + [
             Finding("manifest.not-judged", one.field.path, f"not judged: {one.message}")
             for one in open_points
         ]

@@ -1,5 +1,6 @@
 """The mounts that the kubelet and containerd give a container."""
 
+import re
 from typing import NamedTuple
 
 from ociwrap.base.errors import shorten
@@ -33,6 +34,7 @@ class Placed(NamedTuple):
     field: Field
     volume: str = ""  # the kind of its volume, as a manifest spells it
     device: str = ""  # "c" or "b", for a hostPath whose type says so
+    is_whole: bool = True  # if not, the real source is somewhere below this one
 
 
 def sandbox_mounts(pod: Pod) -> list[Placed]:
@@ -49,7 +51,7 @@ def sandbox_mounts(pod: Pod) -> list[Placed]:
 
 
 def container_mounts(container: Container) -> list[Placed]:
-    binds = [_of_volume(container.pod, one) for one in container.field["volumeMounts"].items()]
+    binds = [_of_volume(container, one) for one in container.field["volumeMounts"].items()]
     taken = {destination(placed.mount) for placed in binds}
     binds += [one for one in _unasked_binds(container) if destination(one.mount) not in taken]
     binds.sort(key=lambda placed: destination(placed.mount).count("/"))
@@ -88,14 +90,14 @@ def _unasked_binds(container: Container) -> list[Placed]:
     ]
 
 
-def _of_volume(pod: Pod, asked: Field) -> Placed:
-    name = asked["name"].required().text()
+def _of_volume(container: Container, asked: Field) -> Placed:
+    pod, name = container.pod, asked["name"].required().text()
     volume = pod.volumes.get(name, Field(None))
     if name in pod.claim_templates:
         kind = "persistentVolumeClaim"
     elif volume:
-        kinds = (key for key, field in volume.members().items() if field and key != "name")
-        kind = next(kinds, "emptyDir")
+        kinds = [key for key, field in volume.members().items() if field.is_mapping]
+        kind = "hostPath" if volume["hostPath"] else next(iter(kinds), "emptyDir")
     else:
         raise asked["name"].fault(f'is "{shorten(name)}", which is not in volumes; add it there')
 
@@ -105,7 +107,8 @@ def _of_volume(pod: Pod, asked: Field) -> Placed:
         device = _DEVICE_TYPES.get(
             volume[kind]["type"].choice(*_HOST_PATH_TYPES, *_DEVICE_TYPES), ""
         )
-    source = resolve(f"/{source}/{asked['subPath'].text() or asked['subPathExpr'].text()}")
+    below, is_whole = _sub_path(container, asked)
+    source = resolve(f"/{source}/{below}")
 
     mode = "rw"
     if asked["readOnly"].flag() or kind in _ALWAYS_READ_ONLY or volume[kind]["readOnly"].flag():
@@ -114,7 +117,19 @@ def _of_volume(pod: Pod, asked: Field) -> Placed:
     propagation = _PROPAGATION[asked["mountPropagation"].choice(*_PROPAGATION) or "None"]
     target = "/" + asked["mountPath"].required().text().removeprefix("/")
     mount = new_mount(target, "bind", source, ("rbind", propagation, mode))
-    return Placed(mount, asked, kind, device)
+    return Placed(mount, asked, kind, device, is_whole)
+
+
+def _sub_path(container: Container, asked: Field) -> tuple[str, bool]:
+    """Return as many of its directories as are known, and whether those are all."""
+
+    def expand(reference: re.Match[str]) -> str:
+        return container.variables.get(reference[1]) or reference[0]
+
+    if not (expression := asked["subPathExpr"].text()):
+        return asked["subPath"].text(), True
+    known, is_open, _ = re.sub(r"\$\((.*?)\)", expand, expression).partition("$(")
+    return (known.rpartition("/")[0], False) if is_open else (known, True)
 
 
 def _filesystem(target: str, kind: str, options: str, is_privileged: bool) -> Mount:

@@ -41,7 +41,7 @@ _TABLE = MountTable(
 )
 # What a step wants to know when it asks for something below each.
 _SUBJECTS = {
-    _BUNDLE: "only the image shows where its links lead",
+    _BUNDLE: "only the image shows whether a link on the way leads a read-only mount astray",
     "/proc/driver/nvidia": "only a node shows its GPUs",
     "/sys/module/apparmor": "only a node shows whether it has AppArmor, and which profiles",
     "/sys/fs/cgroup/cgroup.controllers": "only a node shows what its cgroups can do",
@@ -51,6 +51,7 @@ _SUBJECTS = {
 class Unseen(Unreadable):
     def __init__(self, what: str) -> None:
         known = (words for top, words in _SUBJECTS.items() if is_within(what, top))
+        what = f"its {what}, which the policy names" if what.startswith("/") else what
         Exception.__init__(self, next(known, f"only a node shows {what}"))
 
 
@@ -133,8 +134,12 @@ class UnseenNode(Host):
     def read_link(self, path: str) -> NoReturn:
         raise Unseen(path if is_within(path, _BUNDLE) else "where the links in a volume lead")
 
-    def _unseen(self, *arguments: object, **named: object) -> NoReturn:
-        raise Unseen("what its kernel and its runtime can do")
+    def uname(self) -> NoReturn:
+        """Every other step that wants this has asked for a file of the node's first."""
+        raise Unseen("whether its kernel and runtime can make a mount read-only all the way down")
 
-    soname = uname = user_id = open_tree = run_python = find_runtime = ask_runtime = _unseen
+    def _unseen(self, *arguments: object, **named: object) -> NoReturn:
+        raise Unseen("its programs and its other containers")
+
+    soname = user_id = open_tree = run_python = find_runtime = ask_runtime = _unseen
     device_rules_in = limits_in_force = set_cpu_burst = _unseen

@@ -8,6 +8,7 @@ from ociwrap.manifests.workloads import Workload
 
 _APPARMOR_ANNOTATION = "container.apparmor.security.beta.kubernetes.io/"
 _PROFILE_TYPES = ("RuntimeDefault", "Localhost", "Unconfined")
+_IF_A_PATCH = ". If this is a patch, pass the output of kustomize build instead"
 _LISTS = ("initContainers", "containers", "ephemeralContainers")
 
 
@@ -32,8 +33,12 @@ class Pod:
         self.has_host_ipc = bool(spec["hostIPC"].flag())
         self.has_own_users = spec["hostUsers"].flag() is False
         self.volumes = {one["name"].required().text(): one for one in spec["volumes"].items()}
-        spec["containers"].required()
+        spec["containers"].required(_IF_A_PATCH)
         self.containers = [Container(self, one) for name in _LISTS for one in spec[name].items()]
+        named: dict[str, Container] = {}
+        for container in self.containers:
+            if named.setdefault(container.name, container) is not container:
+                raise container.field["name"].fault("is another container's too; rename one")
 
     @cached_property
     def privilege(self) -> Field | None:
@@ -63,7 +68,7 @@ class Container:
     def __init__(self, pod: Pod, field: Field) -> None:
         self.pod, self.field = pod, field
         self.name = field["name"].required().text()
-        self.image = field["image"].required().text()
+        self.image = field["image"].required(_IF_A_PATCH).text()
         self.context = field["securityContext"]
         self.is_ephemeral = "ephemeralContainers[" in field.path
         self.is_privileged = bool(self.context["privileged"].flag())

@@ -10,6 +10,7 @@ from ociwrap.decision.case import Case
 from ociwrap.decision.findings import Finding
 from ociwrap.manifests.bundles import POD_IDS, ModelBundle
 from ociwrap.manifests.fields import Field
+from ociwrap.manifests.mounts import Placed
 from ociwrap.manifests.pod import Container, Pod
 from ociwrap.nvidia.request import is_privileged
 from ociwrap.oci.access import runtime_annotations
@@ -108,15 +109,27 @@ def _of_volumes(bundle: ModelBundle, case: Case) -> Iterator[Unknown]:
     heeds_contents = has_lists or not is_open or settings["devices.on-violation"] != "keep"
     removed = {f.path for f in case.found.edits if f.rule_id == "force.remove-mounts"}
     for index, placed in enumerate(bundle.mounts):
-        source = placed.mount["source"]
-        if f"mounts[{index}]" in removed or source == "/dev/null":
+        if f"mounts[{index}]" in removed or placed.mount["source"] == "/dev/null":
             continue
         if placed.volume == "hostPath" and heeds_contents:
-            message = f"only a node shows what {shorten(source)} is and holds; it is judged by name"
-            yield Unknown(placed.field, message)
+            yield Unknown(placed.field, _about_host_path(placed, case))
         elif placed.volume in ("persistentVolumeClaim", "ephemeral") and has_lists:
             message = "only the cluster shows whether the claim's volume is a hostPath"
             yield Unknown(placed.field, message)
+
+
+def _about_host_path(placed: Placed, case: Case) -> str:
+    source = placed.mount["source"]
+    if not placed.is_whole:
+        return (
+            f"subPathExpr has a variable with no known value, so all of {shorten(source)} is judged"
+        )
+    if source.startswith("/dev/") and not case.host.device(source):
+        return (
+            f"only a node shows what {shorten(source)} is; it is judged as a directory, "
+            "so if it is a device, set its type to CharDevice or BlockDevice"
+        )
+    return f"only a node shows what {shorten(source)} is and holds; it is judged by name"
 
 
 def _of_devices(container: Container, case: Case) -> Iterator[Unknown]:

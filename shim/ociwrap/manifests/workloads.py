@@ -72,6 +72,9 @@ def _recognise(top: Field, kind: str, version: str) -> Iterator[Workload | Passe
     if not kind:
         top["kind"].required()
     if not (proper := _BY_LOWER_CASE.get(kind.lower())):
+        if "." not in version and _has_pod(top):  # no other built-in kind has one
+            remedy = f"use one of {', '.join(_KINDS)}"
+            raise top["kind"].fault(f'is "{shorten(kind)}", which makes no pod; {remedy}')
         yield PassedOver(kind)
         return
     groups, path, suffix = _KINDS[proper]
@@ -96,3 +99,8 @@ def _recognise(top: Field, kind: str, version: str) -> Iterator[Workload | Passe
         known = f"{name}-" if suffix else name
     known = known[:_LONGEST_PREFIX] if suffix.endswith(_RANDOM) else known
     yield Workload(kind, metadata["namespace"].text(), name, top, pod, known, suffix)
+
+
+def _has_pod(top: Field) -> bool:
+    spec = top["spec"]
+    return spec.is_mapping and any(spec[key] for key in ("containers", "template", "jobTemplate"))

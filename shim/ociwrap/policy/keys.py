@@ -108,7 +108,9 @@ _DEFAULTS_AND_FORCE: dict[str, Key] = {
     "masked-paths": _restricting_list(values.container_path, "Paths to hide"),
     "read-only-paths": _restricting_list(values.container_path, "Paths to make read-only"),
     "seccomp": _profile("The file of a seccomp profile", loosens=when_set, trusts="file"),
-    "apparmor": _restriction(values.word, "The name of an AppArmor profile", loosens=when_set),
+    "apparmor": _restriction(
+        values.apparmor_profile, "The name of an AppArmor profile", loosens=when_set
+    ),
     "additional-gids": ListKey(_id, "Groups to add", loosens=always),
     "hooks": ListKey(hook, "OCI hooks to add", loosens=always, restricts=True, trusts="hook"),
 }
@@ -225,7 +227,7 @@ KEYS: dict[str, Key] = {
     "devices.add": _granting_list(added_device, "Devices that are given unasked"),
     **{f"defaults.{name}": key for name, key in _DEFAULTS_AND_FORCE.items()},
     **{f"force.{name}": replace(key, restricts=True) for name, key in _DEFAULTS_AND_FORCE.items()},
-    "force.unset-env": _restricting_list(glob, "Variables to remove"),
+    "force.unset-env": _restricting_list(values.variable_pattern, "Variables to remove"),
     "force.remove-mounts": _restricting_list(values.container_pattern, "Mounts to remove"),
     "ceilings.on-violation": Key(
         choice("lower", "refuse"), "What to do above a ceiling", "lower", loosens=when_relenting
@@ -282,8 +284,10 @@ KEYS: dict[str, Key] = {
     "gates.unconfined-seccomp": _switch("Allow a container with no seccomp profile", True),
     "gates.unconfined-apparmor": _switch("Allow a process with no AppArmor profile", True),
     "gates.privilege-escalation": _switch("Allow programs to gain privileges", True),
-    "gates.allow-apparmor-profiles": _workload_list(glob, "Allowed AppArmor profiles"),
-    "gates.allow-selinux-types": _workload_list(glob, "Allowed SELinux types"),
+    "gates.allow-apparmor-profiles": _workload_list(
+        values.apparmor_pattern, "Allowed AppArmor profiles"
+    ),
+    "gates.allow-selinux-types": _workload_list(values.selinux_pattern, "Allowed SELinux types"),
     # Only a sandbox shows a pod's hostname and sysctls, so rules reach it as they are written.
     "gates.invalid-hostname": _gate("Allow any hostname", False, sandbox="always"),
     "gates.min-uid": _least_id("The least uid, as the host sees it"),

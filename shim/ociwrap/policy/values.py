@@ -170,6 +170,31 @@ def capability_or_all(value: object) -> str:
     return "ALL" if word(value).upper() == "ALL" else capability(value)
 
 
+def apparmor_profile(value: object) -> str:
+    if (name := word(value)) == "runtime/default" or name.startswith("localhost/"):
+        raise BadValue(
+            "is how a pod asks for a profile; write the profile's own name, such as "
+            '"cri-containerd.apparmor.d"'
+        )
+    return name
+
+
+def apparmor_pattern(value: object) -> str:
+    apparmor_profile(value)
+    return glob(value)
+
+
+def selinux_pattern(value: object) -> str:
+    if text(value).count(":") not in (0, 2):
+        raise BadValue('must be a type, such as "spc_t", or USER:ROLE:TYPE with no level')
+    return glob(value).removeprefix("system_u:system_r:")
+
+
+def variable_pattern(value: object) -> str:
+    variable_name(value)
+    return glob(value)
+
+
 def host_pattern(value: object) -> str:
     pattern = glob(value)
     absolute_path(pattern[0])

@@ -40,13 +40,17 @@ def test_a_sandbox_is_the_engines_own(judge):
 
 
 @pytest.mark.parametrize("kind", ["bounding", "effective", "inheritable", "permitted", "ambient"])
-@pytest.mark.parametrize(
-    ("entry", "needed"), [("CAP_BPF", "BPF"), ("cap_bpf", "BPF"), ("39", "BPF"), ("CAP_NEW", "ALL")]
-)
-def test_a_capability_in_any_set_and_spelling(judge, kind, entry, needed):
+@pytest.mark.parametrize("entry", ["CAP_BPF", "cap_bpf", "39"])
+def test_a_capability_in_any_set_and_spelling(judge, kind, entry):
     spec = specs.with_user_namespace(confined(capabilities={kind: [entry]}))
     [violation] = judge(spec, CLOSED).found.violations
-    assert str(violation.remedy) == f'gates.only-capabilities = ["{needed}"]'
+    assert str(violation.remedy) == 'gates.only-capabilities = ["BPF"]'
+
+
+def test_an_unknown_capability_is_named_and_no_remedy_opens_the_list(judge):
+    spec = confined(capabilities={"bounding": ["CAP_CAP_CHOWN"]})
+    [violation] = judge(spec, CLOSED).found.violations
+    assert violation.message.startswith("has CAP_CAP_CHOWN, ") and not violation.remedy
 
 
 def test_absent_capabilities_are_pinned_even_with_the_privilege_gate_open(judge):
@@ -146,6 +150,10 @@ def test_a_later_rule_for_one_container_lifts_a_refusal_for_its_sandbox_too(judg
         ('[[rule]]\nname = "a"\n[rule.gates]\nrefuse = "no"', "refuse belongs in a "),
         ('[[rule]]\nname = "a"\nrefuse = false', "must be the reason"),
         ('[[rule]]\nname = "a"\nrefuse = " "', "is empty"),
+        ('force.unset-env = "A=1"', "cannot be a name"),
+        ('force.apparmor = "localhost/a"', "is how a pod asks"),
+        ('gates.allow-apparmor-profiles = "runtime/default"', "is how a pod asks"),
+        ('gates.allow-selinux-types = "system_u:system_r:spc_t:s0"', "must be a type"),
         ('force.remove-mounts = "/"', "names the container's root"),
     ],
 )

@@ -9,7 +9,8 @@ from ociwrap.base.errors import shorten, summarise
 from ociwrap.base.globs import matches_any
 from ociwrap.decision.findings import Remedy
 from ociwrap.host import apparmor
-from ociwrap.oci.access import has_seccomp, held_capabilities, lookup
+from ociwrap.linux import capabilities
+from ociwrap.oci.access import CAPABILITY_SETS, has_seccomp, held_capabilities, lookup
 from ociwrap.steps.gates.privilege import pin_capabilities
 
 TYPE_CHECKING = False
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
     from ociwrap.decision.case import Case
 
+_SETS: Final = "process.capabilities"
 _PROFILE: Final = "process.apparmorProfile"
 _LABEL: Final = "process.selinuxLabel"
 _USUAL_USER_AND_ROLE = "system_u:system_r:"
@@ -29,13 +31,19 @@ def judge_capabilities(case: Case) -> None:
     if allowed is None or process is None or "ALL" in allowed:
         return
     pin_capabilities(case, process)
-    if not (held := held_capabilities(process).difference(allowed)):
-        return
-    names = sorted(filter(None, held))
-    # A newer runtime may know a name that ociwrap does not.
-    shown = ["a name that is no known capability"] * (None in held) + [f"CAP_{n}" for n in names]
-    remedy = Remedy("gates.only-capabilities", ["ALL"] if None in held else names)
-    case.refuse("gates.capability", "process.capabilities", f"has {summarise(shown, 6)}", remedy)
+    held = held_capabilities(process).difference(allowed)
+    # Those that somebody asked for come first, since the message shows only a few.
+    if names := sorted(filter(None, held), key=lambda one: (one in capabilities.UNASKED, one)):
+        message = f"has {summarise([f'CAP_{name}' for name in names], 6)}"
+        if all(name in capabilities.UNASKED for name in names):
+            message += "; engines give these unless they are dropped"
+        case.refuse("gates.capability", _SETS, message, Remedy("gates.only-capabilities", names))
+    if None in held:  # a newer runtime may know it
+        sets = process.get("capabilities") or {}
+        entries = {one for kind in CAPABILITY_SETS for one in sets.get(kind) or ()}
+        unknown = sorted(shorten(one) for one in entries if not capabilities.meaning(one))
+        message = f"has {summarise(unknown, 6)}, which is no known capability; correct it"
+        case.refuse("gates.capability", _SETS, f"{message}. A pod names them without CAP_")
 
 
 def judge_escalation(case: Case) -> None:
@@ -44,7 +52,7 @@ def judge_escalation(case: Case) -> None:
     if case.settings["gates.privilege-escalation"] or process is None:
         return
     if not process.get("noNewPrivileges"):
-        message = "lets programs gain privileges (allowPrivilegeEscalation in a pod)"
+        message = "lets programs gain privileges; in a pod, set allowPrivilegeEscalation to false"
         remedy = Remedy("gates.privilege-escalation", True)
         case.refuse("gates.privilege-escalation", "process.noNewPrivileges", message, remedy)
 
