@@ -129,17 +129,8 @@ class Run:
         cluster.make_namespace(policy)
         self.kubectl("create", "--validate=false", "-f", "-", input=self.text)
         self.settle()
-        self.kubectl(
-            "debug",
-            "plain",
-            f"--image={IMAGE}",
-            "--profile=netadmin",
-            "--container=debug",
-            "--target=main",
-            "--",
-            "sleep",
-            "900",
-        )
+        flags = f"--image={IMAGE}", "--profile=netadmin", "--container=debug", "--target=main"
+        self.kubectl("debug", "plain", *flags, "--", "sleep", "900")
         self.settle()
 
     def kubectl(self, *arguments, **options):

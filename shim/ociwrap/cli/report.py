@@ -63,9 +63,10 @@ class Report:
     def sections(self) -> dict[str, list[Finding]]:
         """Group the findings for a person, who reads what was not judged apart from warnings."""
         sections = self.findings
-        warnings = sections["warning"]
-        sections["warning"] = [one for one in warnings if one.rule_id != "manifest.not-judged"]
-        return sections | {_UNJUDGED: [one for one in warnings if one not in sections["warning"]]}
+        sections["warning"], sections[_UNJUDGED] = [], []
+        for one in self.findings["warning"]:
+            sections[_UNJUDGED if one.rule_id == "manifest.not-judged" else "warning"].append(one)
+        return sections
 
     @property
     def title(self) -> str:

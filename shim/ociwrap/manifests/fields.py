@@ -69,6 +69,8 @@ class Field:
 
     def members(self) -> dict[str, "Field"]:
         """Read a mapping whose keys are the author's own."""
+        if any("\0" in key for key in self._mapping()):
+            raise self.fault("has a key with a NUL character; remove it")
         return {
             key: Field(value, f"{self.path}[{key}]", self.line)
             for key, value in self._mapping().items()
