@@ -39,6 +39,11 @@ def absolute_path(path: str) -> str:
     return path if path.startswith("/") else join_path(posix.getcwd(), path)
 
 
+def through_var_run(path: str) -> str:
+    """Follow the link from /var/run to /run, which every distribution has."""
+    return path.removeprefix("/var") if is_within(path, "/var/run") else path
+
+
 def is_within(path: str, directory: str) -> bool:
     """Test whether a clean path is the directory or lies below it."""
     return path == directory or path.startswith(directory.rstrip("/") + "/")

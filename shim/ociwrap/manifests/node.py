@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
 from ociwrap.base import files
-from ociwrap.base.lean import clean_path, is_within
+from ociwrap.base.lean import clean_path, is_within, through_var_run
 from ociwrap.host.host import Host, Unreadable
 from ociwrap.linux.devices import LARGEST_MAJOR
 from ociwrap.linux.mount_table import MountTable
@@ -56,9 +56,7 @@ class Unseen(Unreadable):
 
 
 def resolve(path: str) -> str:
-    """Follow the one link that every distribution has."""
-    path = clean_path(path)
-    return path.removeprefix("/var") if is_within(path, "/var/run") else path
+    return through_var_run(clean_path(path))
 
 
 class UnseenNode(Host):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ociwrap.base.errors import summarise
-from ociwrap.base.lean import is_within
+from ociwrap.base.lean import is_within, through_var_run
 from ociwrap.nvidia import contents
 from ociwrap.nvidia.image_loader import loader_plan
 from ociwrap.oci.access import destination, insert_mount, is_bind, is_read_only, items, new_mount
@@ -76,7 +76,7 @@ def _mount_libraries(case: Case, driver: Driver, wanted: set[str]) -> None:
 def bind_files(case: Case, sources: dict[str, str], options: tuple[str, ...]) -> list[str]:
     """Bind each source at its path unless the bundle has it already, and list those bound."""
     spec = case.spec
-    taken = {_canonical(destination(mount)): mount for mount in items(spec, "mounts")}
+    taken = {through_var_run(destination(mount)): mount for mount in items(spec, "mounts")}
     volumes = {path: m for path, m in taken.items() if is_bind(m) and case.is_from_input(m)}
     added = []
     for path, source in sources.items():
@@ -92,7 +92,3 @@ def _needs_no_mount(case: Case, path: str, source: str, cover: str, volume: Moun
     """Whether the volume shows the file already, or could not take a mount point."""
     shown = f"{volume.get('source')}/{path.removeprefix(cover)}"
     return is_read_only(volume) or case.host.is_same_file(shown, source)
-
-
-def _canonical(path: str) -> str:
-    return path.removeprefix("/var") if is_within(path, "/var/run") else path

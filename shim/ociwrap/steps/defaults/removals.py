@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ociwrap.base.errors import shorten, summarise
 from ociwrap.base.globs import covers, matches_any
-from ociwrap.base.lean import is_within
+from ociwrap.base.lean import is_within, through_var_run
 from ociwrap.decision.findings import Remedy
 from ociwrap.oci.access import destination, environment, items
 
@@ -46,6 +46,6 @@ def remove_mounts(case: Case) -> None:
 
 
 def _spellings(path: str) -> list[str]:
-    """In nearly every image /var/run is a link to /run, and engines differ in which they write."""
-    short = path.removeprefix("/var")
-    return [short, f"/var{short}"] if is_within(short, "/run") else [path]
+    """Engines differ in whether they write /var/run or /run."""
+    path = through_var_run(path)
+    return [path, f"/var{path}"] if is_within(path, "/run") else [path]
