@@ -209,9 +209,6 @@ class StandInHost(Host):
     def open_tree(self, path):
         return self._machine.open_tree(self._own_path(path))
 
-    def cached(self, name, key, make, is_whole=bool):
-        return make()
-
     def run_python(self, script, arguments, seconds):
         """The stand-in driver's NVML is a real library, which only a real process can load."""
         assert all(map(self._is_own, filter(None, arguments)))

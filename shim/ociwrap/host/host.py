@@ -90,16 +90,6 @@ class Host(ABC):
         """Open a directory as a root that no link can leave. Raises OSError."""
 
     @abstractmethod
-    def cached(
-        self,
-        name: tuple[str, str],
-        key: object,
-        make: Callable[[], _Fact],
-        is_whole: Callable[[_Fact], bool] = bool,
-    ) -> _Fact:
-        """Keep a slow result for later calls with the same key. `name` is a kind and a path."""
-
-    @abstractmethod
     def run_python(self, script: str, arguments: list[str], seconds: int) -> str:
         """Run one of ociwrap's scripts, and return its last line. Raises ChildProcessError."""
 
@@ -128,6 +118,19 @@ class Host(ABC):
     def resize_tmpfs(self, path: str, size: int) -> None: ...
     @abstractmethod
     def set_cpu_burst(self, microseconds: int) -> None: ...
+
+    def cached(
+        self,
+        name: tuple[str, str],
+        key: object,
+        make: Callable[[], _Fact],
+        is_whole: Callable[[_Fact], bool] = bool,
+    ) -> _Fact:
+        """Get a slow result. A real machine keeps it for later calls with the same key.
+
+        `name` is a kind and a path.
+        """
+        return make()
 
     def once(self, name: object, learn: Callable[[], _Fact]) -> _Fact:
         """Learn a fact at the first call with this name, and remember it."""

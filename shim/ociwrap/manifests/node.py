@@ -2,8 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
 from ociwrap.base import files
 from ociwrap.base.lean import clean_path, is_within, through_var_run
@@ -11,8 +10,6 @@ from ociwrap.host.host import Host, Unreadable
 from ociwrap.linux.devices import LARGEST_MAJOR
 from ociwrap.linux.mount_table import MountTable
 from ociwrap.oci.types import Hook
-
-_Fact = TypeVar("_Fact")
 
 # Stand for the ids that a real pod gets. The steps tell a pod's own files by them.
 POD_UID, SANDBOX_ID, CONTAINER_ID = "00000000-0000-0000-0000-000000000000", "0" * 64, "1" * 64
@@ -116,15 +113,6 @@ class UnseenNode(Host):
 
     def own_hook(self, arguments: list[str]) -> Hook:
         return {"path": "/ociwrap", "args": ["ociwrap", "hook", *arguments]}
-
-    def cached(
-        self,
-        name: tuple[str, str],
-        key: object,
-        make: Callable[[], _Fact],
-        is_whole: Callable[[_Fact], bool] = bool,
-    ) -> _Fact:
-        return make()
 
     def read_file(self, path: str, limit: int = files.LARGEST_FILE) -> NoReturn:
         raise Unseen(path)
