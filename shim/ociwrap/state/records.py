@@ -109,9 +109,9 @@ def case_of(record: Record, verb: Verb, host: Host, unknown: Sequence[UnknownFie
 class _RecordedSettings(dict[str, object]):
     def __missing__(self, key: str) -> object:
         """Return the default of a key that is newer than the record."""
-        from ociwrap.policy.loader import load_policy
+        from ociwrap.policy.current import cached_policy
 
-        defaults: Any = load_policy("default").compile()["settings"]
+        defaults: Any = cached_policy("default")["settings"]
         self.update(defaults | self)
         return defaults[key]
 
