@@ -1,6 +1,7 @@
 """`ociwrap audit`."""
 
 import json
+import os
 import subprocess
 
 import pytest
@@ -163,3 +164,32 @@ def test_follow_goes_on_across_a_rotation(wrapper):
         finally:
             follower.terminate()
     assert (wrapper.state / "audit.jsonl.1").exists()
+
+
+def test_lines_are_found_among_those_of_a_log_pipeline(logged):
+    first, second, third, fourth = (logged.state / "audit.jsonl").read_text().splitlines()
+    assert json.loads(first)["node"] == os.uname().nodename
+    piped = ["ociwrap: activated the policy", '{"level": "info"}', "[]", f"[pod/a/agent] {first}\r"]
+    piped += ["2030-01-01T00:00:00Z stdout F " + json.dumps(json.loads(second) | {"node": "b"})]
+    (logged.directory / "saved").write_text(f"ociwrap: uninstalled\n{third}\n")
+    (logged.directory / "more").write_text(f"{fourth}\n")
+    files = "--file", "-", "--file", "saved", "--file", "more"
+    result = logged("audit", *files, "--format=json", input="\n".join(piped))
+    assert [json.loads(line)["id"] for line in result.stdout.splitlines()] == [
+        "c0",
+        "c1",
+        "c2",
+        "c3",
+    ]
+    assert result.stderr == ""
+    result = logged("audit", *files, "--node=b", input="\n".join([*piped, first[:200]]))
+    assert result.stdout.splitlines()[0].endswith(" on b") and result.stdout.count("create") == 1
+    assert "standard input:6: skipped a line: it is cut short" in result.stderr
+    assert "--follow reads one log" in refusal(logged("audit", *files, "--follow"), status=2)
+
+
+def test_a_finding_has_a_reason_where_its_message_is_withheld(wrapper):
+    wrapper.set_spec(specs.asking_for("GPU-5ec4e7"))
+    recorded(wrapper.create())
+    text = audit(wrapper)
+    assert "nvidia.request-ignored  ignored a request for GPUs" in text and "5ec4e7" not in text

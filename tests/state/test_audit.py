@@ -23,7 +23,8 @@ def test_a_line_says_who_what_and_under_which_policy(wrapper):
     assert abs((datetime.now(UTC) - datetime.fromisoformat(first["time"])).days) <= 1
     sample = json.loads((specs.DATA / "stored" / "audit-1.jsonl").read_text())
     varying = {key: first[key] for key in ("time", "policy", "policy_hash")}
-    assert first == sample | varying
+    uid = specs.pod()["annotations"]["io.kubernetes.cri.sandbox-uid"]
+    assert first == sample | varying | {"node": os.uname().nodename, "pod_uid": uid}
 
 
 def test_refusals_and_errors_are_logged(wrapper):

@@ -3,9 +3,11 @@
 import argparse
 import json
 import re
+import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 from ociwrap.base.errors import Failure, complain
 from ociwrap.base.globs import matches_any
@@ -14,10 +16,10 @@ from ociwrap.cli.arguments import POLICY_HELP, add_format, new_parser
 from ociwrap.cli.terminal import paint, print_table
 from ociwrap.policy.loader import load_chosen_policy
 from ociwrap.state.audit import log_path
-from ociwrap.state.audit_reading import findings_of, read_log
+from ociwrap.state.audit_reading import findings_of, read_log, read_stream, reason_of
 from ociwrap.state.audit_suggestion import rule_lines, suggest
 
-_FILTERS = ("namespace", "pod", "container", "id", "verb", "verdict")
+_FILTERS = ("node", "namespace", "pod", "container", "id", "verb", "verdict")
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
 
@@ -36,7 +38,8 @@ def parser() -> argparse.ArgumentParser:
     mode("-f", "--follow", action="store_true", help="go on showing new lines")
     mode("--summary", action="store_true", help="count the lines by rule and namespace")
     mode("--suggest", action="store_true", help="print rules that would admit what was seen")
-    add("--file", help="the log (default: the policy's)")
+    file_help = "a log, or - for standard input; may be repeated (default: the policy's)"
+    add("--file", action="append", help=file_help)
     add("--policy", metavar="P", help=POLICY_HELP)
     add_format(parser)
     return parser
@@ -53,8 +56,10 @@ def _moment(text: str) -> datetime:
 
 def main(arguments: list[str]) -> int:
     options = parser().parse_args(arguments)
-    path = options.file or _configured_log(options.policy)
-    lines = (line for line in read_log(path, options.follow, complain) if _keeps(line, options))
+    paths = list(dict.fromkeys(options.file or [_configured_log(options.policy)]))
+    if options.follow and paths[1:]:
+        raise Failure("--follow reads one log; give one --file, or pipe them all into --file -")
+    lines = (line for p in paths for line in _read(p, options.follow) if _keeps(line, options))
     as_json = options.format == "json"
     if options.suggest:
         rules = suggest(lines, _rule_names(options.policy))
@@ -63,8 +68,19 @@ def main(arguments: list[str]) -> int:
         _print_summary(lines, as_json)
     else:
         for line in lines:
-            print(json.dumps(line) if as_json else _text(line), flush=options.follow)
+            text = json.dumps(line) if as_json else _text(line, bool(options.file))
+            print(text, flush=options.follow or "-" in paths)
     return 0
+
+
+def _read(path: str, follows: bool) -> Iterator[Json]:
+    if path == "-":
+        yield from read_stream(sys.stdin.buffer, "standard input", complain)
+    elif Path(path).is_fifo():  # as from <(kubectl logs ...)
+        with open(path, "rb") as stream:
+            yield from read_stream(stream, path, complain)
+    else:
+        yield from read_log(path, follows, complain)
 
 
 def _configured_log(named: str | None) -> str:
@@ -84,7 +100,7 @@ def _rule_names(named: str | None) -> set[str]:
 def _keeps(line: Json, options: argparse.Namespace) -> bool:
     """Say whether a line passes the filters. With --rule, also drop its other findings."""
     wanted = {name: patterns for name in _FILTERS if (patterns := getattr(options, name))}
-    if not all(matches_any(patterns, line[name] or "") for name, patterns in wanted.items()):
+    if not all(matches_any(patterns, line.get(name) or "") for name, patterns in wanted.items()):
         return False
     if options.since and datetime.fromisoformat(line["time"]) < options.since:
         return False
@@ -93,14 +109,15 @@ def _keeps(line: Json, options: argparse.Namespace) -> bool:
     return not options.rule or bool(findings_of(line))
 
 
-def _text(line: Json) -> str:
+def _text(line: Json, names_node: bool) -> str:
     who = "/".join(filter(None, (line["namespace"], line["pod"], line["container"]))) or line["id"]
+    who += f" on {line['node']}" if names_node and line.get("node") else ""
     colour = "green" if line["verdict"] == "admit" else "red"
     verdict = paint(line["verdict"], "bold", colour)
     rows = [f"{paint(line['time'], 'dim')} {verdict} {paint(line['verb'])} {paint(who)}"]
     rows += [f"  {paint(line['error'])}"] if line["error"] else []
     rows += [
-        f"  {paint(found['rule'], 'cyan')}  {paint(found['message'] or '')}".rstrip()
+        f"  {paint(found['rule'], 'cyan')}  {paint(reason_of(found))}"
         for _, found in findings_of(line)
     ]
     return "\n".join(rows)

@@ -59,7 +59,7 @@ class Subject:
         self.facts: dict[Fact, str] = {fact: claim[fact] for fact in known}
         self.namespace = claim.get("namespace")
         self._sandbox_id = claim.get("sandbox id", "")
-        self._pod_uid = claim.get("pod uid", "")
+        self.pod_uid = claim.get("pod uid", "")
 
     @property
     def has_judged_sandbox(self) -> bool:
@@ -96,7 +96,7 @@ class Subject:
 
     def is_pods_file(self, real_path: str) -> bool:
         """Test whether the kubelet keeps a file, such as a secret or a volume, for this pod."""
-        return len(self._pod_uid) >= _SHORTEST_ID and f"/pods/{self._pod_uid}/" in real_path
+        return len(self.pod_uid) >= _SHORTEST_ID and f"/pods/{self.pod_uid}/" in real_path
 
 
 def identify(annotations: dict[str, str], kubernetes: bool = True) -> Subject:

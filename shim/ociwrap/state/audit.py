@@ -5,6 +5,7 @@ It never raises, and waits only briefly, so it cannot be why a container fails o
 
 from __future__ import annotations
 
+import posix
 import time
 
 from ociwrap.base.call import variable
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from ociwrap.policy.settings import Settings
 
 VERSION = 1
-_SYSTEM_STATE, _SYSTEM_LOG = "/run/ociwrap", "/var/log/ociwrap/audit.jsonl"
+SYSTEM_STATE, _SYSTEM_LOG = "/run/ociwrap", "/var/log/ociwrap/audit.jsonl"
 # A bundle decides how many findings there are, and must not be able to flush the log with one.
 _MOST_PER_RULE_ID = 32
 _LONGEST_TEXT = 1000
@@ -30,12 +31,12 @@ _LONGEST_REMEDY = 4200  # enough for the longest path
 _ROOM_FOR_REMEDIES = 16 << 10
 
 
-def log_path(settings: Settings) -> str | None:
+def log_path(settings: Settings, state: str | None = None) -> str | None:
     """Return the log's path, or None if it is off. A custom state directory holds its own."""
-    named, state = settings["audit.file"], variable("OCIWRAP_STATE_DIR")
+    named, state = settings["audit.file"], state or variable("OCIWRAP_STATE_DIR")
     if named:
         return None if named == "off" else named
-    return _SYSTEM_LOG if state == _SYSTEM_STATE else state and f"{state}/audit.jsonl"
+    return _SYSTEM_LOG if state == SYSTEM_STATE else state and f"{state}/audit.jsonl"
 
 
 def log_decision(verb: str, container_id: str, case: Case, error: str | None) -> str:
@@ -57,9 +58,11 @@ def log_with(
     line: Json = {
         "version": VERSION,
         "time": time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(now)) + f".{int(now % 1 * 1e3):03}Z",
+        "node": posix.uname().nodename,
         "verb": verb,
         "id": container_id,
         **{str(name): facts.get(name) for name in FACTS},
+        "pod_uid": shorten(case.subject.pod_uid) or None,
         "sandbox": case.subject.is_sandbox,
         "policy": selection.policy,
         "policy_hash": selection.policy_hash,

@@ -24,6 +24,8 @@ _SLOTS = ("first", "second", "third", "fourth")
 _STUCK_AFTER_SECONDS = 2
 _STUCK = "its filesystem does not answer"
 _SEEK_CUR = 1
+# In the state directory. It grows by a byte for each line that is lost, which the agent counts.
+TALLY_OF_LOSSES = "audit-lost"
 
 
 class LogWriter:
@@ -52,6 +54,7 @@ class LogWriter:
     def append(self, path: str, line: bytes, largest: int) -> None:
         self._await_answer()  # only an idle child is sure to empty the pipe
         if self._is_lost:
+            _count_loss()
             return
         try:
             self._child = self._child or self._start()
@@ -77,6 +80,7 @@ class LogWriter:
     def _note(self, path: str, cause: str) -> None:
         fault = f"cannot write the audit log {path}: {cause}; mend it, or set audit.file"
         self.faults += [fault] * (fault not in self.faults)
+        _count_loss()
 
     def _start(self) -> int:
         (requests, self._requests), (self._answers, answers) = posix.pipe(), posix.pipe()
@@ -88,6 +92,16 @@ class LogWriter:
             _serve(requests, answers)
         finally:
             posix._exit(0)
+
+
+def _count_loss() -> None:
+    if not (state := variable("OCIWRAP_STATE_DIR")):
+        return
+    try:
+        with open(_open(f"{state}/{TALLY_OF_LOSSES}"), "ab") as tally:
+            tally.write(b".")
+    except OSError:
+        pass
 
 
 def _serve(requests: int, answers: int) -> None:
@@ -143,6 +157,7 @@ def _append(path: str, line: bytes, largest: int) -> None:
                 posix.lockf(fd, posix.F_TLOCK, 0)
             except OSError:  # another writer is moving it aside, and this line goes with it
                 if status.st_size > 2 * largest:
+                    _count_loss()
                     return
             else:
                 if files.stamp_of(path).startswith(f"{status.st_ino}:"):
