@@ -27,7 +27,7 @@ demo: $(BUILD)/ociwrap.done $(BUILD)/runtimes.done
 
 # A component that cannot be fetched is left to its tests, which skip, or in CI fail.
 test: $(BUILD)/ociwrap.done
-	-@$(MAKE) --no-print-directory --keep-going --silent $(BUILD)/runtimes.done $(BUILD)/pythons.done $(BUILD)/released.done $(DAEMONS)
+	-@$(MAKE) --no-print-directory --keep-going --silent $(BUILD)/runtimes.done $(BUILD)/pythons.done $(BUILD)/released.done $(BUILD)/chart.done $(DAEMONS)
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadgroup $(TESTS)
 
 check: lint
@@ -76,7 +76,7 @@ $(BUILD)/venv.done: integration/setup/requirements.txt
 
 $(BUILD)/ociwrap.done: $(BUILD)/venv.done $(SOURCES)
 	@echo "setup: installing into $(BUILD)/venv: ociwrap and its dependencies"
-	@$(BIN)/pip install --quiet --no-build-isolation --config-settings build-dir=$(BUILD)/cmake .
+	@$(BIN)/pip install --quiet --no-build-isolation --config-settings build-dir=$(BUILD)/cmake '.[agent]'
 	@touch $@
 
 $(BUILD)/runtimes.done: $(BUILD)/venv.done
@@ -98,6 +98,12 @@ $(BUILD)/current.done: $(BUILD)/venv.done
 	@$(DEBIAN) from unstable gather $(BUILD)/unstable crun criu libcriu2
 	@$(DEBIAN) relink $(BUILD)/unstable usr/bin/crun usr/sbin/criu
 	@$(CONDA) $(BUILD)/podman5 podman=5
+	@touch $@
+
+$(BUILD)/chart.done: $(BUILD)/venv.done
+	@$(CONDA) $(BUILD)/helm4 kubernetes-helm=4
+	@$(CONDA) $(BUILD)/helm3 kubernetes-helm=3
+	@$(DEBIAN) from trixie unpack $(BUILD)/prometheus prometheus promtool
 	@touch $@
 
 $(BUILD)/bundled.done: $(BUILD)/venv.done

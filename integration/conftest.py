@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from contextlib import ExitStack
 from functools import cache
 
@@ -6,13 +8,14 @@ import pytest
 
 from integration.lab.cgroups import hierarchies
 from integration.lab.cluster import Cluster
-from integration.lab.components import BUILD, RUNTIMES, Missing, need
+from integration.lab.components import BUILD, RUNTIMES, Missing, need, need_root
 from integration.lab.container import Container
 from integration.lab.containerd import Containerd
 from integration.lab.guest import open_guest
 from integration.lab.images import build_rootfs
 from integration.lab.lab import open_lab
 from integration.lab.node import Node
+from tests.support.programs import PROJECT
 from tests.support.stand_in_driver import StandInDriver
 
 # Debian has runc 1.1 and crun 1.8. conda-forge and Debian's unstable have the current ones.
@@ -124,6 +127,15 @@ def node(request):
     """With containerd 2, unless a test names another version."""
     with open_lab() as lab:
         yield Node(lab, getattr(request, "param", "2"))
+
+
+@pytest.fixture(scope="session")
+def built(tmp_path_factory):
+    """The archive and its image."""
+    need_root()
+    need(BUILD / "bundled")
+    command = sys.executable, "-m", "release.archive", tmp_path_factory.mktemp("dist")
+    return subprocess.check_output(command, cwd=PROJECT, text=True).split()[-2:]
 
 
 @pytest.fixture(scope="session")

@@ -4,28 +4,19 @@ import json
 import re
 import shutil
 import subprocess
-import sys
 import tarfile
 
 import pytest
 
 from integration.lab.cluster import Cluster
-from integration.lab.components import BUILD, RUNTIMES, need, need_root
+from integration.lab.components import RUNTIMES, need
 from integration.lab.container import Container
 from integration.lab.containerd import Containerd
 from integration.lab.crio import Crio
 from integration.lab.lab import open_lab
 from release.archive import IMAGE
 from tests.support import specs
-from tests.support.programs import OCIWRAP, PROJECT
-
-
-@pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    need_root()
-    need(BUILD / "bundled")
-    command = sys.executable, "-m", "release.archive", tmp_path_factory.mktemp("dist")
-    return subprocess.check_output(command, cwd=PROJECT, text=True).split()[-2:]
+from tests.support.programs import OCIWRAP
 
 
 def test_the_archive_is_upgraded_under_a_running_container(built, labs, rootfs, driver, tmp_path):
@@ -106,24 +97,33 @@ def test_a_cluster_from_nothing_to_enforcing_and_back(built, rootfs, name):
             )
             return pod.output().strip()
 
-        apply("install", "kubernetes", "--policy", policy, "--require-in", "tenants")
+        apply("install", "kubernetes", "--policy", policy, "--require-in", "ten*", "--taint")
         lab.wait_for("the node's label", lambda: labels().get("ociwrap/ociwrap") == "ready")
         assert who("first") == "first"
         with pytest.raises(RuntimeError, match="must set runtimeClassName: ociwrap"):
             cluster.start_pod("classless", {}, "tenants", runtimeClassName=None)
+        cluster.start_pod(
+            "classless", {"command": ["true"]}, "often", runtimeClassName=None
+        ).output()
 
-        def set_policy(text):
-            patch = json.dumps({"data": {"policy.toml": runtime + text}})
+        def set_policy(text, **files):
+            patch = json.dumps({"data": {"policy.toml": runtime + text, **files}})
             cluster.kubectl("-n", "kube-system", "patch", "configmap", "ociwrap", "--patch", patch)
 
         set_policy("force.env.WHO = second")
         agent_says("the new policy is not activated")
+        second = 'force.env.WHO = "second"\ndefaults.seccomp = "/etc/ociwrap/files/profile"'
+        set_policy(second)
+        agent_says("/etc/ociwrap/files/profile")
         assert who("still-first") == "first"
-        set_policy('force.env.WHO = "second"')
+        set_policy(second, profile='{"defaultAction": "SCMP_ACT_ALLOW"}')
         lab.wait_for("the new policy", lambda: "second" in (lab.etc / "policy.toml").read_text())
         assert who("second") == "second"
         assert engine.starts == 2
+        node = json.loads(cluster.kubectl("get", "node/localhost", "-o", "json"))
+        assert "not judged" not in json.dumps(node["status"]["conditions"])
 
         apply("uninstall", "kubernetes")
-        lab.wait_for("the way back", lambda: engine.starts == 3)
-        assert config() == original and "ociwrap/ociwrap" not in labels()
+        agent_says("uninstalled")
+        assert engine.starts == 3
+        assert config() == original and not [key for key in labels() if "ociwrap" in key]

@@ -70,7 +70,8 @@ def _install_packages(root: Path, packages: Path) -> None:
     pip = _CONDA / "bin" / _PYTHON, "-m", "pip", "install", "--quiet", "--no-compile"
     fresh = "--no-cache-dir", "--root-user-action=ignore"  # a cached wheel may need a newer glibc
     static = "--config-settings=cmake.define.CMAKE_EXE_LINKER_FLAGS=-s"  # not for the launcher
-    subprocess.run([*pip, *fresh, static, "--target", packages, PROJECT], env=env, check=True)
+    wanted = "--target", packages, f"{PROJECT}[agent]"
+    subprocess.run([*pip, *fresh, static, *wanted], env=env, check=True)
     for name in ("ociwrap", "_ociwrap_python", "nvidia-container-runtime-hook"):
         shutil.move(packages / "bin" / name, root / "bin")
     shutil.rmtree(packages / "bin")
@@ -97,6 +98,8 @@ def build_image(tree: Path, root: Path, output: Path) -> None:
             r"(ld-linux|lib(c|m|dl|pthread|rt|util|resolv|nss_dns|nss_files)\.)", path.name
         ):
             shutil.copy(path, root / "lib64")
+    (root / "bin").mkdir()
+    (root / "bin/ociwrap").symlink_to(IMAGE_PROGRAM)  # for `kubectl exec`
     write_archive(output, root, IMAGE, [IMAGE_PROGRAM], [])
 
 

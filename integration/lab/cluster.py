@@ -1,4 +1,4 @@
-"""One-node Kubernetes: etcd, the API server and a kubelet. Pods name the node themselves."""
+"""Kubernetes' control plane, and a cluster whose one node shares a lab with that."""
 
 import json
 from typing import Any
@@ -7,32 +7,35 @@ from integration.lab.components import CONDA, Missing, need, need_program
 from integration.lab.containerd import IMAGE
 from integration.lab.engine import Engine
 from integration.lab.kubelet import NODE_ADDRESS, add_node_address, start_kubelet
+from integration.lab.lab import Machine
 from tests.support.specs import Json
 
 _NODE = "localhost"
 _ETCD, _ETCD_PEER = "http://127.0.0.1:2379", "http://127.0.0.1:2380"
 
 
-class Cluster:
-    def __init__(self, engine: Engine, with_controllers: bool = False) -> None:
+class ControlPlane:
+    # Older EKS clusters' certificates have none.
+    key_identifiers = ("subjectKeyIdentifier=none", "authorityKeyIdentifier=none")
+
+    def __init__(
+        self, lab: Machine, with_controllers: bool, address: str = "127.0.0.1", port: int = 6443
+    ) -> None:
         """The controllers and the scheduler are for DaemonSets and service accounts."""
-        self._with_controllers = with_controllers
-        self.lab = lab = engine.lab
+        self.lab, self._with_controllers = lab, with_controllers
+        self._address, self._port = address, port
         self._key, self._certificate = str(lab.work / "key.pem"), str(lab.work / "certificate.pem")
-        self._kubeconfig = lab.work / "kubeconfig"
+        self.kubeconfig = lab.work / "kubeconfig"
         self._namespaces = {"default", "kube-system"}
         if lab.is_cgroup_v2:
             controllers = lab.path("/sys/fs/cgroup/cgroup.controllers").read_text().split()
             if lacking := {"cpu", "cpuset", "memory", "pids"} - set(controllers):
                 raise Missing(f"the root cgroup does not hand down {', '.join(sorted(lacking))}")
-        add_node_address(lab)
         self._write_credentials()
         self._start_api_server()
         self._wait_until_succeeds("the API server", "get", "--raw", "/readyz")
-        for name in engine.handlers:
-            self._create("node.k8s.io/v1", "RuntimeClass", {"name": name}, handler=name)
         if with_controllers:
-            common = {"kubeconfig": self._kubeconfig, "leader-elect": "false", "secure-port": 0}
+            common = {"kubeconfig": self.kubeconfig, "leader-elect": "false", "secure-port": 0}
             self._start("kube-scheduler", common)
             signing = {
                 "root-ca-file": self._certificate,
@@ -40,15 +43,13 @@ class Cluster:
             }
             volumes = {"flex-volume-plugin-dir": lab.work / "volume-plugins"}
             self._start("kube-controller-manager", common | signing | volumes)
-        self._start_kubelet(engine)
-        self._wait_until_succeeds("the kubelet", "wait", "--for=condition=Ready", f"node/{_NODE}")
 
     def kubectl(self, *arguments: object, **options: Any) -> str:
         return self.lab.output(*self.kubectl_command, *arguments, **options)
 
     @property
     def kubectl_command(self) -> tuple[object, ...]:
-        return need(CONDA / "kubectl"), "--kubeconfig", self._kubeconfig
+        return need(CONDA / "kubectl"), "--kubeconfig", self.kubeconfig
 
     def make_namespace(self, name: str, labels: Json | None = None) -> None:
         if name not in self._namespaces:
@@ -91,13 +92,22 @@ class Cluster:
         )
 
     def _write_credentials(self) -> None:
-        """One throwaway certificate is the authority, both servers and the administrator."""
+        """One throwaway certificate is the authority, the kubelets and the administrator."""
+        request = [need_program("openssl"), "req", "-x509", "-days", "2", "-config", "/dev/null"]
+        request += [f"-addext={extension}" for extension in self.key_identifiers]
         self.lab.output(
-            *(need_program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", 2),
-            *("-subj", "/O=system:masters/CN=lab", "-keyout", self._key, "-out", self._certificate),
-            *("-addext", f"subjectAltName=IP:127.0.0.1,DNS:{_NODE}"),
+            *(*request, "-newkey", "rsa:2048", "-nodes", "-subj", "/O=system:masters/CN=lab"),
+            *("-keyout", self._key, "-out", self._certificate),
+            *("-addext", "basicConstraints=critical,CA:true"),
+            *("-addext", "keyUsage=keyCertSign,digitalSignature,keyEncipherment"),
         )
-        cluster = {"server": "https://127.0.0.1:6443", "certificate-authority": self._certificate}
+        self.lab.output(
+            *(*request, "-key", self._key, "-CA", self._certificate, "-CAkey", self._key),
+            *("-subj", "/CN=api", "-out", self.lab.work / "api.pem"),
+            *("-addext", f"subjectAltName=IP:{self._address}"),
+        )
+        server = f"https://{self._address}:{self._port}"
+        cluster = {"server": server, "certificate-authority": self._certificate}
         user = {"client-certificate": self._certificate, "client-key": self._key}
         config = {
             "apiVersion": "v1",
@@ -107,7 +117,7 @@ class Cluster:
             "users": [{"name": "lab", "user": user}],
             "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
         }
-        self._kubeconfig.write_text(json.dumps(config))
+        self.kubeconfig.write_text(json.dumps(config))
 
     def _start(self, name: str, flags: dict[str, object]) -> None:
         self.lab.start(name, need(CONDA / name), *(f"--{k}={v}" for k, v in flags.items()))
@@ -124,19 +134,21 @@ class Cluster:
                 "initial-cluster": f"default={_ETCD_PEER}",
             },
         )
-        certificates = "tls-cert-file client-ca-file kubelet-client-certificate"
+        certificates = "client-ca-file kubelet-client-certificate"
         keys = "tls-private-key-file kubelet-client-key service-account-signing-key-file"
         self._start(
             "kube-apiserver",
             {
                 **dict.fromkeys(certificates.split(), self._certificate),
                 **dict.fromkeys(keys.split(), self._key),
+                "tls-cert-file": self.lab.work / "api.pem",
                 "service-account-key-file": self._certificate,
                 "service-account-issuer": "lab",
                 "etcd-servers": _ETCD,
-                "bind-address": "127.0.0.1",
+                "bind-address": self._address,
+                "secure-port": self._port,
                 "advertise-address": NODE_ADDRESS,
-                "kubelet-preferred-address-types": "Hostname",
+                "kubelet-preferred-address-types": "InternalIP",
                 "service-cluster-ip-range": "203.0.113.0/24",
                 "authorization-mode": "RBAC",
                 "allow-privileged": "true",
@@ -146,8 +158,10 @@ class Cluster:
             },
         )
 
-    def _start_kubelet(self, engine: Engine) -> None:
+    def join(self, engine: Engine, name: str, address: str) -> None:
+        """Start a node's kubelet, and wait for it."""
         config = {
+            "address": address,
             "tlsCertFile": self._certificate,
             "tlsPrivateKeyFile": self._key,
             "authentication": {"x509": {"clientCAFile": self._certificate}},
@@ -155,11 +169,22 @@ class Cluster:
             "maxPods": 200,
             "allowedUnsafeSysctls": ["net.core.somaxconn", "kernel.msgmax"],
         }
-        start_kubelet(engine, self.lab.work / "kubelet", config, f"--kubeconfig={self._kubeconfig}")
+        flags = f"--kubeconfig={self.kubeconfig}", f"--hostname-override={name}"
+        start_kubelet(engine, engine.lab.work / "kubelet", config, *flags, address=address)
+        self._wait_until_succeeds("the kubelet", "wait", "--for=condition=Ready", f"node/{name}")
+
+
+class Cluster(ControlPlane):
+    def __init__(self, engine: Engine, with_controllers: bool = False) -> None:
+        add_node_address(engine.lab)
+        super().__init__(engine.lab, with_controllers)
+        for name in engine.handlers:
+            self._create("node.k8s.io/v1", "RuntimeClass", {"name": name}, handler=name)
+        self.join(engine, _NODE, NODE_ADDRESS)
 
 
 class Pod:
-    def __init__(self, cluster: Cluster, name: str, namespace: str) -> None:
+    def __init__(self, cluster: ControlPlane, name: str, namespace: str) -> None:
         self.cluster = cluster
         self.name = name
         self.namespace = namespace

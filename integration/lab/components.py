@@ -18,6 +18,8 @@ RUNTIMES = {
     "conda-crun": CONDA / "crun",
     "unstable-crun": UNSTABLE / "usr/bin/crun",
 }
+HELMS = {version: BUILD / f"helm{version}/bin/helm" for version in (3, 4)}
+PROMETHEUS = BUILD / "prometheus/usr/bin/prometheus"  # promtool is beside it
 CRIU = UNSTABLE / "usr/sbin/criu"
 # Each has its shim and its ctr beside it.
 CONTAINERDS = {

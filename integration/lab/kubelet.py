@@ -25,7 +25,9 @@ def add_node_address(lab: Machine) -> None:
     lab.output("ip", "address", "add", f"{NODE_ADDRESS}/32", "dev", "lo")
 
 
-def start_kubelet(engine: Engine, directory: Path, settings: Json, *flags: str) -> None:
+def start_kubelet(
+    engine: Engine, directory: Path, settings: Json, *flags: str, address: str = NODE_ADDRESS
+) -> None:
     lab = engine.lab
     for name, value in _SYSCTLS.items():
         copy = lab.work / name.replace("/", ".")
@@ -49,5 +51,5 @@ def start_kubelet(engine: Engine, directory: Path, settings: Json, *flags: str) 
         "evictionHard": {"memory.available": "1Mi"},
     }
     (path := lab.work / "kubelet.json").write_text(json.dumps(config | settings))
-    own = f"--config={path}", f"--root-dir={directory}", f"--node-ip={NODE_ADDRESS}"
+    own = f"--config={path}", f"--root-dir={directory}", f"--node-ip={address}"
     lab.start("kubelet", need(CONDA / "kubelet"), *own, *flags)

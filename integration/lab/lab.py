@@ -68,8 +68,9 @@ class Lab(Machine):
         self.work = work
         self.etc = work / "etc"  # the lab's /etc/ociwrap
         self._enter = [*cgroup.join_command(), "nsenter", "-t", str(init_pid), *_NAMESPACES]
-        self._init_pid = init_pid
+        self.init_pid = init_pid
         self._cleanup = cleanup
+        self.neighbours: list[Lab] = []  # whose pods' logs may explain a failure here
         self.is_cgroup_v2 = self.path("/sys/fs/cgroup/cgroup.controllers").exists()
         self.env = {
             "PATH": f"{DEBIAN}/usr/sbin:{DEBIAN}/usr/bin:{SYSTEM_PATH}",
@@ -78,10 +79,11 @@ class Lab(Machine):
         }
 
     def path(self, inside: str) -> Path:
-        return Path(f"/proc/{self._init_pid}/root{inside}")
+        return Path(f"/proc/{self.init_pid}/root{inside}")
 
     def logs(self) -> list[Path]:
-        return super().logs() + list(self.path("/var/log/pods").glob("kube-system_*/*/*.log"))
+        pods = (lab.path("/var/log/pods") for lab in (self, *self.neighbours))
+        return super().logs() + [log for one in pods for log in one.glob("kube-system_*/*/*.log")]
 
     def command(self, *command: object) -> list[str]:
         return [*self._enter, "env", f"--chdir={self.work}", *map(str, command)]

@@ -29,6 +29,7 @@ static char **clean_environment(const struct python_call *call, const char *laun
         "PATH", "XDG_RUNTIME_DIR", "NO_COLOR", "TERM", "TZ",
         "HOME", "XDG_CONFIG_HOME", /* for `install podman` without root */
         "NODE_NAME", "KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT", /* for `agent` */
+        "OCIWRAP_NODE_PROGRAM", /* for other commands in the agent's pod */
     };
     struct strings variables = {0};
     set(&variables, "LC_ALL", "C"); /* spares Python loading a locale */

@@ -161,6 +161,8 @@ def test_a_default_that_the_operator_removed_is_not_restored(tmp_path):
         ("podman --config=typo/c.conf --dry-run", "typo is not a directory"),
         ("kubernetes --image=i --prefix=opt", "give an absolute path"),
         ("kubernetes --image=i --require-in=kube-system", "ociwrap's agent"),
+        ("kubernetes --image=i --require-in=a,b", "give one namespace"),
+        ("containerd --taint", "--taint is not for containerd"),
         ("kubernetes --image=i --replace", "--replace needs --handler"),
         ("docker --replace", "--replace is not for docker"),
         ("crio --pod-annotations=a/*", "--pod-annotations is not for crio"),

@@ -2,41 +2,51 @@
 
 import argparse
 import json
+from dataclasses import fields
 
+from ociwrap.base.call import variable
+from ociwrap.base.errors import Failure, printable
 from ociwrap.cli.arguments import new_parser
-from ociwrap.fleet.agent import READY, Agent, describe_engine
+from ociwrap.fleet import readiness
 
 
 def parser() -> argparse.ArgumentParser:
-    description = "Run by the DaemonSet of 'ociwrap install kubernetes'."
+    description = "Run by the DaemonSet of the Helm chart, or of 'ociwrap install kubernetes'."
     parser = new_parser("agent", description, [], "2 failed")
-    for name in ("--handler", "--prefix", "--restart-command", "--config", "--containerd"):
-        parser.add_argument(name)
-    parser.add_argument("--pod-annotations", action="append", default=[])
-    for name in ("--default", "--replace", "--uninstall", "--is-ready", "--find-engine"):
-        parser.add_argument(name, action="store_true")
+    for name in ("handler", "prefix", "restart-command", "config", "containerd"):
+        parser.add_argument(f"--{name}")
+    for name in ("taint", "metrics", "revision", "errand"):
+        parser.add_argument(f"--{name}")
+    for name in ("pod-annotations", "accept-refusals-in"):
+        parser.add_argument(f"--{name}", action="append", default=[])
+    for name in ("default", "replace", "uninstall", "retire", "is-ready"):
+        parser.add_argument(f"--{name}", action="store_true")
     return parser
 
 
 def main(arguments: list[str]) -> int:
-    options = parser().parse_args(arguments)
-    if options.is_ready:
-        return int(not READY.exists())
-    if options.find_engine:
-        print(json.dumps(describe_engine(options.config, options.containerd)))
+    """Each use imports only what it needs: probes are frequent, and errands cost memory."""
+    given = parser().parse_args(arguments)
+    if given.is_ready:
+        print(printable(obstacle := readiness.obstacle()), end="")  # the kubelet shows it
+        return int(bool(obstacle))
+    if given.errand:
+        from ociwrap.fleet.errands import answer
+
+        print(json.dumps(answer(json.loads(given.errand))))
         return 0
-    if not (options.handler and options.prefix):
+    if not (given.handler and (given.prefix or given.retire)):
         parser().error("--handler and --prefix are required")
-    READY.unlink(missing_ok=True)
-    named = {"config": options.config, "containerd": options.containerd}
-    engine_flags = [f"--{name}={value}" for name, value in named.items() if value]
-    agent = Agent(options.handler, options.prefix, engine_flags, options.restart_command)
-    if options.uninstall:
-        agent.uninstall()
-    else:
-        agent.install(
-            ["--default"] * options.default + ["--replace"] * options.replace,
-            options.pod_annotations,
-        )
-    agent.wait(follows_policy=not options.uninstall)
-    return 0
+    if not (variable("KUBERNETES_SERVICE_HOST") and (variable("NODE_NAME") or given.retire)):
+        raise Failure("the agent runs only in its pod; see 'ociwrap install --help'")
+    if given.retire:
+        from ociwrap.fleet.retiring import retire
+
+        retire(given.handler)
+        return 0
+    from ociwrap.fleet.agent import Agent
+    from ociwrap.fleet.options import Options
+
+    options = Options(**{one.name: getattr(given, one.name) for one in fields(Options)})
+    agent = Agent(options, variable("NODE_NAME") or "")
+    return agent.uninstall() if given.uninstall else agent.run()

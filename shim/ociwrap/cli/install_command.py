@@ -28,6 +28,7 @@ _ONLY_FOR = {
     "replace": ("containerd", "crio", "kubernetes"),
     "containerd": ("containerd", "kubernetes"),
     "pod_annotations": ("containerd", "kubernetes"),
+    "taint": ("kubernetes",),
 }
 _DIFF_STYLES = {"+": ["green"], "-": ["red"], "@": ["dim"]}
 
@@ -78,8 +79,10 @@ def parser(verb: str = "install") -> argparse.ArgumentParser:
             type=_required_namespace,
             default=[],
             metavar="NAMESPACE",
-            help="kubernetes: admit only pods of the class there",
+            help="kubernetes: admit only pods of the class there; may have * and ?",
         )
+        taint_help = "kubernetes: keep new pods off a node while the policy is not in force there"
+        add("--taint", action="store_true", help=taint_help)
     prefix_help = "files, kubernetes: where on the node"
     add("--prefix", type=_prefix, default=DEFAULT_PREFIX, metavar="DIR", help=prefix_help)
     add("--image", help="kubernetes: the image that holds the archive")
@@ -114,6 +117,10 @@ def _required_namespace(name: str) -> str:
         raise argparse.ArgumentTypeError(
             f"the pods of {NAMESPACE}, ociwrap's agent among them, have no class and "
             "would be refused; leave it out"
+        )
+    if not re.fullmatch("[a-z0-9*?-]{1,63}", name):
+        raise argparse.ArgumentTypeError(
+            "give one namespace, in lower-case letters, digits and dashes, with * or ? if you like"
         )
     return name
 

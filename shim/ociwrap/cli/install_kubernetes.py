@@ -8,6 +8,7 @@ import yaml
 from ociwrap.base.errors import Failure
 from ociwrap.base.types import Json
 from ociwrap.fleet.manifests import Rollout, daemon_set, manifests, policy_text
+from ociwrap.fleet.options import node_label
 
 
 class _Dumper(yaml.SafeDumper):
@@ -41,6 +42,7 @@ def run(options: argparse.Namespace, verb: str) -> int:
     else:
         flags += ["--default"] * options.default + ["--replace"] * options.replace
         flags += [f"--pod-annotations={glob}" for glob in options.pod_annotations]
+        flags += [f"--taint={node_label(handler)}"] * options.taint
     rollout = Rollout(handler, options.image, str(options.prefix), flags)
     if verb == "install":
         objects = manifests(rollout, policy_text(options.policy or "default"), options.require_in)

@@ -6,6 +6,7 @@ import _signal  # type: ignore[import-not-found]  # `signal` would import `enum`
 import gc
 import sys
 
+from ociwrap.base.call import variable
 from ociwrap.base.errors import Failure, complain, out_of_memory, place_and_cause
 
 TYPE_CHECKING = False
@@ -27,6 +28,10 @@ def run_command(arguments: list[str]) -> int:
     """Run a command and return its exit status. Flush its output, since the caller will not."""
     for number in (_signal.SIGPIPE, _signal.SIGINT):  # `| head` and Ctrl-C give no traceback
         _signal.signal(number, _signal.SIG_DFL)
+    if (program := variable("OCIWRAP_NODE_PROGRAM")) and arguments[0] != "agent":
+        from ociwrap.fleet.node import become
+
+        return become(program, arguments)
     command = load_command(arguments[0])
     # It is off for the runtime's verbs, but a command may judge a whole cluster or run for months.
     gc.freeze()

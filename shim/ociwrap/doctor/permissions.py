@@ -9,7 +9,7 @@ from pathlib import Path
 import ociwrap
 from ociwrap.base.call import variable
 from ociwrap.doctor.diagnosis import Diagnosis, error, ok
-from ociwrap.install.program import launcher
+from ociwrap.install.program import launcher, stable_program
 from ociwrap.policy.current import CONFIG_DIRECTORY
 from ociwrap.policy.keys import KEYS
 from ociwrap.policy.types import Policy
@@ -23,6 +23,7 @@ def check_permissions(policies: list[Policy], programs: Iterable[str]) -> Iterat
     # Whole directories count, since Python may import anything in its own.
     trees: list[Path | str | None] = [Path(ociwrap.__file__).parent, *sys.path]
     trees += [CONFIG_DIRECTORY, variable("OCIWRAP_STATE_DIR")]
+    trees.append(stable_program().parent.with_name("agents"))  # it says which pod is not judged
     for policy in policies:
         named += [source["path"] for source in policy["sources"]]
         for values in (dict(policy["settings"]), *(rule["values"] for rule in policy["rules"])):

@@ -1,1 +1,1 @@
-"""The DaemonSet that installs ociwrap on every node, and its agent."""
+"""The DaemonSet that keeps ociwrap on every node, and its agent."""

@@ -1,20 +1,18 @@
-"""The Kubernetes objects that put ociwrap on every node of a cluster."""
+"""The Kubernetes objects that put ociwrap on every node. release/chart makes the same ones."""
 
 from dataclasses import dataclass
 
 from ociwrap.base.types import Json
-from ociwrap.policy.current import BUILT_INS, CONFIG_DIRECTORY, locate
+from ociwrap.fleet.options import metrics_port, node_label, node_program, object_name
+from ociwrap.policy.current import BUILT_INS, locate
 from ociwrap.policy.loader import load_policy
 from ociwrap.policy.show import policy_lines
+from ociwrap.verbs.agent_pod import CONTAINER
 
-# The default policy exempts it, so the agent can always start.
 NAMESPACE = "kube-system"
 IMAGE_PROGRAM = "/opt/archive/bin/ociwrap"
-MOUNTED_POLICY, MOUNTED_PREFIX, MOUNTED_CONFIG = "/policy", "/host/prefix", "/host/config"
-
-
-def node_label(handler: str) -> str:
-    return f"ociwrap/{handler}"
+MOUNTED_POLICY = "/policy"
+_ADMISSION = "admissionregistration.k8s.io/v1"
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,7 @@ class Rollout:
 
     @property
     def name(self) -> str:
-        return self.handler if self.handler.startswith("ociwrap") else f"ociwrap-{self.handler}"
+        return object_name(self.handler)
 
 
 def runtime_class(handler: str, **fields: object) -> Json:
@@ -46,41 +44,52 @@ def manifests(rollout: Rollout, policy: str, required_in: list[str]) -> list[Jso
     """List the objects to apply. Pods in the namespaces `required_in` must use the class."""
     name, rbac = rollout.name, "rbac.authorization.k8s.io"
     selector = {"nodeSelector": {node_label(rollout.handler): "ready"}}
-    patch_nodes = {"apiGroups": [""], "resources": ["nodes"], "verbs": ["patch"]}
+    rules = [
+        {"apiGroups": [""], "resources": ["nodes"], "verbs": ["watch", "patch"]},
+        {"apiGroups": [""], "resources": ["nodes/status"], "verbs": ["patch"]},
+        {"apiGroups": [""], "resources": ["events"], "verbs": ["create", "patch"]},
+    ]
     role = {"apiGroup": rbac, "kind": "ClusterRole", "name": name}
     account = {"kind": "ServiceAccount", "name": name, "namespace": NAMESPACE}
     return [
         _object("v1", "ConfigMap", name, NAMESPACE, data={"policy.toml": policy}),
         _object("v1", "ServiceAccount", name, NAMESPACE),
-        _object(f"{rbac}/v1", "ClusterRole", name, rules=[patch_nodes]),
+        _object(f"{rbac}/v1", "ClusterRole", name, rules=rules),
         _object(f"{rbac}/v1", "ClusterRoleBinding", name, roleRef=role, subjects=[account]),
         daemon_set(rollout),
         runtime_class(rollout.handler, scheduling=selector),
-        *(_admission(rollout, required_in) if required_in else ()),
+        *(_require_class(rollout, required_in) if required_in else ()),
+        *_confine_account(rollout),
     ]
 
 
 def daemon_set(rollout: Rollout) -> Json:
-    labels = {"app.kubernetes.io/name": rollout.name}
-    volumes: dict[str, tuple[str, Json]] = {
-        "policy": (MOUNTED_POLICY, {"configMap": {"name": rollout.name}}),
-        "prefix": (MOUNTED_PREFIX, _host_directory(rollout.prefix)),
-        "config": (MOUNTED_CONFIG, _host_directory(CONFIG_DIRECTORY)),
-    }
+    labels, port = {"app.kubernetes.io/name": rollout.name}, metrics_port(rollout.handler)
+    program = node_program(rollout.prefix, rollout.handler)
     container = {
-        "name": "agent",
+        "name": CONTAINER,
         "image": rollout.image,
-        "command": [IMAGE_PROGRAM, "agent", *rollout.agent_arguments],
-        "env": [{"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}],
+        "command": [
+            IMAGE_PROGRAM,
+            "agent",
+            *rollout.agent_arguments,
+            f"--metrics=$(NODE_IP):{port}",
+        ],
+        "env": [
+            {"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},
+            {"name": "NODE_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIP"}}},
+            {"name": "OCIWRAP_NODE_PROGRAM", "value": program},
+        ],
+        # No `ports`: a tenant's pod with the same hostPort would keep the agent off the node.
         "securityContext": {"privileged": True},
-        "resources": {"requests": {"cpu": "10m", "memory": "48Mi"}},
+        "resources": {"requests": {"cpu": "10m", "memory": "80Mi"}},
         # A rolling update stops at the first node that fails.
         "readinessProbe": {
             "exec": {"command": [IMAGE_PROGRAM, "agent", "--is-ready"]},
             "periodSeconds": 10,
             "timeoutSeconds": 10,
         },
-        "volumeMounts": [{"name": name, "mountPath": path} for name, (path, _) in volumes.items()],
+        "volumeMounts": [{"name": "policy", "mountPath": MOUNTED_POLICY}],
     }
     pod = {
         "serviceAccountName": rollout.name,
@@ -90,44 +99,63 @@ def daemon_set(rollout: Rollout) -> Json:
         "nodeSelector": {"kubernetes.io/os": "linux"},
         "tolerations": [{"operator": "Exists"}],
         "containers": [container],
-        "volumes": [{"name": name, **source} for name, (_, source) in volumes.items()],
+        "volumes": [{"name": "policy", "configMap": {"name": rollout.name}}],
     }
     template = {"metadata": {"labels": labels}, "spec": pod}
     spec = {"selector": {"matchLabels": labels}, "template": template}
     return _object("apps/v1", "DaemonSet", rollout.name, NAMESPACE, spec=spec)
 
 
-def _host_directory(path: str) -> Json:
-    return {"hostPath": {"path": path, "type": "DirectoryOrCreate"}}
+def _require_class(rollout: Rollout, namespaces: list[str]) -> list[Json]:
+    """A selector knows no globs, so the policy itself tests the namespace."""
+    pattern = "|".join(namespaces).replace("?", ".").replace("*", ".*")
+    field, handler = "object.spec.runtimeClassName", rollout.handler
+    validation = {
+        "expression": f"!variables.isRequired || (has({field}) && {field} == '{handler}')",
+        "message": f"pods in this namespace must set runtimeClassName: {handler}",
+    }
+    is_required = {
+        "name": "isRequired",
+        "expression": f"request.namespace.matches('^({pattern})$')",
+    }
+    policy = {"variables": [is_required], "validations": [validation]}
+    others = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": [NAMESPACE]}
+    binding = {"matchResources": {"namespaceSelector": {"matchExpressions": [others]}}}
+    return _admission(rollout.name, "CREATE", ["pods"], policy, binding)
 
 
-def _admission(rollout: Rollout, namespaces: list[str]) -> list[Json]:
-    version = "admissionregistration.k8s.io/v1"
-    pods = {
+def _confine_account(rollout: Rollout) -> list[Json]:
+    """RBAC cannot say "its own Node", but a pod's token names the node that it runs on."""
+    account = f"system:serviceaccount:{NAMESPACE}:{rollout.name}"
+    nodes = "request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])"
+    policy = {
+        "matchConditions": [
+            {"name": "is-the-agent", "expression": f"request.userInfo.username == '{account}'"}
+        ],
+        "validations": [
+            {
+                "expression": f"object.metadata.name in {nodes}",
+                "message": "an agent of ociwrap's may change only its own Node",
+            }
+        ],
+    }
+    return _admission(f"{rollout.name}.own-node", "UPDATE", ["nodes", "nodes/status"], policy, {})
+
+
+def _admission(
+    name: str, operation: str, resources: list[str], policy: Json, binding: Json
+) -> list[Json]:
+    rule = {
         "apiGroups": [""],
         "apiVersions": ["v1"],
-        "operations": ["CREATE"],
-        "resources": ["pods"],
+        "operations": [operation],
+        "resources": resources,
     }
-    field = "object.spec.runtimeClassName"
-    validation = {
-        "expression": f"has({field}) && {field} == '{rollout.handler}'",
-        "message": f"pods in this namespace must set runtimeClassName: {rollout.handler}",
-    }
-    policy = {
-        "failurePolicy": "Fail",
-        "matchConstraints": {"resourceRules": [pods]},
-        "validations": [validation],
-    }
-    named = {"key": "kubernetes.io/metadata.name", "operator": "In", "values": namespaces}
-    binding = {
-        "policyName": rollout.name,
-        "validationActions": ["Deny"],
-        "matchResources": {"namespaceSelector": {"matchExpressions": [named]}},
-    }
+    policy = {"failurePolicy": "Fail", "matchConstraints": {"resourceRules": [rule]}, **policy}
+    binding = {"policyName": name, "validationActions": ["Deny"], **binding}
     return [
-        _object(version, "ValidatingAdmissionPolicy", rollout.name, spec=policy),
-        _object(version, "ValidatingAdmissionPolicyBinding", rollout.name, spec=binding),
+        _object(_ADMISSION, "ValidatingAdmissionPolicy", name, spec=policy),
+        _object(_ADMISSION, "ValidatingAdmissionPolicyBinding", name, spec=binding),
     ]
 
 

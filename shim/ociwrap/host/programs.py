@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +14,11 @@ _RUNTIME_SECONDS = 30
 
 
 def run(
-    command: list[str], seconds: int, env: dict[bytes, bytes] | None = None, cwd: str | None = None
+    command: list[str],
+    seconds: int,
+    env: dict[bytes, bytes] | None = None,
+    cwd: str | None = None,
+    prepare: Callable[[], None] = lambda: None,
 ) -> Answer:
     """Raises ChildProcessError if the program does not start, or does not end in time."""
     parent = os.getpid()
@@ -22,6 +27,7 @@ def run(
         prctl.set_pdeathsig(signal.SIGKILL)
         if os.getppid() != parent:
             os._exit(1)
+        prepare()
 
     try:
         child = subprocess.Popen(

@@ -51,6 +51,7 @@ class Request:
     replaces: bool = False
     pod_annotations: list[str] = field(default_factory=list)
     bin_dir: Path | None = None
+    spares_running: bool = True  # change nothing if a running pod would be refused
 
 
 @dataclass
@@ -81,7 +82,7 @@ def plan_install(config: EngineConfig, request: Request) -> Plan:
         changes.note(f"there is no handler {handler} to take over, so it is a new one")
     if isinstance(config, docker.Config):
         docker.link_gpu_hook(program, policy, request.bin_dir, changes)
-    if isinstance(config, PodEngine) and changes:
+    if isinstance(config, PodEngine) and changes and request.spares_running:
         is_default = request.as_default or config.default_handler == handler
         if is_default and (refused := refused_namespaces(config.bundles, policy)):
             return Plan(handler, changes, None, policy["name"], refused)

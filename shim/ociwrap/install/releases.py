@@ -6,6 +6,7 @@
 A call finds its Python beside its own launcher, so switching the link disturbs none that has begun.
 """
 
+import ctypes
 import os
 import shutil
 import tempfile
@@ -23,24 +24,32 @@ _LONGEST_COPY_SECONDS = 3600
 _PROGRAMS = ("nvidia-container-runtime-hook", "ociwrap")
 
 
-def install_release(prefix: Path) -> bool:
-    """Copy this release below `prefix` and make it current. Return whether anything changed."""
+def own_release() -> tuple[Path, str]:
+    """Return the directory of the archive that this program is in, and its id."""
     source = launcher().parent.parent
     if not (source / "RELEASE").exists():
         raise Failure("this ociwrap is not from the self-contained archive; upgrade it with pip")
-    release = prefix / "releases" / (source / "RELEASE").read_text().strip()
+    return source, (source / "RELEASE").read_text().strip()
+
+
+def install_release(prefix: Path, copies_again: bool = False) -> bool:
+    """Copy this release below `prefix` and make it current. Return whether anything changed."""
+    source, release_id = own_release()
+    release = prefix / "releases" / release_id
     link = prefix / "bin" / "ociwrap"
     target = Path("..", "releases", release.name, "bin", "ociwrap")
     if link.exists() and not link.is_symlink():
         raise Failure(f"{link} was installed another way; remove it, or choose another --prefix")
-    if link.is_symlink() and link.readlink() == target and release.exists():
+    if link.is_symlink() and link.readlink() == target and release.exists() and not copies_again:
         return False
     os.umask(0o022)
     release.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=release.parent, prefix=".") as staging:
         _copy(source, Path(staging, "new"))
         with held_directory(str(release.parent), str(link)):
-            previous = link.resolve().parent.parent
+            previous = (link.readlink() if link.is_symlink() else link).parent.parent
+            if copies_again and release.exists():
+                release.rename(f"{staging}/damaged")
             if not release.exists():
                 os.rename(f"{staging}/new", release)
             for name in _PROGRAMS:
@@ -60,7 +69,11 @@ def _copy(source: Path, target: Path) -> None:
             raise Failure(f"cannot write below {target.parent.parent}: {cause_of(error)}") from None
 
     shutil.copytree(source, target, symlinks=True, copy_function=copy_file)
-    os.sync()  # after a loss of power, the link must not lead to empty files
+    # After a loss of power, the link must not lead to empty files. `sync` would also wait for
+    # every pod's volumes.
+    fd = os.open(target, os.O_RDONLY)
+    ctypes.CDLL(None).syncfs(fd)
+    os.close(fd)
 
 
 def _is_being_copied(directory: Path) -> bool:

@@ -116,6 +116,16 @@ class _RecordedSettings(dict[str, object]):
         return defaults[key]
 
 
+def read_record(path: str) -> Record | None:
+    try:
+        header, _, body = files.read_private(path).split(b"\n", 2)
+        fields = plain_json(body.decode())
+        record: Record = fields | {"settings": _RecordedSettings(fields["settings"])}
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    return record if header == _HEADER.encode() else None
+
+
 class Records:
     """The records of one --root."""
 
@@ -213,15 +223,7 @@ class Records:
         files.write_atomically(self._path(container_id), text.encode(errors="surrogateescape"))
 
     def read(self, container_id: str) -> Record | None:
-        if not self._directory:
-            return None
-        try:
-            header, _, body = files.read_private(self._path(container_id)).split(b"\n", 2)
-            fields = plain_json(body.decode())
-            record: Record = fields | {"settings": _RecordedSettings(fields["settings"])}
-        except (OSError, ValueError, KeyError, TypeError):
-            return None
-        return record if header == _HEADER.encode() else None
+        return read_record(self._path(container_id)) if self._directory else None
 
     def _is_live(self, container_id: str) -> bool:
         if not files.exists(self._path(container_id)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ociwrap.base.call import variable
 from ociwrap.host.machine import Machine
 from ociwrap.judge import order
 from ociwrap.judge.run import blank_case, read_config, run_steps
@@ -17,7 +18,14 @@ if TYPE_CHECKING:
 
 
 def create(call: Call, reply: Reply) -> None:
-    container_id, policy = call.container_id(), current_policy()
+    container_id = call.container_id()
+    prefix, is_archives, _ = (variable("OCIWRAP_LAUNCHER") or "").rpartition("/releases/")
+    if is_archives:  # so an agent may have installed it
+        from ociwrap.verbs.agent_pod import start_if_agents
+
+        if start_if_agents(call, reply, prefix):
+            return
+    policy = current_policy()
     host = Machine(bundle_directory(call.flag("bundle")), container_id, call.last_flags)
     host.containers = records = Records(call.flag("root"))
     with Audited(call, blank_case(policy, host), reply) as audited:

@@ -72,6 +72,10 @@ class Config:
         return self.engine.search_path
 
     @property
+    def socket(self) -> Path:
+        return self.engine.socket
+
+    @property
     def bundles(self) -> list[Path]:
         return bundles_in(self.engine.state, "k8s.io")
 

@@ -1,0 +1,65 @@
+"""The agent's client for the API server, and its threads that talk to it."""
+
+import random
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import httpx2
+from lightkube import Client, KubeConfig
+
+from ociwrap.fleet import metrics
+from ociwrap.fleet.status import Remark
+
+ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_LONGEST_PAUSE = 30
+# A watch is silent for minutes, so only the kernel can notice that its server has gone.
+_KEEP_ALIVE = [
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 30),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 10),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 3),
+]
+
+
+class _CountingTransport(httpx2.HTTPTransport):
+    def handle_request(self, request: httpx2.Request) -> httpx2.Response:
+        metrics.REQUESTS.labels(request.method).inc()
+        return super().handle_request(request)
+
+
+def connect() -> Client:
+    context = ssl.create_default_context(cafile=ACCOUNT / "ca.crt")
+    # From 3.13 on Python wants key identifiers, which older clusters' authorities lack.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    transport = _CountingTransport(verify=context, socket_options=_KEEP_ALIVE)
+    config = KubeConfig.from_service_account(ACCOUNT)
+    return Client(config, field_manager="ociwrap-agent", transport=transport, trust_env=False)
+
+
+def in_background(work: Callable[[], None]) -> None:
+    threading.Thread(target=work, daemon=True).start()
+
+
+def keep_doing(what: str, step: Callable[[], None]) -> None:
+    """Repeat a step in the background. While it fails, wait longer and longer, out of step with
+    the other nodes."""
+
+    def repeat() -> None:
+        pause, trouble = 1, Remark()
+        while True:
+            started = time.monotonic()
+            try:
+                step()
+                pause = 1
+                trouble(None)
+            except httpx2.HTTPError as error:
+                trouble(f"cannot {what}: {str(error).partition(chr(10))[0]}; trying again")
+                has_worked = time.monotonic() - started > 2 * _LONGEST_PAUSE
+                pause = 1 if has_worked else min(2 * pause, _LONGEST_PAUSE)
+                time.sleep(random.uniform(pause / 2, pause))
+
+    in_background(repeat)

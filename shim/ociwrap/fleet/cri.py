@@ -1,0 +1,158 @@
+"""Asks the running engine what it has loaded and what runs. Its files may say something else."""
+
+import json
+import struct
+import tomllib
+from dataclasses import dataclass, field
+from typing import Annotated, TypeVar
+
+import httpx2
+from pure_protobuf.annotations import Field
+from pure_protobuf.message import BaseMessage
+
+from ociwrap.base.errors import Failure
+from ociwrap.base.types import Json
+from ociwrap.fleet import node
+from ociwrap.fleet.errands import Handler
+
+_Message = TypeVar("_Message", bound=BaseMessage)
+_FRAME = struct.Struct(">BI")  # gRPC's: whether a message is compressed, and its length
+_SECONDS = 5
+_RUNNING = 1
+
+
+# The parts of the CRI's messages that are needed here, by their numbers in its api.proto.
+@dataclass
+class _Request(BaseMessage):
+    verbose: Annotated[bool | None, Field(1)] = None
+
+
+@dataclass
+class _Entry(BaseMessage):
+    key: Annotated[str, Field(1)] = ""
+    value: Annotated[str, Field(2)] = ""
+
+
+@dataclass
+class _Status(BaseMessage):
+    info: Annotated[list[_Entry], Field(2)] = field(default_factory=list)
+
+
+@dataclass
+class _PodName(BaseMessage):
+    name: Annotated[str, Field(1)] = ""
+    namespace: Annotated[str, Field(3)] = ""
+
+
+@dataclass
+class _Sandbox(BaseMessage):
+    id: Annotated[str, Field(1)] = ""
+    metadata: Annotated[_PodName, Field(2)] = field(default_factory=_PodName)
+    handler: Annotated[str, Field(7)] = ""
+
+
+@dataclass
+class _Sandboxes(BaseMessage):
+    items: Annotated[list[_Sandbox], Field(1)] = field(default_factory=list)
+
+
+@dataclass
+class _Container(BaseMessage):
+    id: Annotated[str, Field(1)] = ""
+    sandbox_id: Annotated[str, Field(2)] = ""
+    state: Annotated[int, Field(6)] = 0
+    created_at: Annotated[int, Field(7)] = 0
+
+
+@dataclass
+class _Containers(BaseMessage):
+    items: Annotated[list[_Container], Field(1)] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """The handlers that the engine would use for a pod that starts now."""
+
+    handlers: dict[str, Handler]
+    default: str
+
+
+@dataclass(frozen=True)
+class Container:
+    id: str
+    sandbox_id: str
+    namespace: str
+    pod: str
+    handler: str  # empty if its pod names no RuntimeClass
+    created: float
+
+
+class RunningEngine:
+    def __init__(self, name: str, socket: str) -> None:
+        self._name, self._socket = name, socket
+
+    def loaded(self) -> Loaded:
+        try:
+            return self._crios() if self._name == "crio" else self._containerds()
+        except (KeyError, ValueError) as error:
+            raise Failure(f"{self._name} does not report its handlers: {error!r}") from None
+
+    def _containerds(self) -> Loaded:
+        info = self._call("Status", _Request(verbose=True), _Status).info
+        config = json.loads({entry.key: entry.value for entry in info}["config"])["containerd"]
+
+        def handler(table: Json) -> Handler:
+            options = table["options"] or {}
+            return {
+                "program": options.get("BinaryName", ""),
+                "pod_annotations": table["PodAnnotations"] or [],
+                "uses_systemd": options.get("SystemdCgroup", False),
+            }
+
+        handlers = {name: handler(table) for name, table in config["runtimes"].items()}
+        return Loaded(handlers, config["defaultRuntimeName"])
+
+    def _crios(self) -> Loaded:
+        """CRI-O has a plain HTTP service on the same socket."""
+        config = tomllib.loads(self._request("GET", "config").text)["crio"]["runtime"]
+        handlers = {
+            name: Handler(program=table["runtime_path"], pod_annotations=[], uses_systemd=False)
+            for name, table in config["runtimes"].items()
+        }
+        return Loaded(handlers, config["default_runtime"])
+
+    def containers(self) -> list[Container]:
+        running = self._call("ListContainers", _Request(), _Containers).items
+        pods = {one.id: one for one in self._call("ListPodSandbox", _Request(), _Sandboxes).items}
+        return [
+            Container(
+                one.id,
+                pod.id,
+                pod.metadata.namespace,
+                pod.metadata.name,
+                pod.handler,
+                one.created_at / 1e9,
+            )
+            for one in running
+            if one.state == _RUNNING and (pod := pods.get(one.sandbox_id))
+        ]
+
+    def _call(self, method: str, request: BaseMessage, answer: type[_Message]) -> _Message:
+        """Make a gRPC call with the HTTP client that is loaded anyway. grpcio's threads and
+        `fork` do not mix."""
+        body = _FRAME.pack(0, len(message := bytes(request))) + message
+        response = self._request("POST", f"runtime.v1.RuntimeService/{method}", body)
+        if not response.content:
+            raise Failure(f"{self._name} fails {method}: {response.headers.get('grpc-message')}")
+        return answer.loads(response.content[_FRAME.size :])
+
+    def _request(self, method: str, path: str, grpc: bytes | None = None) -> httpx2.Response:
+        socket = str(node.path(self._socket))
+        transport = httpx2.HTTPTransport(uds=socket, verify=False, http1=not grpc, http2=bool(grpc))
+        headers = {"content-type": "application/grpc", "te": "trailers"} if grpc else {}
+        try:
+            with httpx2.Client(transport=transport, timeout=_SECONDS) as client:
+                url = f"http://localhost/{path}"
+                return client.request(method, url, content=grpc, headers=headers).raise_for_status()
+        except httpx2.HTTPError as error:
+            raise Failure(f"{self._name} does not answer at {self._socket}: {error}") from None

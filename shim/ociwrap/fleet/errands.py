@@ -1,0 +1,217 @@
+"""What the agent asks the installed program to do, on the node, where the files and engine are."""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal, TypedDict
+
+from ociwrap.base.errors import Failure
+from ociwrap.base.types import Json
+from ociwrap.fleet import node
+from ociwrap.fleet.options import Options
+from ociwrap.host.machine import Machine
+from ociwrap.install.containerd import config as containerd
+from ociwrap.install.engines import (
+    Choice,
+    PodEngine,
+    Request,
+    make_changes,
+    plan_install,
+    plan_uninstall,
+)
+from ociwrap.install.node import pod_engine
+from ociwrap.judge.run import judge_config
+from ociwrap.live.survey import refused_namespaces
+from ociwrap.policy.keys import KEYS
+from ociwrap.policy.loader import BrokenPolicy, load_policy
+from ociwrap.policy.runtime import find_runtime
+from ociwrap.policy.select import apply_change
+from ociwrap.policy.settings import Settings
+from ociwrap.policy.types import Policy
+from ociwrap.state.audit import SYSTEM_STATE, log_path
+
+_SECONDS = 30
+# Refusals that no container can avoid, because the node lacks what the policy names.
+_LACKS = (
+    "seccomp.unusable",
+    "mounts.missing",
+    "hooks.missing",
+    "apparmor.unusable",
+    "devices.missing",
+)
+_PLAIN_CONTAINER = {
+    "ociVersion": "1.0.2",
+    "root": {"path": "rootfs"},
+    "process": {"args": ["true"], "cwd": "/", "user": {"uid": 0, "gid": 0}},
+    "linux": {"namespaces": [{"type": kind} for kind in ("mount", "pid", "ipc", "uts", "network")]},
+}
+
+
+class Handler(TypedDict):
+    """What decides whether an engine has to be restarted."""
+
+    program: str
+    pod_annotations: list[str]
+    uses_systemd: bool
+
+
+class EngineFacts(TypedDict):
+    """The engine that runs the pods, as its files have it."""
+
+    name: str
+    socket: str
+    search_path: str
+    restart: str
+    restarts_kubelet: bool
+    files: list[str]
+    handler: Handler | None
+    is_default: bool
+    has_changed: bool
+    notes: list[str]
+
+
+class PolicyFacts(TypedDict, total=False):
+    """A policy as the node sees it. One that does not load has only `faults`."""
+
+    faults: list[str]
+    hash: str
+    mode: str
+    runtime: str
+    exempt: list[str]
+    logs: list[str]
+    sources: list[str]
+    reads: list[str]
+    needs: list[str]  # only their being there matters
+
+
+def send(options: Options, errand: Literal["engine", "policy", "survey"], **more: object) -> Any:
+    """Have the node's own program run one of the functions below, and return its answer."""
+    request = json.dumps({"errand": errand, "options": vars(options), **more})
+    command = [f"{options.prefix}/bin/ociwrap", "agent", "--errand", request]
+    return json.loads(node.run(command, _SECONDS))
+
+
+def answer(request: Json) -> object:
+    errand: Any = {"engine": engine, "policy": policy, "survey": survey}[request.pop("errand")]
+    return errand(Options(**request.pop("options")), **request)
+
+
+def _pod_engine(options: Options) -> PodEngine:
+    config = pod_engine(Path(options.config) if options.config else None, options.containerd)
+    os.environ["PATH"] = config.search_path  # k3s and others have their runc only there
+    return config
+
+
+def engine(
+    options: Options, removes: bool = False, adds: bool = False, owns_name: bool = False
+) -> EngineFacts:
+    """Take the handler out of the engine's files, put it in, or both. Then describe the engine."""
+    config, name = _pod_engine(options), options.handler
+    choice = Choice(
+        config.name, Path(options.config) if options.config else None, options.containerd
+    )
+    plans = [make_changes(choice, lambda now: plan_uninstall(now, name))] if removes else []
+    if adds:
+        is_taken = name in config.handlers and name not in config.own_handlers
+        annotations = options.pod_annotations if config.name == "containerd" else []
+        flags = options.default, options.replace or (owns_name and is_taken), annotations
+        # A pod that runs already must not be able to keep the node from enforcing.
+        request = Request(name, options.policy_file, *flags, spares_running=False)
+        plans.append(make_changes(choice, lambda now: plan_install(now, request)))
+    has_changed = any(plan.changes for plan in plans)
+    config = _pod_engine(options) if has_changed else config
+    distribution = config.distribution if isinstance(config, containerd.Config) else None
+    return {
+        "name": config.name,
+        "socket": str(config.socket),
+        "search_path": config.search_path,
+        "restart": options.restart_command or config.restart,
+        "restarts_kubelet": bool(distribution and distribution.restarts_kubelet),
+        "files": [*map(str, config.texts), *config.own_handlers.values()],
+        "handler": _handler_in(config, name),
+        "is_default": config.default_handler == name,
+        "has_changed": has_changed,
+        "notes": [note for plan in plans for note in plan.changes.notes],
+    }
+
+
+def _handler_in(config: PodEngine, name: str) -> Handler | None:
+    if name not in config.own_handlers:
+        return None
+    return {
+        "program": config.own_handlers[name],
+        "pod_annotations": config.handlers[name].get("pod_annotations", []),
+        "uses_systemd": isinstance(config, containerd.Config) and config.uses_systemd(name),
+    }
+
+
+def policy(options: Options, path: str, search_path: str, own_files: str) -> PolicyFacts:
+    """Load a policy, and find out whether this node has all that it names."""
+    os.environ["PATH"] = search_path
+    try:
+        loaded = load_policy(path).compile()
+    except BrokenPolicy as broken:
+        return {"faults": broken.faults}
+    settings, sources = loaded["settings"], [source["path"] for source in loaded["sources"]]
+    variants = list(_variants(loaded))
+    faults = [message for _, message in _lacking(loaded, settings)]
+    # A rule may be for pods that run elsewhere, so there only what comes with the policy counts.
+    for variant in variants[1:]:
+        lacking = _lacking(loaded, variant)
+        faults += [text for name, text in lacking if name == _LACKS[0] or own_files in text]
+    try:
+        runtime = find_runtime(loaded)
+    except Failure as failure:
+        runtime, faults = "", [*faults, str(failure)]
+    values = [(key, value) for one in variants for key, value in one.items() if value]
+    reads = {str(value) for key, value in values if KEYS[key].caution == "policy.unusable-seccomp"}
+    mounts = *settings["defaults.mounts"], *settings["force.mounts"]
+    hooks = *settings["defaults.hooks"], *settings["force.hooks"]
+    return {
+        "faults": list(dict.fromkeys(faults)),
+        "hash": loaded["hash"],
+        "mode": settings["mode"],
+        "runtime": runtime,
+        "exempt": settings["exempt-namespaces"],
+        "logs": sorted({log for one in variants if (log := log_path(one, SYSTEM_STATE))}),
+        "sources": sources,
+        "reads": sorted(reads),
+        "needs": [
+            *filter(None, [runtime]),
+            *(m["source"] for m in mounts),
+            *(h["path"] for h in hooks),
+        ],
+    }
+
+
+def _variants(loaded: Policy) -> Iterator[Settings]:
+    """Yield the policy's own settings, and then those under each of its rules."""
+    yield loaded["settings"]
+    for rule in loaded["rules"]:
+        apply_change(settings := loaded["settings"].copy(), rule)
+        yield settings
+
+
+def _lacking(loaded: Policy, settings: Settings) -> list[tuple[str, str]]:
+    """Ask the steps themselves, about a container that wants nothing."""
+    if settings["mode"] == "off":
+        return []
+    alone: Policy = loaded | {"settings": settings | {"mode": "enforce"}, "rules": []}
+    spec = json.dumps(_PLAIN_CONTAINER).encode()
+    found = judge_config(spec, "config.json", alone, Machine("/"), is_advisory=True).found
+    return [(one.rule_id, one.message) for one in found.violations if one.rule_id in _LACKS]
+
+
+def survey(options: Options, path: str, ids: list[str]) -> dict[str, list[str]]:
+    """Map each of these containers and sandboxes that a policy refuses to the rule ids."""
+    bundles, loaded = _pod_engine(options).bundles, load_policy(path).compile()
+    refused: dict[str, list[str]] = {}
+    for bundle in bundles:
+        for name in set(ids).intersection(bundle.parts):
+            try:
+                rule_ids = [i for ids in refused_namespaces([bundle], loaded).values() for i in ids]
+            except Failure as failure:
+                rule_ids = [str(failure)]
+            refused |= {name: rule_ids} if rule_ids else {}
+    return refused

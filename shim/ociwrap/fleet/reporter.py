@@ -1,0 +1,150 @@
+"""Keeps the Node's labels, condition and taint as the agent's status has them."""
+
+import threading
+import time
+from datetime import UTC, datetime
+
+from lightkube import ApiError, Client
+from lightkube.resources.core_v1 import Node
+from lightkube.types import PatchType
+
+from ociwrap.base.errors import printable, shorten
+from ociwrap.base.types import Json
+from ociwrap.fleet import api
+from ociwrap.fleet.options import Options, node_label
+from ociwrap.fleet.status import Remark, Status
+
+_WATCH_SECONDS = 900
+_FIRST_SIGHT_SECONDS = 5
+_FORBIDDEN = 403
+
+
+def condition_type(handler: str) -> str:
+    return "OciwrapEnforcing" + ("" if handler == "ociwrap" else f"-{handler}")
+
+
+def metadata_patch(node: Json, status: Status | None, options: Options) -> Json:
+    """Make the patch for the labels and the taint, which is empty if they are right.
+
+    With no status, all of them go.
+    """
+    label, metadata = node_label(options.handler), node.get("metadata", {})
+    wanted = {
+        label: "ready" if status and (status.is_in_force or status.keeps_class) else None,
+        f"{label}.status": status and status.state,
+        f"{label}.policy": status and status.policy_hash,
+    }
+    labels = metadata.get("labels", {})
+    if node and all(labels.get(key) == value for key, value in wanted.items()):
+        wanted = {}
+    patch: Json = {"metadata": {"labels": wanted}} if wanted else {}
+    taints = node.get("spec", {}).get("taints", [])
+    others = [taint for taint in taints if taint["key"] not in (label, options.taint)]
+    if options.taint and status and not status.is_in_force:
+        # The one that the kubelet has registered with is as good as ours.
+        own = [taint for taint in taints if taint["key"] == options.taint]
+        others += own or [{"key": options.taint, "effect": "NoSchedule"}]
+    if node and len(others) != len(taints):
+        # A list is replaced whole, so this must fail if someone else has changed it.
+        patch["metadata"] = {"labels": wanted, "resourceVersion": metadata["resourceVersion"]}
+        patch["spec"] = {"taints": others}
+    return patch
+
+
+def condition_patch(node: Json, status: Status | None, handler: str) -> Json:
+    kind, conditions = condition_type(handler), node.get("status", {}).get("conditions", [])
+    old: Json = next((one for one in conditions if one["type"] == kind), {})
+    if not status:
+        return {"status": {"conditions": [{"type": kind, "$patch": "delete"}]}} if old else {}
+    new = {
+        "type": kind,
+        "status": str(status.state == "enforcing"),
+        "reason": status.state.title().replace("-", ""),
+        "message": shorten(printable(status.message), 1000),
+    }
+    if new.items() <= old.items():
+        return {}
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    new["lastHeartbeatTime"] = now
+    if new["status"] != old.get("status"):
+        new["lastTransitionTime"] = now
+    return {"status": {"conditions": [new]}}
+
+
+class Reporter:
+    """Watches the Node, and writes to it only when it differs from the status."""
+
+    def __init__(self, client: Client, name: str, options: Options) -> None:
+        self._client, self._name, self._options = client, name, options
+        self._node: Json = {}
+        self._wanted: list[Status | None] = []  # empty until the agent knows
+        self._written: list[Status | None] = []
+        self._is_due = False
+        self._change = threading.Condition()
+        self._no_condition = Remark()
+
+    def start(self) -> None:
+        api.keep_doing("watch the Node", self._watch)
+        api.keep_doing("report the node's status", self._write)
+
+    def report(self, status: Status | None, seconds: float = 0) -> None:
+        """Have a status written, and wait so long for that."""
+        with self._change:
+            if self._wanted != [status]:
+                self._wanted, self._is_due = [status], True
+                self._change.notify_all()
+            self._change.wait_for(lambda: self._written == [status], seconds)
+
+    @property
+    def has_reported(self) -> bool:
+        return bool(self._written)
+
+    def _watch(self) -> None:
+        own: Json = {"metadata.name": self._name}
+        # From version 0, the server's cache may answer.
+        for kind, node in self._client.watch(
+            Node, fields=own, server_timeout=_WATCH_SECONDS, resource_version="0"
+        ):
+            if kind != "DELETED":
+                self._see(node.to_dict())
+
+    def _see(self, node: Json) -> None:
+        """Keep the newer of two sights: the watch can be behind the answer to a patch."""
+        with self._change:
+            versions = [int(n["metadata"]["resourceVersion"]) for n in (node, self._node or node)]
+            if versions[0] >= versions[1]:
+                self._node, self._is_due = node, True
+                self._change.notify_all()
+
+    def _write(self) -> None:
+        with self._change:
+            self._change.wait_for(lambda: self._is_due and self._wanted)
+            # The account of an older release's manifests may patch, but not watch.
+            self._change.wait_for(lambda: self._node, _FIRST_SIGHT_SECONDS)
+            [status], self._is_due = self._wanted, False
+        try:
+            has_patched = self._patch(status)
+        except Exception:
+            self._is_due = True
+            raise
+        with self._change:
+            self._written = [status]
+            self._change.notify_all()
+        time.sleep(has_patched)  # in case another program undoes each write
+
+    def _patch(self, status: Status | None) -> bool:
+        client, options = self._client, self._options
+        if metadata := metadata_patch(self._node, status, options):
+            self._see(
+                client.patch(Node, self._name, metadata, patch_type=PatchType.MERGE).to_dict()
+            )
+        if condition := condition_patch(self._node, status, options.handler):
+            try:
+                self._see(client.patch(Node.Status, self._name, condition).to_dict())
+            except ApiError as error:
+                if error.status.code != _FORBIDDEN:
+                    raise
+                self._no_condition(
+                    f"cannot set the condition: {error}; apply this release's manifests"
+                )
+        return bool(metadata or condition)

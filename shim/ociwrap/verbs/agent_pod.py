@@ -1,0 +1,72 @@
+"""The pod of the agent that repairs a policy. That policy, broken or not, must never stop it.
+
+The agent marks its pods with a link, PREFIX/agents/POLICY/NAMESPACE_NAME, to the runtime. A link
+has no contents that could break, and it lasts as long as the program does.
+"""
+
+from __future__ import annotations
+
+import posix
+
+from ociwrap.base.call import variable
+from ociwrap.base.errors import Failure
+from ociwrap.host.machine import Machine
+from ociwrap.judge.run import read_config
+from ociwrap.oci.bundle import Bundle, bundle_directory
+from ociwrap.policy.current import cached_policy
+from ociwrap.policy.runtime import find_runtime, is_usable
+from ociwrap.state.records import Records, new_record, outline_as_given
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ociwrap.base.call import Call, Reply
+
+CONTAINER = "agent"
+RANDOM_LETTERS = 5  # that Kubernetes adds to the name of a DaemonSet's pod
+
+
+def agent_directory(prefix: str, policy_name: str) -> str:
+    return f"{prefix}/agents/{policy_name}"
+
+
+def mark_of(namespace: str, pod: str) -> str:
+    return f"{namespace}_{pod[:-RANDOM_LETTERS]}"
+
+
+def start_if_agents(call: Call, reply: Reply, prefix: str) -> bool:
+    """Pass the container on unjudged if it is the agent's, or its sandbox. Say whether it was."""
+    if variable("OCIWRAP_POLICY"):
+        return False
+    directory = agent_directory(prefix, variable("OCIWRAP_HANDLER") or "policy")
+    host = Machine(bundle_directory(call.flag("bundle")), call.container_id())
+    try:
+        marks, bundle = posix.listdir(directory), Bundle(host.bundle)
+        names = [mark.partition("_")[2] for mark in marks if "_" in mark]
+        if not any(f'"{name}'.encode() in bundle.original for name in names):
+            return False  # which spares other containers a second parse
+        policy = cached_policy("passthrough")
+        case = read_config(bundle.original, bundle.config_path, policy, host, is_advisory=True)
+        facts = case.subject.facts
+        mark = mark_of(facts.get("namespace", ""), facts.get("pod", ""))
+        if mark not in marks or not (
+            case.subject.is_sandbox or facts.get("container") == CONTAINER
+        ):
+            return False
+    except (OSError, Failure):  # the usual way will say what is wrong
+        return False
+    runtime = _runtime_in(f"{directory}/{mark}") or find_runtime(policy)
+    try:
+        record = new_record(case, runtime, outline_as_given(case), [])
+        Records(call.flag("root")).add(call.container_id(), record, case, foreground=False)
+    except Failure as failure:
+        reply.warn(str(failure))
+    reply.run(runtime)
+    return True
+
+
+def _runtime_in(mark: str) -> str | None:
+    try:
+        runtime = posix.readlink(mark)
+    except OSError:
+        return None
+    return runtime if is_usable(runtime) else None

@@ -1,0 +1,70 @@
+import pytest
+from prometheus_client import REGISTRY
+
+from ociwrap.fleet import audit_feed, metrics
+from ociwrap.fleet.audit_feed import AuditFeed
+from tests.support import specs
+from tests.support.wrapper import recorded
+
+
+def lost():
+    return REGISTRY.get_sample_value("ociwrap_audit_lines_lost_total")
+
+
+@pytest.fixture
+def read(wrapper, monkeypatch):
+    """Create containers, and then read as a new agent would."""
+    monkeypatch.setattr(audit_feed, "SYSTEM_STATE", str(wrapper.state))
+    wrapper.set_policy('defaults.env.A = 1\naudit.max-size = "1500b"')
+
+    def read(names):
+        for name in names:
+            recorded(wrapper.create(name))
+        lines = AuditFeed(str(wrapper.directory)).new_lines([str(wrapper.state / "audit.jsonl")])
+        return "".join(line["id"] for line in lines)
+
+    return read
+
+
+def test_each_line_is_read_once_across_rotations_and_agents(read, wrapper):
+    before = lost()
+    assert [read(names) for names in ("", "a", "", "bc", "de", "fg")] == [
+        "",
+        "a",
+        "",
+        "bc",
+        "de",
+        "fg",
+    ]
+    assert (wrapper.state / "audit.jsonl.1").exists() and lost() == before
+    assert read("hijklmnopq").endswith("opq") and lost() == before + 1
+
+
+def test_lines_that_could_not_be_written_are_counted(read, wrapper):
+    (wrapper.state / "audit.jsonl").mkdir(parents=True)
+    wrapper.state.chmod(0o700)
+    before = lost()
+    assert (read("ab"), read("")) == ("", "") and lost() == before + 2
+
+
+def test_a_stored_position_is_read(read, wrapper):
+    sample = (specs.DATA / "stored/audit-1.jsonl").read_text()
+    wrapper.state.mkdir(0o700)
+    (log := wrapper.state / "audit.jsonl").write_text(sample)
+    position = (specs.DATA / "stored/audit-position-1.json").read_text()
+    (wrapper.directory / audit_feed.NAME).write_text(
+        position.replace("/var/log/ociwrap/audit.jsonl", str(log))
+    )
+    assert read("a") == "a"
+
+
+def test_decisions_have_a_bounded_number_of_series(line_of):
+    line, decisions = line_of(specs.pod("hostpid-sandbox"), 'mode = "audit"'), metrics.Decisions()
+    metrics.DECISIONS.clear()
+    for number in range(2 * metrics.MOST_SERIES):
+        decisions.count(line | {"namespace": f"n{number}"})
+    [family] = metrics.DECISIONS.collect()
+    counts = {tuple(sample.labels.values()): sample.value for sample in family.samples}
+    assert len(counts) == metrics.MOST_SERIES + 1
+    assert counts["would-refuse", "gates.host-pid", "n0"] == 1
+    assert counts["would-refuse", "gates.host-pid", "(other)"] == metrics.MOST_SERIES
