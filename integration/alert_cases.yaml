@@ -1,0 +1,79 @@
+# For `promtool test rules`. The node "good" is quiet throughout, and must never fire an alert.
+rule_files: [../release/chart/files/alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: a node lapses, and keeps restarting its engine
+    interval: 1m
+    input_series:
+      - {series: 'ociwrap_enforcing{node="good"}', values: 1x20}
+      - {series: 'ociwrap_status{node="good", status="auditing"}', values: 1x20}
+      - {series: 'ociwrap_status{node="good", status="no-handler"}', values: 0 1 1 0x17}
+      - {series: 'ociwrap_status{node="bad", status="no-handler"}', values: 1 1 0 1 1 1 0 1 1}
+      - {series: 'ociwrap_status{node="bad", status="restarting"}', values: 0 0 1 0 0 0 1 0 0}
+      - {series: 'ociwrap_repairs_total{node="good", part="engine"}', values: 0 1x19}
+      - {series: 'ociwrap_repairs_total{node="bad", part="engine"}', values: 0+1x8}
+    promql_expr_test:
+      - expr: count by (alertname, node) (ALERTS{alertstate="firing"})
+        eval_time: 7m
+        exp_samples:
+          - {labels: '{alertname="OciwrapLapsed", node="bad"}', value: 1}
+          - {labels: '{alertname="OciwrapKeepsRepairing", node="bad"}', value: 1}
+    alert_rule_test:
+      - {alertname: OciwrapLapsed, eval_time: 4m}
+      - alertname: OciwrapLapsed
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {node: bad, severity: critical}
+            exp_annotations:
+              summary: The policy is not in force on bad
+              description: The cause is in the node's OciwrapEnforcing condition.
+
+  - name: a rollout stops
+    interval: 1m
+    input_series:
+      - {series: 'ociwrap_enforcing{node="good"}', values: 1x400}
+      - {series: 'ociwrap_policy_rejected{node="good"}', values: 0 1 0x398}
+      - {series: 'ociwrap_policy_rejected{node="bad"}', values: 1x400}
+      - {series: 'ociwrap_policy_info{job="ociwrap", node="good", hash="a"}', values: 1x400}
+      - {series: 'ociwrap_policy_info{job="ociwrap", node="bad", hash="b"}', values: 1x400}
+    promql_expr_test:
+      - expr: count by (alertname, node) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="OciwrapPolicyRejected", node="bad"}', value: 1}
+      - expr: count by (alertname) (ALERTS{alertstate="firing", node=""})
+        eval_time: 370m
+        exp_samples:
+          - {labels: '{alertname="OciwrapPoliciesDiffer"}', value: 1}
+
+  - name: agents fall silent, miss containers and lose lines
+    interval: 1m
+    input_series:
+      - {series: 'ociwrap_enforcing{node="good"}', values: 1x20}
+      - {series: 'up{job="kube-system/ociwrap", node="good"}', values: 1x20}
+      - {series: 'up{job="kube-system/ociwrap", node="down"}', values: 0x20}
+      - {series: 'up{job="other", node="good"}', values: 0x20}
+      - {series: 'ociwrap_last_check_timestamp_seconds{node="good"}', values: 0+60x20}
+      - {series: 'ociwrap_last_check_timestamp_seconds{node="stuck"}', values: 0x20}
+      - {series: 'ociwrap_unjudged_containers{node="good"}', values: 0x20}
+      - {series: 'ociwrap_unjudged_containers{node="bad"}', values: 2x20}
+      - {series: 'ociwrap_audit_lines_lost_total{node="good"}', values: 5x20}
+      - {series: 'ociwrap_audit_lines_lost_total{node="bad"}', values: 0x10 3x9}
+    promql_expr_test:
+      - expr: count by (alertname, node) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="OciwrapAgentSilent", node="down"}', value: 1}
+          - {labels: '{alertname="OciwrapAgentSilent", node="stuck"}', value: 1}
+          - {labels: '{alertname="OciwrapUnjudgedContainers", node="bad"}', value: 1}
+          - {labels: '{alertname="OciwrapAuditLinesLost", node="bad"}', value: 1}
+
+  - name: nothing is scraped
+    interval: 1m
+    input_series:
+      - {series: 'ociwrap_enforcing{node="good"}', values: 1 stale}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="OciwrapNoAgents"}', value: 1}

@@ -1,0 +1,128 @@
+"""A control plane and two nodes, each in a lab of its own, joined by cables of their own."""
+
+import json
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+
+from integration.lab.cluster import ControlPlane
+from integration.lab.components import HELMS, need
+from integration.lab.containerd import Containerd
+from integration.lab.kubelet import add_node_address
+from integration.lab.lab import Lab, Result, open_lab
+from release.archive import IMAGE
+from tests.support.programs import PROJECT
+from tests.support.specs import Json
+
+CHART = PROJECT / "release/chart"
+# The first address of the services' range, so that pods reach the API server with no kube-proxy.
+_API = "203.0.113.1"
+# /opt is the real machine's.
+PREFIX, CONFIG, RESTART = "/var/lib/ociwrap", "/etc/containerd/config.toml", "sh /run/restart"
+
+
+class FleetNode:
+    def __init__(self, lab: Lab, control: Lab, number: int, engine: Containerd) -> None:
+        self.lab, self.engine, self._control = lab, engine, control
+        self.name, self.address = f"node-{number}", f"192.0.2.{4 * number + 2}"
+        self.stock_config = engine.config.read_text()
+        lab.output("mkdir", "-p", Path(CONFIG).parent)
+        lab.output("ln", "-sf", engine.config, CONFIG)
+        self.set_restart(engine.restart_command)
+        ends = self.name, "netns", control.init_pid, "type", "veth", "peer", "eth0"
+        command = "ip", "link", "add", *ends, "netns", lab.init_pid
+        subprocess.run(list(map(str, command)), env=lab.env, check=True)
+        gateway = f"192.0.2.{4 * number + 1}"
+        for side, link, address in ((control, self.name, gateway), (lab, "eth0", self.address)):
+            side.output("ip", "address", "add", f"{address}/30", "dev", link)
+            side.output("ip", "link", "set", link, "up")
+        lab.output("ip", "route", "add", _API, "via", gateway)
+
+    def set_restart(self, script: str) -> None:
+        self.lab.path("/run/restart").write_text(script)
+
+    def set_link(self, state: str) -> None:
+        self._control.output("ip", "link", "set", self.name, state)
+
+    def regenerate_config(self) -> None:
+        """Do as k3s, nodeadm and GKE do."""
+        self.engine.config.write_text(self.stock_config)
+        self.engine.restart()
+
+    def metrics(self) -> dict[str, float]:
+        url = f"http://{self.address}:9743/metrics"
+        lines = self.lab.output("busybox", "wget", "-qO-", url).splitlines()
+        return {
+            line.rpartition(" ")[0]: float(line.split()[-1]) for line in lines if line[0] != "#"
+        }
+
+
+class Fleet(ControlPlane):
+    # The earlier release's agent needs them.
+    key_identifiers = ("subjectKeyIdentifier=hash", "authorityKeyIdentifier=keyid")
+
+    def __init__(self, stack: ExitStack, rootfs: Path) -> None:
+        """One node has containerd 2, and the other 1.7."""
+        control = stack.enter_context(open_lab())
+        add_node_address(control)
+        control.output("ip", "address", "add", f"{_API}/32", "dev", "lo")
+        super().__init__(control, True, _API, 443)
+        self.nodes: list[FleetNode] = []
+        for number, version in enumerate(("2", "1.7"), 1):
+            lab = stack.enter_context(open_lab())
+            lab.env["PATH"] += f":{rootfs}/bin"
+            node = FleetNode(lab, control, number, Containerd(lab, rootfs, (), version))
+            self.join(node.engine, node.name, node.address)
+            self.nodes.append(node)
+        control.neighbours = [node.lab for node in self.nodes]
+
+    def helm(self, *arguments: object, version: int = 4) -> Result:
+        own = "--kubeconfig", self.kubeconfig, "--namespace", "kube-system"
+        return self.lab.run(need(HELMS[version]), *arguments, *own, timeout=600)
+
+    def upgrade(self, *flags: str, **values: object) -> None:
+        """Install the chart or upgrade it, and wait for no node."""
+        image = {"repository": IMAGE.partition(":")[0]}
+        values = {"image": image, "prefix": PREFIX, "restartCommand": RESTART, **values}
+        (path := self.lab.work / "values.json").write_text(json.dumps(values))
+        result = self.helm("upgrade", "--install", "ociwrap", CHART, "--values", path, *flags)
+        assert result.returncode == 0, result.stderr
+
+    def roll_out(self, *flags: str, **values: object) -> None:
+        self.upgrade(*flags, **values)
+        self.await_rollout()
+
+    def await_rollout(self) -> None:
+        command = "-n", "kube-system", "rollout", "status", "--watch=false", "daemonset/ociwrap"
+        self.lab.wait_for("the rollout", lambda: "successfully" in self.kubectl(*command))
+
+    def get(self, *arguments: object) -> Json:
+        found: Json = json.loads(self.kubectl("get", *arguments, "-o", "json"))
+        return found
+
+    def agents(self) -> dict[str, Json]:
+        """Map the name of each node to its agent's pod."""
+        pods = self.get("pods", "-n", "kube-system", "-l", "app.kubernetes.io/name=ociwrap")
+        return {pod["spec"].get("nodeName"): pod for pod in pods["items"]}
+
+    def said_of(self, node: FleetNode) -> Json:
+        """Gather all that ociwrap has put on a Node."""
+        found = self.get("node", node.name)
+        labels = found["metadata"]["labels"].items()
+        said = {key.removeprefix("ociwrap/"): text for key, text in labels if "ociwrap" in key}
+        for condition in found["status"]["conditions"]:
+            if condition["type"] == "OciwrapEnforcing":
+                said |= {key: condition[key] for key in ("status", "reason", "message")}
+        taints = [one["key"] for one in found["spec"].get("taints", ()) if "ociwrap" in one["key"]]
+        return said | ({"taints": taints} if taints else {})
+
+    def await_status(self, node: FleetNode, status: str, words: str = "") -> Json:
+        """Wait until the label and the condition have the status, the latter with these words."""
+
+        def attempt() -> Json | None:
+            said = self.said_of(node)
+            states = said.get("ociwrap.status", "").replace("-", ""), said.get("reason", "").lower()
+            is_so = states == (status.replace("-", ""),) * 2 and words in said["message"]
+            return said if is_so else None
+
+        return node.lab.wait_for(f"{node.name} to say {status} {words}", attempt)

@@ -1,0 +1,176 @@
+"""The chart under Helm 3 and 4, with no cluster, and its alerts under promtool."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+from prometheus_client import REGISTRY
+
+from integration.lab.components import HELMS, PROMETHEUS, need
+from integration.lab.fleet import CHART
+from ociwrap.fleet import metrics
+from ociwrap.fleet.store import Revision
+from ociwrap.install.containerd.search import _DISTRIBUTIONS
+from ociwrap.install.crio import USUAL_CONFIG
+from release.archive import VERSION
+from tests.support.programs import OCIWRAP, PROJECT
+
+IMAGE = {"repository": "example.com/ociwrap"}
+
+
+@pytest.fixture(params=HELMS)
+def helm(request, tmp_path):
+    def helm(*flags, **values):
+        (path := tmp_path / "values.json").write_text(json.dumps({"image": IMAGE} | values))
+        command = need(HELMS[request.param]), "template", "a", CHART, "--kube-version=1.34.0"
+        return subprocess.run([*command, "-f", path, *flags], capture_output=True, text=True)
+
+    return helm
+
+
+def objects(result):
+    assert (result.returncode, result.stderr) == (0, "")
+    return {(o["kind"], o["metadata"]["name"]): o for o in yaml.safe_load_all(result.stdout) if o}
+
+
+def pod_of(found):
+    [pod] = (o["spec"]["template"]["spec"] for (kind, _), o in found.items() if kind == "DaemonSet")
+    return pod
+
+
+@pytest.mark.parametrize(
+    ("flags", "values"),
+    [
+        ([], {}),
+        (
+            [
+                "--handler=nvidia",
+                "--replace",
+                "--default",
+                "--taint",
+                "--prefix=/a b",
+                "--config=/c",
+            ],
+            {"handler": "nvidia", "replace": True, "default": True, "taint": {"enabled": True}}
+            | {"prefix": "/a b", "config": "/c"},
+        ),
+        (
+            ["--handler=ociwrap-x", "--require-in=a", "--require-in=b-*", "--pod-annotations=a/*"],
+            {"handler": "ociwrap-x", "requireIn": {"namespaces": ["a", "b-*"]}}
+            | {"podAnnotationsToPass": ["a/*"]},
+        ),
+        (
+            ["--restart-command=a: 'b' #c", "--containerd=/d"],
+            {"restartCommand": "a: 'b' #c", "containerd": "/d"},
+        ),
+    ],
+)
+def test_the_chart_and_install_kubernetes_are_in_step(helm, flags, values):
+    command = OCIWRAP, "install", "kubernetes", f"--image={IMAGE['repository']}:{VERSION}", *flags
+    plain = objects(subprocess.run(command, capture_output=True, text=True, env={}))
+    charts = objects(helm("--no-hooks", image=IMAGE | {"architecture": ""}, **values))
+    # What only the chart has: its way to roll a policy out, and Kubernetes' defaults spelt out.
+    [container] = pod_of(charts)["containers"]
+    assert container["command"].pop().startswith("--revision=")
+    assert container.pop("imagePullPolicy") == "IfNotPresent"
+    for (kind, _), found in charts.items():
+        if kind == "ConfigMap":
+            del found["data"]["helm-release"]
+        elif kind == "DaemonSet":
+            assert found["spec"].pop("updateStrategy")["rollingUpdate"] == {"maxUnavailable": 1}
+    assert charts == plain
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"a = 1",
+        b"\xef\xbb\xbfa\r\n\r\n",
+        " é \u2028\x85😀\t\x7f {{ x }} <&>\n\n".encode(),
+        b"\xff\xfea\0",
+    ],
+)
+def test_the_agent_finds_its_revision_in_the_config_map(helm, tmp_path, data):
+    (path := tmp_path / "file").write_bytes(data)
+    found = objects(
+        helm(f"--set-file=policy={path}", rf"--set-file=files.ca\.crt={path}", files={"Z": "1"})
+    )
+    stored = found["ConfigMap", "ociwrap"]["data"]
+    files = {name: text.encode() for name, text in stored.items() if name != "helm-release"}
+    assert (
+        f"--revision={Revision(files, False).digest}" in pod_of(found)["containers"][0]["command"]
+    )
+    assert files["ca.crt"] == data.decode(errors="replace").encode()
+
+
+def test_the_other_values(helm):
+    on = {"enabled": True}
+    values = {"imagePullSecrets": [{"name": "s"}], "tolerations": [], "nodeSelector": {"a": "b"}}
+    values |= {"podMonitor": on, "prometheusRule": on, "dashboard": on, "distribution": "gke"}
+    found = objects(helm("--namespace=own", "--set=image.tag=20261226", **values))
+    pod = pod_of(found)
+    assert pod["nodeSelector"] == {
+        "a": "b",
+        "kubernetes.io/arch": "amd64",
+        "kubernetes.io/os": "linux",
+    }
+    assert (pod["imagePullSecrets"], pod["tolerations"]) == ([{"name": "s"}], [])
+    assert pod["containers"][0]["image"] == "example.com/ociwrap:20261226"
+    assert "--prefix=/home/kubernetes/ociwrap" in pod["containers"][0]["command"]
+    assert {one["metadata"].get("namespace") for one in found.values()} == {"own", None}
+    alerts = yaml.safe_load((CHART / "files/alerts.yaml").read_text())
+    assert found["PrometheusRule", "ociwrap"]["spec"] == alerts
+    assert json.loads(found["ConfigMap", "ociwrap.dashboard"]["data"]["ociwrap.json"])["panels"]
+
+
+def test_each_distribution_names_a_config_that_install_knows(helm):
+    known = {USUAL_CONFIG, *(path for kind in _DISTRIBUTIONS for path in kind.usual_configs())}
+    schema = json.loads((CHART / "values.schema.json").read_text())
+    named = set()
+    for name in schema["properties"]["distribution"]["enum"][1:]:
+        command = pod_of(objects(helm(distribution=name)))["containers"][0]["command"]
+        [config] = (word.removeprefix("--config=") for word in command if "--config=" in word)
+        named.add(Path(config))
+    assert named == known
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"image": {}}, "repository"),
+        ({"defualt": True}, "defualt"),
+        ({"default": "false"}, "default"),
+        ({"policy": ""}, "policy"),
+        ({"prefix": "opt"}, "prefix"),
+        ({"files": {"policy.toml": ""}}, "policy.toml"),
+        ({"files": {"../a": ""}}, "../a"),
+        ({"requireIn": {"namespaces": ["a')"]}}, "namespaces"),
+        ({"agentHandler": "ociwrap"}, "agentHandler"),
+    ],
+)
+def test_faulty_values_are_refused(helm, values, named):
+    result = helm(**values)
+    assert result.returncode == 1 and named in result.stderr
+
+
+def test_the_manual_has_every_value_and_metric_and_the_rules_name_no_other():
+    values, manual = yaml.safe_load((CHART / "values.yaml").read_text()), PROJECT / "docs"
+    assert [key for key in values if f"`{key}" not in (manual / "chart.md").read_text()] == []
+    assert metrics.DECISIONS
+    kinds = {one.name: one.type for one in REGISTRY.collect() if one.name.startswith("ociwrap")}
+    served = {name + "_total" * (kind == "counter") for name, kind in kinds.items()}
+    assert set(re.findall(r"`(ociwrap_\w+)", (manual / "monitoring.md").read_text())) == served
+    for path in (CHART / "files").iterdir():
+        assert set(re.findall(r"ociwrap_\w+", path.read_text())) <= served
+
+
+def test_each_alert_fires_when_it_should():
+    cases = Path(__file__).with_name("alert_cases.yaml")
+    promtool = need(PROMETHEUS.with_name("promtool"))
+    result = subprocess.run([promtool, "test", "rules", cases], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    alerts = re.findall(r"alert: (\w+)", (CHART / "files/alerts.yaml").read_text())
+    assert [name for name in alerts if name not in cases.read_text()] == []

@@ -1,0 +1,63 @@
+{{/* Objects are named after the handler, as by `ociwrap install kubernetes`, so the chart can take those over. */}}
+{{- define "ociwrap.name" -}}
+{{ if not (hasPrefix "ociwrap" .Values.handler) }}ociwrap-{{ end }}{{ .Values.handler }}
+{{- end }}
+
+{{/* Whoever can make pods there is root on every node, so it is never `default`. */}}
+{{- define "ociwrap.namespace" -}}
+{{ eq .Release.Namespace "default" | ternary "kube-system" .Release.Namespace }}
+{{- end }}
+
+{{- define "ociwrap.metadata" -}}
+name: {{ include "ociwrap.name" . }}
+namespace: {{ include "ociwrap.namespace" . | quote }}
+{{- end }}
+
+{{- define "ociwrap.prefix" -}}
+{{ .Values.prefix | trimSuffix "/" | default (eq .Values.distribution "gke" | ternary "/home/kubernetes/ociwrap" "/opt/ociwrap") }}
+{{- end }}
+
+{{/* As in fleet/options.py: agents of several handlers share the node's network. */}}
+{{- define "ociwrap.port" -}}
+{{- $other := add 9744 (mod (adler32sum .Values.handler | int64) 200) }}
+{{- .Values.metrics.port | default (eq .Values.handler "ociwrap" | ternary 9743 $other) | int }}
+{{- end }}
+
+{{/* The ConfigMap's files, as the API server will have them. */}}
+{{- define "ociwrap.files" -}}
+{{ merge (dict "policy.toml" .Values.policy) (.Values.files | default dict) | toJson }}
+{{- end }}
+
+{{/* Revision.digest, in fleet/store.py, computes the same. */}}
+{{- define "ociwrap.revision" -}}
+{{- $lines := "" }}
+{{- range $name, $text := include "ociwrap.files" . | fromJson }}
+{{- $lines = printf "%s%s %s\n" $lines (sha256sum $text) $name }}
+{{- end }}
+{{- sha256sum $lines | trunc 16 }}
+{{- end }}
+
+{{/* What the agent's pods and that of the uninstall hook share. */}}
+{{- define "ociwrap.pod" -}}
+{{- $selector := deepCopy (.Values.nodeSelector | default dict) }}
+{{- with .Values.image.architecture }}{{ $selector = merge $selector (dict "kubernetes.io/arch" .) }}{{ end -}}
+hostNetwork: true
+nodeSelector: {{ toJson $selector }}
+tolerations: {{ toJson .Values.tolerations }}
+{{- with .Values.priorityClassName }}
+priorityClassName: {{ quote . }}
+{{- end }}
+{{- with .Values.imagePullSecrets }}
+imagePullSecrets: {{ toJson . }}
+{{- end }}
+{{- if .Values.agentHandler }}
+runtimeClassName: {{ include "ociwrap.name" . }}.agent
+{{- end }}
+{{- end }}
+
+{{- define "ociwrap.container" -}}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
+name: agent
+image: {{ printf "%s:%v" .Values.image.repository (kindIs "string" $tag | ternary $tag (int64 $tag)) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}

@@ -1,0 +1,75 @@
+# docs/chart.md explains each value.
+
+image:
+  # Required: where you have pushed the image that `make dist` builds.
+  repository: ""
+  # By default the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # The agent runs only on nodes of this architecture. Empty for an image that has several.
+  architecture: amd64
+imagePullSecrets: []
+
+# The policy, as in --set-file policy=policy.toml.
+policy: |
+  version = 1
+  extends = "default"
+# Files that the policy names, by their names in /etc/ociwrap/files.
+files: {}
+# Namespaces, or globs, whose running pods a new policy may refuse.
+acceptRefusalsIn: []
+
+# The name of the handler and of its RuntimeClass.
+handler: ociwrap
+# Also for pods that name no class.
+default: false
+# Take over the engine's handler of that name.
+replace: false
+# Annotations of a pod that containerd is to pass on to the policy.
+podAnnotationsToPass: []
+# Where pods must name the class.
+requireIn:
+  namespaces: []
+  labels: {}
+taint:
+  enabled: false
+  # By default ociwrap/HANDLER.
+  key: ""
+
+# One of auto, kubeadm, k3s, rke2, k0s, microk8s, eks, gke and crio.
+distribution: auto
+# Each of these overrides what the agent finds, or what the distribution implies.
+prefix: ""
+config: ""
+containerd: ""
+restartCommand: ""
+
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - operator: Exists
+resources:
+  requests:
+    cpu: 10m
+    memory: 80Mi
+priorityClassName: system-node-critical
+# How many nodes take a change at once.
+maxUnavailable: 1
+# A handler that is not ociwrap's, such as runc, for the agent's own pod.
+agentHandler: ""
+extraEnv: []
+
+metrics:
+  # By default 9743, or for another handler a port that follows from its name.
+  port: 0
+podMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
