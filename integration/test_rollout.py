@@ -316,6 +316,18 @@ def test_drift_is_repaired(enforcing, damage):
     assert (node.lab.etc / "files/ca.crt").read_bytes() == CA.encode()
 
 
+def test_a_container_that_started_under_a_changed_policy_is_reported(enforcing):
+    node = enforcing.nodes[1]
+    agent = node.lab.output("pgrep", "-of", "agent --handler").strip()
+    node.lab.output("kill", "-STOP", agent)
+    (node.lab.etc / "policy.toml").write_text('mode = "off"')
+    pod = start(enforcing, node, "lucky")
+    pod.wait_for_phase("Running")
+    node.lab.output("kill", "-CONT", agent)
+    enforcing.await_status(node, "enforcing", "not judged: 1, in team/lucky")
+    remove(pod)
+
+
 @pytest.mark.parametrize("text", ["not TOML", 'exempt-namespaces = []\nruntime = "/absent"'])
 def test_the_agent_starts_under_a_policy_that_stops_all_else(enforcing, text):
     node = enforcing.nodes[0]

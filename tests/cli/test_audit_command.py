@@ -172,7 +172,7 @@ def test_lines_are_found_among_those_of_a_log_pipeline(logged):
     piped = ["ociwrap: activated the policy", '{"level": "info"}', "[]", f"[pod/a/agent] {first}\r"]
     piped += ["2030-01-01T00:00:00Z stdout F " + json.dumps(json.loads(second) | {"node": "b"})]
     (logged.directory / "saved").write_text(f"ociwrap: uninstalled\n{third}\n")
-    (logged.directory / "more").write_text(f"{fourth}\n")
+    (logged.directory / "more").write_text(f'\ufeff{{"level": "info"}}\r\n{{"a": 1}}\r\n{fourth}')
     files = "--file", "-", "--file", "saved", "--file", "more"
     result = logged("audit", *files, "--format=json", input="\n".join(piped))
     assert [json.loads(line)["id"] for line in result.stdout.splitlines()] == [
@@ -185,6 +185,7 @@ def test_lines_are_found_among_those_of_a_log_pipeline(logged):
     result = logged("audit", *files, "--node=b", input="\n".join([*piped, first[:200]]))
     assert result.stdout.splitlines()[0].endswith(" on b") and result.stdout.count("create") == 1
     assert "standard input:6: skipped a line: it is cut short" in result.stderr
+    assert "found no audit line" in logged("audit", "--file=-", "--suggest", input="a\n").stderr
     assert "--follow reads one log" in refusal(logged("audit", *files, "--follow"), status=2)
 
 

@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 import pytest
@@ -21,6 +20,6 @@ def line_of(wrapper):
         wrapper.set_policy(policy)
         wrapper.set_spec(spec)
         recorded(wrapper.create(f"c{len(wrapper.audit_records)}"))
-        return json.loads(json.dumps(wrapper.audit_records[-1]))
+        return wrapper.audit_records[-1]
 
     return line_of

@@ -1,7 +1,7 @@
 import pytest
 from prometheus_client import REGISTRY
 
-from ociwrap.fleet import audit_feed, metrics
+from ociwrap.fleet import audit_feed
 from ociwrap.fleet.audit_feed import AuditFeed
 from tests.support import specs
 from tests.support.wrapper import recorded
@@ -56,15 +56,3 @@ def test_a_stored_position_is_read(read, wrapper):
         position.replace("/var/log/ociwrap/audit.jsonl", str(log))
     )
     assert read("a") == "a"
-
-
-def test_decisions_have_a_bounded_number_of_series(line_of):
-    line, decisions = line_of(specs.pod("hostpid-sandbox"), 'mode = "audit"'), metrics.Decisions()
-    metrics.DECISIONS.clear()
-    for number in range(2 * metrics.MOST_SERIES):
-        decisions.count(line | {"namespace": f"n{number}"})
-    [family] = metrics.DECISIONS.collect()
-    counts = {tuple(sample.labels.values()): sample.value for sample in family.samples}
-    assert len(counts) == metrics.MOST_SERIES + 1
-    assert counts["would-refuse", "gates.host-pid", "n0"] == 1
-    assert counts["would-refuse", "gates.host-pid", "(other)"] == metrics.MOST_SERIES

@@ -2,6 +2,8 @@
 
 import argparse
 import json
+import os
+import signal
 from dataclasses import fields
 
 from ociwrap.base.call import variable
@@ -39,14 +41,16 @@ def main(arguments: list[str]) -> int:
         parser().error("--handler and --prefix are required")
     if not (variable("KUBERNETES_SERVICE_HOST") and (variable("NODE_NAME") or given.retire)):
         raise Failure("the agent runs only in its pod; see 'ociwrap install --help'")
-    if given.retire:
-        from ociwrap.fleet.retiring import retire
-
-        retire(given.handler)
-        return 0
     from ociwrap.fleet.agent import Agent
     from ociwrap.fleet.options import Options
+    from ociwrap.fleet.uninstalling import retire, uninstall
 
+    signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # a closed connection is no reason to end
+    if given.retire:
+        retire(given.handler)
+        return 0
+    os.umask(0o022)
+    readiness.set_obstacle("the agent is starting")
     options = Options(**{one.name: getattr(given, one.name) for one in fields(Options)})
-    agent = Agent(options, variable("NODE_NAME") or "")
-    return agent.uninstall() if given.uninstall else agent.run()
+    node_name = variable("NODE_NAME") or ""
+    return uninstall(options, node_name) if given.uninstall else Agent(options, node_name).run()

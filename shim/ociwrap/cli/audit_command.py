@@ -59,7 +59,7 @@ def main(arguments: list[str]) -> int:
     paths = list(dict.fromkeys(options.file or [_configured_log(options.policy)]))
     if options.follow and paths[1:]:
         raise Failure("--follow reads one log; give one --file, or pipe them all into --file -")
-    lines = (line for p in paths for line in _read(p, options.follow) if _keeps(line, options))
+    lines = (line for line in _read_all(paths, options) if _keeps(line, options))
     as_json = options.format == "json"
     if options.suggest:
         rules = suggest(lines, _rule_names(options.policy))
@@ -71,6 +71,15 @@ def main(arguments: list[str]) -> int:
             text = json.dumps(line) if as_json else _text(line, bool(options.file))
             print(text, flush=options.follow or "-" in paths)
     return 0
+
+
+def _read_all(paths: list[str], options: argparse.Namespace) -> Iterator[Json]:
+    line = None
+    for path in paths:
+        for line in _read(path, options.follow):
+            yield line
+    if options.file and not line:  # or an empty answer would pass for a clean one
+        complain("found no audit line; there must be one JSON object to a line, in UTF-8")
 
 
 def _read(path: str, follows: bool) -> Iterator[Json]:

@@ -1,10 +1,12 @@
 """The agent's client for the API server, and its threads that talk to it."""
 
+import os
 import random
 import socket
 import ssl
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 
@@ -41,12 +43,20 @@ def connect() -> Client:
 
 
 def in_background(work: Callable[[], None]) -> None:
-    threading.Thread(target=work, daemon=True).start()
+    """Without one of its threads the agent would say too little, so it ends, to be restarted."""
+
+    def run() -> None:
+        try:
+            work()
+        except Exception:
+            traceback.print_exc()
+            os._exit(1)
+
+    threading.Thread(target=run, daemon=True).start()
 
 
 def keep_doing(what: str, step: Callable[[], None]) -> None:
-    """Repeat a step in the background. While it fails, wait longer and longer, out of step with
-    the other nodes."""
+    """Repeat a step in the background. While it fails, wait longer, and not as other nodes do."""
 
     def repeat() -> None:
         pause, trouble = 1, Remark()
@@ -57,7 +67,8 @@ def keep_doing(what: str, step: Callable[[], None]) -> None:
                 pause = 1
                 trouble(None)
             except httpx2.HTTPError as error:
-                trouble(f"cannot {what}: {str(error).partition(chr(10))[0]}; trying again")
+                cause, _, _ = str(error).partition("\n")
+                trouble(f"cannot {what}: {cause}; trying again")
                 has_worked = time.monotonic() - started > 2 * _LONGEST_PAUSE
                 pause = 1 if has_worked else min(2 * pause, _LONGEST_PAUSE)
                 time.sleep(random.uniform(pause / 2, pause))

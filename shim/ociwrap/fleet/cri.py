@@ -102,10 +102,10 @@ class RunningEngine:
         config = json.loads({entry.key: entry.value for entry in info}["config"])["containerd"]
 
         def handler(table: Json) -> Handler:
-            options = table["options"] or {}
+            options = table.get("options") or {}
             return {
                 "program": options.get("BinaryName", ""),
-                "pod_annotations": table["PodAnnotations"] or [],
+                "pod_annotations": table.get("PodAnnotations") or [],
                 "uses_systemd": options.get("SystemdCgroup", False),
             }
 
@@ -138,8 +138,7 @@ class RunningEngine:
         ]
 
     def _call(self, method: str, request: BaseMessage, answer: type[_Message]) -> _Message:
-        """Make a gRPC call with the HTTP client that is loaded anyway. grpcio's threads and
-        `fork` do not mix."""
+        """Make a gRPC call. The HTTP client is loaded anyway, and grpcio does not suit `fork`."""
         body = _FRAME.pack(0, len(message := bytes(request))) + message
         response = self._request("POST", f"runtime.v1.RuntimeService/{method}", body)
         if not response.content:

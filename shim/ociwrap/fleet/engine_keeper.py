@@ -23,11 +23,6 @@ _PAUSES = (0, 10, 30, 90, 300, 900, 3600)
 _RESTARTED = "it was restarted a short while ago"
 
 
-def pause_after(restarts: int) -> int:
-    """Give the seconds that must pass before the engine is restarted once more."""
-    return _PAUSES[min(restarts, len(_PAUSES) - 1)]
-
-
 class EngineKeeper:
     def __init__(self, options: Options, store: Store) -> None:
         self._options, self._store = options, store
@@ -36,6 +31,7 @@ class EngineKeeper:
         self._asked: object = None
         self._asked_at = 0.0
         self._was_right = False  # until then a change is asked for, and no repair
+        self._tried: object = None
         self._last_restart = _RESTARTED
         self.trouble = Remark()
 
@@ -92,31 +88,29 @@ class EngineKeeper:
         self._ask(work, is_default, loaded)
         facts, lapse = self.facts, self._lapse(loaded, is_default)
         store.gives_up_default &= bool(self.trouble.text)
-        is_as_written = (loaded.handlers.get(name), loaded.default == name) == (
-            facts["handler"],
-            facts["is_default"],
-        )
-        if not lapse and (is_as_written or self.trouble.text):
+        written = facts["handler"], facts["is_default"]
+        # Where only a setting differs, one restart is all that is tried.
+        is_current = written in ((loaded.handlers.get(name), loaded.default == name), self._tried)
+        if not lapse and (is_current or self.trouble.text):
             store.has_registered = self._was_right = True
             if time.time() > store.restarted + _STEADY_SECONDS:
                 store.restarts = 0
             return
         # With files that are not right, a restart would not help, and the engine might stay down.
         waiting = self.trouble.text or self._restart(lapse, announce)
+        self._tried = None if waiting else written
+        if lapse and waiting:
+            raise Lapse(lapse.state, f"{lapse}; {waiting}")
         if lapse:
-            raise Lapse(
-                lapse.state if waiting else "restarting", f"{lapse}; {waiting or 'restarted it'}"
-            )
+            raise Lapse("restarting", f"{lapse}; restarting it")
 
     def _lapse(self, loaded: Loaded, is_default: bool) -> Lapse | None:
         engine, name = self.facts["name"], self._options.handler
         if not (handler := loaded.handlers.get(name)):
             return Lapse("no-handler", f"{engine} has no handler {name}")
         program, prefix = Path(handler["program"] or "runc"), self._options.prefix
-        has_our_name = (
-            program.is_absolute() and program.name == Path(node_program(prefix, name)).name
-        )
-        if not has_our_name or node.path(program) != node.path(f"{prefix}/bin/ociwrap"):
+        is_ours = program.is_absolute() and node.path(program) == node.path(f"{prefix}/bin/ociwrap")
+        if not is_ours or program.name != Path(node_program(prefix, name)).name:
             return Lapse("no-handler", f"{engine}'s handler {name} runs {program}")
         if is_default and loaded.default != name:
             return Lapse("not-default", f"{engine}'s default handler is {loaded.default}")
@@ -132,7 +126,7 @@ class EngineKeeper:
     def _restart(self, lapse: Lapse | None, announce: Callable[[Lapse], None]) -> str | None:
         """Restart the engine, or say why that has not been done."""
         store, command = self._store, self.facts["restart"]
-        due = store.restarted + pause_after(store.restarts)
+        due = store.restarted + _PAUSES[min(store.restarts, len(_PAUSES) - 1)]
         if store.restarted <= time.time() < due:
             when = time.strftime("%H:%M:%S UTC", time.gmtime(due))
             return f"{self._last_restart}, so the next restart is at {when}"

@@ -63,7 +63,6 @@ class EngineFacts(TypedDict):
     socket: str
     search_path: str
     restart: str
-    restarts_kubelet: bool
     files: list[str]
     handler: Handler | None
     is_default: bool
@@ -121,13 +120,11 @@ def engine(
         plans.append(make_changes(choice, lambda now: plan_install(now, request)))
     has_changed = any(plan.changes for plan in plans)
     config = _pod_engine(options) if has_changed else config
-    distribution = config.distribution if isinstance(config, containerd.Config) else None
     return {
         "name": config.name,
         "socket": str(config.socket),
         "search_path": config.search_path,
         "restart": options.restart_command or config.restart,
-        "restarts_kubelet": bool(distribution and distribution.restarts_kubelet),
         "files": [*map(str, config.texts), *config.own_handlers.values()],
         "handler": _handler_in(config, name),
         "is_default": config.default_handler == name,

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ociwrap.base import files
-from ociwrap.base.errors import Failure, complain, shorten
+from ociwrap.base.errors import Failure, complain, place_and_cause, shorten
 from ociwrap.base.lean import STANDARD_PATH
 from ociwrap.host import programs
 from ociwrap.linux import native
@@ -66,6 +66,12 @@ def path(on_node: str | Path) -> Path:
 def entry(on_node: str) -> Path:
     """Reach a directory's entry itself, even if it is a link."""
     return path(Path(on_node).parent) / Path(on_node).name
+
+
+def describe(error: Exception) -> str:
+    """Give an error's words, with its paths as they are on the node."""
+    text = place_and_cause(error) if isinstance(error, OSError) else str(error)
+    return text.replace(f"{ROOT}/", "/")
 
 
 def stamps(paths: Iterable[str]) -> list[str]:

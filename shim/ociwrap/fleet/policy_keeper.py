@@ -63,8 +63,8 @@ class PolicyKeeper:
         wanted, active = self._wanted(), self._store.revision
         if wanted is None:
             return
-        if active and wanted == active:
-            self._store.revision = wanted if wanted.number > active.number else active
+        if wanted == active:
+            self._store.revision = wanted  # for its number
             self.rejection(None)
         elif wanted != self._rejected or time.monotonic() > self._next_try:
             try:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ociwrap.base import files
-from ociwrap.base.errors import Failure, complain, place_and_cause
+from ociwrap.base.errors import Failure, complain
 from ociwrap.fleet import metrics, node, store
 from ociwrap.fleet.options import Options
 from ociwrap.fleet.status import Lapse
@@ -38,7 +38,7 @@ class ProgramKeeper:
         try:
             self._install()
         except (Failure, OSError) as error:
-            cause = place_and_cause(error) if isinstance(error, OSError) else str(error)
+            cause = node.describe(error)
             raise Lapse("broken-program", f"cannot install the program: {cause}") from None
         self._launcher, self._next_look = node.stamps(launcher), time.monotonic() + _LOOK_SECONDS
 
@@ -88,5 +88,9 @@ def _is_same(source: str, copy: str) -> bool:
         wanted, found = os.stat(source), os.stat(copy)
         if (found.st_mode, found.st_uid) == (wanted.st_mode, os.geteuid()):
             filecmp.clear_cache()  # it goes by the time of the last change, which can be set
-            return filecmp.cmp(source, copy, shallow=False)
+            is_same = filecmp.cmp(source, copy, shallow=False)
+            for path in (source, copy):  # or their pages would count as this pod's memory
+                with open(path, "rb") as file:
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            return is_same
     return False

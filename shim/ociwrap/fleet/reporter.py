@@ -14,6 +14,7 @@ from ociwrap.fleet import api
 from ociwrap.fleet.options import Options, node_label
 from ociwrap.fleet.status import Remark, Status
 
+REPORT_SECONDS = 10  # how long anything waits for the API server
 _WATCH_SECONDS = 900
 _FIRST_SIGHT_SECONDS = 5
 _FORBIDDEN = 403
@@ -95,9 +96,11 @@ class Reporter:
                 self._change.notify_all()
             self._change.wait_for(lambda: self._written == [status], seconds)
 
-    @property
-    def has_reported(self) -> bool:
-        return bool(self._written)
+    def obstacle(self) -> str | None:
+        """An agent is not ready until its Node has had a status from it."""
+        with self._change:
+            has_reported = self._change.wait_for(lambda: self._written, _FIRST_SIGHT_SECONDS)
+        return None if has_reported else "cannot label the node; see the agent's log"
 
     def _watch(self) -> None:
         own: Json = {"metadata.name": self._name}

@@ -64,8 +64,12 @@ def read_stream(stream: IO[bytes], name: str, warn: Callable[[str], None]) -> It
     for number, text in enumerate(stream, 1):
         if line := parse_line(text):
             yield line
-        elif _START.search(text):
+        elif _is_damaged(text):
             warn(f"{name}:{number}: skipped a line: it is cut short, or not of version {VERSION}")
+
+
+def _is_damaged(text: bytes) -> bool:
+    return bool(_START.search(text)) or (text.startswith(b"{") and b"}" not in text)
 
 
 def read_log(path: str, follows: bool, warn: Callable[[str], None]) -> Iterator[Json]:
@@ -108,11 +112,11 @@ def _is_at(file: IO[bytes], path: str) -> bool:
 
 def _lines(file: IO[bytes], warn: Callable[[str], None]) -> Iterator[Json]:
     while text := file.readline():
-        if not text.endswith(b"\n"):  # its writer has not finished
-            file.seek(-len(text), os.SEEK_CUR)
-            return
         if line := parse_line(text):
             yield line
-        elif _START.search(text) or text.startswith(b"{"):
+        elif not text.endswith(b"\n"):  # its writer has not finished
+            file.seek(-len(text), os.SEEK_CUR)
+            return
+        elif _is_damaged(text):
             start = file.tell() - len(text)
             warn(f"skipped a line at byte {start}: it is not of version {VERSION}")

@@ -20,7 +20,6 @@ def _is_managed(config: Path) -> bool:
 class K0s(Plain):
     name = "k0s"
     state = Path("/run/k0s/containerd")
-    restarts_kubelet = True
 
     @classmethod
     def owns(cls, config: Path) -> bool:

@@ -59,7 +59,6 @@ class _RenderedPart(_TemplatePart):
 class K3s(Plain):
     state = Path("/run/k3s/containerd")
     has_built_in_kubelet = True
-    restarts_kubelet = True
 
     def __init__(self, config: Path) -> None:
         super().__init__(config)

@@ -33,7 +33,6 @@ class Plain:
     service = "containerd"
     state: Path | None = None  # where it is not in the config
     has_built_in_kubelet = False
-    restarts_kubelet = False  # with containerd
 
     def __init__(self, config: Path) -> None:
         self.config = config
