@@ -90,7 +90,7 @@ def test_the_chart_and_install_kubernetes_are_in_step(helm, flags, values):
         b"a = 1",
         b"\xef\xbb\xbfa\r\n\r\n",
         " é \u2028\x85😀\t\x7f {{ x }} <&>\n\n".encode(),
-        b"\xff\xfea\0",
+        b"a\0",
     ],
 )
 def test_the_agent_finds_its_revision_in_the_config_map(helm, tmp_path, data):
@@ -103,7 +103,7 @@ def test_the_agent_finds_its_revision_in_the_config_map(helm, tmp_path, data):
     assert (
         f"--revision={Revision(files, False).digest}" in pod_of(found)["containers"][0]["command"]
     )
-    assert files["ca.crt"] == data.decode(errors="replace").encode()
+    assert files["ca.crt"] == data
 
 
 def test_the_other_values(helm):
@@ -141,6 +141,7 @@ def test_each_distribution_names_a_config_that_install_knows(helm):
     ("values", "named"),
     [
         ({"image": {}}, "repository"),
+        ({"image": {"repository": "a/b:1"}}, "repository"),
         ({"defualt": True}, "defualt"),
         ({"default": "false"}, "default"),
         ({"policy": ""}, "policy"),
@@ -154,6 +155,11 @@ def test_each_distribution_names_a_config_that_install_knows(helm):
 def test_faulty_values_are_refused(helm, values, named):
     result = helm(**values)
     assert result.returncode == 1 and named in result.stderr
+
+
+def test_a_policy_that_is_not_utf_8_is_refused(helm, tmp_path):
+    (path := tmp_path / "policy.toml").write_bytes("# é".encode("latin-1"))
+    assert "policy.toml is not valid UTF-8" in helm(f"--set-file=policy={path}").stderr
 
 
 def test_the_manual_has_every_value_and_metric_and_the_rules_name_no_other():

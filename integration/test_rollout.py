@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 import time
+import tomllib
 from contextlib import ExitStack
 
 import pytest
@@ -22,6 +23,7 @@ from tests.support.programs import OCIWRAP
 
 CA = "\ufeffnot a real certificate\r\n"
 POLICY = """\
+exempt-namespaces = []
 force.env.WHO = "judged"
 ceilings.memory = "256m"
 defaults.mounts = ["/etc/ociwrap/files/ca.crt:/etc/ca.crt:ro"]
@@ -140,7 +142,7 @@ def test_uninstall_leaves_nothing_that_judges_or_says_so(fleet):
     assert result.returncode == 0, result.stderr + fleet.lab.log_tails()
     for node in fleet.nodes:
         assert fleet.said_of(node) == {} and who(fleet, node, namespace="default") == ""
-        assert node.engine.config.read_text() == node.stock_config
+        assert tomllib.loads(node.engine.config.read_text()) == tomllib.loads(node.stock_config)
     kinds = (
         "daemonsets,jobs,serviceaccounts,clusterroles,validatingadmissionpolicies,runtimeclasses"
     )
@@ -318,12 +320,11 @@ def test_drift_is_repaired(enforcing, damage):
 
 def test_a_container_that_started_under_a_changed_policy_is_reported(enforcing):
     node = enforcing.nodes[1]
-    agent = node.lab.output("pgrep", "-of", "agent --handler").strip()
-    node.lab.output("kill", "-STOP", agent)
+    node.signal_agent("STOP")
     (node.lab.etc / "policy.toml").write_text('mode = "off"')
     pod = start(enforcing, node, "lucky")
     pod.wait_for_phase("Running")
-    node.lab.output("kill", "-CONT", agent)
+    node.signal_agent("CONT")
     enforcing.await_status(node, "enforcing", "not judged: 1, in team/lucky")
     remove(pod)
 
@@ -331,8 +332,7 @@ def test_a_container_that_started_under_a_changed_policy_is_reported(enforcing):
 @pytest.mark.parametrize("text", ["not TOML", 'exempt-namespaces = []\nruntime = "/absent"'])
 def test_the_agent_starts_under_a_policy_that_stops_all_else(enforcing, text):
     node = enforcing.nodes[0]
-    agent = node.lab.output("pgrep", "-of", "agent --handler").strip()
-    node.lab.output("kill", "-STOP", agent)
+    node.signal_agent("STOP")
     (node.lab.etc / "policy.toml").write_text(text)
     node.lab.path(f"{PREFIX}/agents/policy/state.json").write_text("{")
     tenant = start(enforcing, node, "ociwrap-12345", container={"name": "agent"})
@@ -436,11 +436,41 @@ def test_prometheus_sees_the_fleet_and_a_quiet_agent_writes_nothing(enforcing):
     assert query("max(process_resident_memory_bytes)")[0][1] < 80e6
 
 
-def test_the_default_is_given_up_and_the_agent_may_go_round_a_missing_program(enforcing):
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [({"policy": None}, "would replace yours"), ({"handler": "other"}, "uninstall first")],
+)
+def test_a_slip_that_would_change_the_nodes_in_silence_is_refused(enforcing, values, cause):
+    with pytest.raises(AssertionError, match=cause):
+        enforcing.upgrade(**USUAL | values)
+
+
+def test_a_second_release_shares_the_nodes_but_not_the_default(enforcing):
+    fleet, node = enforcing, enforcing.nodes[1]
+    values = f"image.repository={IMAGE.partition(':')[0]},prefix={PREFIX},restartCommand={RESTART}"
+    values += f",handler=second,default=true,nodeSelector.kubernetes\\.io/hostname={node.name}"
+    policy = '--set=policy=force.env.WHO = "second"'
+    fleet.helm("install", "second", CHART, f"--set={values}", policy).check_returncode()
+    node.lab.wait_for("its label", lambda: fleet.said_of(node).get("second.status") == "enforcing")
+    assert "only one release can have default" in fleet.kubectl("describe", "node", node.name)
+    assert (who(fleet, node), who(fleet, node, runtimeClassName="second")) == ("judged", "second")
+    fleet.helm("uninstall", "second").check_returncode()
+    assert "second" not in fleet.said_of(node) and who(fleet, node) == "judged"
+
+
+def test_a_node_that_loses_its_agent_no_longer_says_enforcing(enforcing):
+    kept, left = enforcing.nodes
+    enforcing.upgrade(**USUAL | {"nodeSelector": {"kubernetes.io/hostname": kept.name}})
+    said = enforcing.await_status(left, "no-agent")
+    assert (said["status"], said["ociwrap"], "taints" in said) == ("Unknown", "ready", False)
+    assert who(enforcing, left) == "judged"
+
+
+def test_the_default_is_given_up_and_the_agent_gets_a_class_of_its_own(enforcing):
     fleet, node = enforcing, enforcing.nodes[0]
     fleet.roll_out(**USUAL | {"default": False, "agentHandler": "runc", "maxUnavailable": 2})
     for one in fleet.nodes:
         fleet.await_status(one, "enforcing", "for pods of the class ociwrap")
         assert (who(fleet, one), who(fleet, one, runtimeClassName="ociwrap")) == ("", "judged")
     with pytest.raises(RuntimeError, match="is only for ociwrap's agent"):
-        who(fleet, node, runtimeClassName="ociwrap.agent")
+        who(fleet, node, runtimeClassName="ociwrap.agent-runc")

@@ -44,10 +44,16 @@ class FleetNode:
     def set_link(self, state: str) -> None:
         self._control.output("ip", "link", "set", self.name, state)
 
+    def signal_agent(self, name: str) -> None:
+        agent = self.lab.output("pgrep", "--oldest", "--full", "agent --handler")
+        self.lab.output("kill", f"-{name}", agent.strip())
+
     def regenerate_config(self) -> None:
-        """Do as k3s, nodeadm and GKE do."""
+        """Do as k3s, nodeadm and GKE do. The agent gets no chance to repair the file first."""
+        self.signal_agent("STOP")
         self.engine.config.write_text(self.stock_config)
         self.engine.restart()
+        self.signal_agent("CONT")
 
     def metrics(self) -> dict[str, float]:
         url = f"http://{self.address}:9743/metrics"

@@ -10,10 +10,8 @@ image:
   architecture: amd64
 imagePullSecrets: []
 
-# The policy, as in --set-file policy=policy.toml.
-policy: |
-  version = 1
-  extends = "default"
+# The policy's text, as in --set-file policy=policy.toml. Without one, the built-in default.
+policy: null
 # Files that the policy names, by their names in /etc/ociwrap/files.
 files: {}
 # Namespaces, or globs, whose running pods a new policy may refuse.

@@ -64,7 +64,7 @@ def node(tmp_path, monkeypatch, recorder):
         (RULE + 'defaults.mounts = "ETC/files/ca.crt:/a"', "etc/files/ca.crt"),
         ('force.hooks = [{ stage = "poststop", path = "/no/hook" }]', "/no/hook"),
         ('devices.add = "/dev/no-device"', "/dev/no-device"),
-        ('extends = "files/base.toml"', "give the whole path"),
+        ('extends = "../etc/files/base.toml"', "give the whole path"),
     ],
 )
 def test_a_policy_that_would_fail_every_container_is_kept_from_the_node(node, text, cause):
@@ -83,6 +83,7 @@ def test_a_policy_that_would_fail_every_container_is_kept_from_the_node(node, te
         'force.mounts = "/no/source:/a:optional"',
         'defaults.seccomp = "ETC/files/profile"',
         'extends = "ETC/files/base.toml"',
+        'extends = "files/base.toml"',
     ],
 )
 def test_these_are_activated(node, text):
@@ -125,9 +126,14 @@ def test_under_the_chart_a_pod_takes_only_its_own_revision(node):
     node.offer("")
     before = node.files
     node.start(revision=node.store.revision.digest)
-    assert node.offer("gates.min-uid = 1") is None and node.files == before
+    text = f'runtime = "{node.runtime}"\ngates.min-uid = 1'
+    release = {"helm-release": f"2 {Revision({'policy.toml': text.encode()}, False).digest}"}
+    assert node.offer(text, **release) is None
+    assert "edited by hand" in node.offer(text + "0", **release)
+    assert node.files == before and node.keeper.has_own_revision
     node.start(revision="0" * 16)
-    assert "does not hold this pod's revision" in node.offer("gates.min-uid = 2")
+    assert "does not hold this pod's revision" in node.offer(text, **release)
+    assert not node.keeper.has_own_revision
 
 
 @pytest.mark.parametrize("damage", ["chmod", "link", "text"])

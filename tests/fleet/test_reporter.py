@@ -23,6 +23,7 @@ def node_with(*taints, **labels):
     [
         (Status("enforcing", "", "ab"), True, [THEIRS]),
         (Status("auditing", "", "ab"), True, [THEIRS]),
+        (Status("no-agent", "", "ab"), True, [THEIRS]),
         (Status("no-handler", ""), False, [THEIRS, OURS]),
         (Status("restarting", "", keeps_class=True), True, [THEIRS, OURS]),
         (None, False, [THEIRS]),

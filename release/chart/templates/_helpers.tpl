@@ -23,9 +23,19 @@ namespace: {{ include "ociwrap.namespace" . | quote }}
 {{- .Values.metrics.port | default (eq .Values.handler "ociwrap" | ternary 9743 $other) | int }}
 {{- end }}
 
+{{- define "ociwrap.builtIn" -}}
+version = 1
+extends = "default"
+{{ end }}
+
+{{/* A RuntimeClass's handler cannot be changed, so it is part of the name. */}}
+{{- define "ociwrap.agentClass" -}}
+{{ include "ociwrap.name" . }}.agent-{{ .Values.agentHandler }}
+{{- end }}
+
 {{/* The ConfigMap's files, as the API server will have them. */}}
 {{- define "ociwrap.files" -}}
-{{ merge (dict "policy.toml" .Values.policy) (.Values.files | default dict) | toJson }}
+{{ merge (dict "policy.toml" (.Values.policy | default (include "ociwrap.builtIn" .))) (.Values.files | default dict) | toJson }}
 {{- end }}
 
 {{/* Revision.digest, in fleet/store.py, computes the same. */}}
@@ -51,7 +61,7 @@ priorityClassName: {{ quote . }}
 imagePullSecrets: {{ toJson . }}
 {{- end }}
 {{- if .Values.agentHandler }}
-runtimeClassName: {{ include "ociwrap.name" . }}.agent
+runtimeClassName: {{ include "ociwrap.agentClass" . }}
 {{- end }}
 {{- end }}
 

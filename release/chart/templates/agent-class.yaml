@@ -2,7 +2,7 @@
 {{- if eq . $.Values.handler }}
 {{- fail "agentHandler is ociwrap's own handler; name another of the engine's, or leave it empty" }}
 {{- end }}
-{{- $class := printf "%s.agent" (include "ociwrap.name" $) -}}
+{{- $class := include "ociwrap.agentClass" $ -}}
 apiVersion: node.k8s.io/v1
 kind: RuntimeClass
 metadata:

@@ -3,8 +3,8 @@ kind: ConfigMap
 metadata:
   {{- include "ociwrap.metadata" . | nindent 2 }}
 data:
-  # A rollback brings an earlier number back, by which the agent knows it for one.
-  helm-release: {{ .Release.Revision | quote }}
+  # A rollback brings an earlier number back, and an edit by hand no longer fits the digest.
+  helm-release: {{ .Release.Revision }} {{ include "ociwrap.revision" . }}
   {{- range $name, $text := include "ociwrap.files" . | fromJson }}
   {{ quote $name }}: {{ quote $text }}
   {{- end }}

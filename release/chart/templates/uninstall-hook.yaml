@@ -19,6 +19,7 @@ metadata:
   {{- include "ociwrap.hook" . | nindent 2 }}
 rules:
   - {apiGroups: [apps], resources: [daemonsets], resourceNames: [{{ $name }}], verbs: [get, patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -1,5 +1,7 @@
 """The DaemonSet's program. It compares its node with what should be, repairs it, and reports."""
 
+import os
+import signal
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -46,11 +48,12 @@ class Agent:
         self._status: Status | None = None
         self._engine_answered = time.monotonic()
         self._next_count = 0.0
-        self._unjudged, self._news = Remark(), Remark()
+        self._unjudged, self._rival, self._news = Remark(), Remark(), Remark()
 
     def run(self) -> NoReturn:
         self._reporter.start()
         self._relay.start(self._client)
+        signal.signal(signal.SIGTERM, self._take_leave)
         server = metrics.Server(self._options.metrics)
         while True:
             self._look()
@@ -58,6 +61,13 @@ class Agent:
                 server.keep()
             readiness.set_obstacle(self._obstacle())
             time.sleep(_PASS_SECONDS)
+
+    def _take_leave(self, *_: object) -> NoReturn:
+        """No other agent may follow, and then nothing would keep the status true."""
+        if (last := self._status) and last.is_in_force:
+            message = f"the agent has stopped; it last said {last.state}"
+            self._reporter.report(Status("no-agent", message, last.policy_hash), REPORT_SECONDS)
+        os._exit(0)
 
     def _look(self) -> None:
         try:
@@ -97,12 +107,14 @@ class Agent:
             self._store.note_hash(facts["hash"])
             self._count_unjudged(loaded, facts["exempt"])
             # Even with faults: it is better that containers are refused than that none is judged.
-            engine.keep(loaded, self._wants_default, self._announce)
+            self._rival(engine.rival(loaded) if self._wants_default else None)
+            engine.keep(loaded, self._wants_default and not self._rival.text, self._announce)
         if facts["faults"]:
             raise Lapse("broken-policy", summarise(facts["faults"], 3, "; "))
         whom = "every pod" if loaded.default == handler else f"pods of the class {handler}"
         parts = [f"the policy {facts['hash']} holds for {whom}, in the mode {facts['mode']}"]
-        parts += filter(None, (policy.rejection.text, engine.trouble.text, self._unjudged.text))
+        remarks = policy.rejection, self._rival, engine.trouble, engine.delay, self._unjudged
+        parts += (remark.text for remark in remarks if remark.text)
         return Status(STATE_OF_MODE[facts["mode"]], "; ".join(parts), facts["hash"])
 
     @property
@@ -137,13 +149,16 @@ class Agent:
                 refused = {pod: rule_ids for pod, rule_ids in refused.items() if pod not in known}
         if refused:
             remedy = "give them rules, or list their namespaces in acceptRefusalsIn"
-            raise Failure(f"it would refuse running pods: {name_refused(refused)}; {remedy}")
+            who = "as the default, it" if wanted.is_default > active.is_default else "it"
+            raise Failure(f"{who} would refuse running pods: {name_refused(refused)}; {remedy}")
 
     def _mark_own_pods(self, runtime: str | None) -> None:
-        options = self._options
-        mark = node.entry(f"{options.own_directory}/{options.mark(self._client.namespace)}")
+        mark = node.entry(f"{self._options.own_directory}/{self._client.namespace}")
         if not mark.is_symlink() or (runtime and mark.readlink() != Path(runtime)):
             replace_link(mark, Path(runtime or "/"))
+            for other in mark.parent.iterdir():  # the namespace of an earlier install
+                if other.is_symlink() and other != mark:
+                    other.unlink()
 
     def _count_unjudged(self, loaded: Loaded, exempt: list[str]) -> None:
         if time.monotonic() < self._next_count:
@@ -178,7 +193,6 @@ class Agent:
         status = self._status
         if not (status and status.is_in_force):
             return status.message if status else "the engine does not answer"
-        wanted, active = self._options.revision, self._store.revision
-        if wanted and (self._policy.rejection.text or not active or active.digest != wanted):
+        if not self._policy.has_own_revision:
             return self._policy.rejection.text or "the ConfigMap has not been read yet"
-        return self._reporter.obstacle()
+        return self._rival.text or self._engine.delay.text or self._reporter.obstacle()

@@ -33,7 +33,7 @@ class EngineKeeper:
         self._was_right = False  # until then a change is asked for, and no repair
         self._tried: object = None
         self._last_restart = _RESTARTED
-        self.trouble = Remark()
+        self.trouble, self.delay = Remark(), Remark()
 
     @property
     def facts(self) -> EngineFacts:
@@ -55,6 +55,17 @@ class EngineKeeper:
     def has_handler(self, loaded: Loaded) -> bool:
         handler = loaded.handlers.get(self._options.handler)
         return bool(handler and is_ociwrap(handler["program"]))
+
+    def rival(self, loaded: Loaded) -> str | None:
+        """Say so if another agent keeps its own handler the default. The two would never settle."""
+        other = loaded.handlers.get(loaded.default)
+        if loaded.default == self._options.handler or not (other and is_ociwrap(other["program"])):
+            return None
+        prefix = str(Path(other["program"]).parent.parent)
+        theirs = Store.load(Options(loaded.default, prefix).own_directory).revision
+        remedy = "only one release can have default: true"
+        is_kept = theirs and theirs.is_default
+        return f"the handler {loaded.default} stays the default; {remedy}" if is_kept else None
 
     def _ask(self, work: dict[str, bool], is_default: bool = False, about: object = None) -> None:
         """Run the errand, unless the files, the work and `about` are as they were the last time."""
@@ -92,6 +103,7 @@ class EngineKeeper:
         # Where only a setting differs, one restart is all that is tried.
         is_current = written in ((loaded.handlers.get(name), loaded.default == name), self._tried)
         if not lapse and (is_current or self.trouble.text):
+            self.delay(None)
             store.has_registered = self._was_right = True
             if time.time() > store.restarted + _STEADY_SECONDS:
                 store.restarts = 0
@@ -99,6 +111,11 @@ class EngineKeeper:
         # With files that are not right, a restart would not help, and the engine might stay down.
         waiting = self.trouble.text or self._restart(lapse, announce)
         self._tried = None if waiting else written
+        self.delay(
+            None
+            if lapse
+            else f"{facts['name']} has yet to read its config: {waiting or 'restarting it'}"
+        )
         if lapse and waiting:
             raise Lapse(lapse.state, f"{lapse}; {waiting}")
         if lapse:

@@ -4,14 +4,13 @@ import zlib
 from dataclasses import dataclass, field
 
 from ociwrap.policy.current import CONFIG_DIRECTORY
-from ociwrap.verbs.agent_pod import RANDOM_LETTERS, agent_directory, mark_of
+from ociwrap.verbs.agent_pod import POD_STEM, agent_directory
 
 _METRICS_PORT = 9743
-_LONGEST_POD_NAME = 63
 
 
 def object_name(handler: str) -> str:
-    return handler if handler.startswith("ociwrap") else f"ociwrap-{handler}"
+    return handler if handler.startswith(POD_STEM) else f"{POD_STEM}-{handler}"
 
 
 def node_label(handler: str) -> str:
@@ -62,8 +61,3 @@ class Options:
     @property
     def own_directory(self) -> str:
         return agent_directory(self.prefix, policy_name(self.handler))
-
-    def mark(self, namespace: str) -> str:
-        """Name the mark of this DaemonSet's pods."""
-        stem = f"{object_name(self.handler)}-"[: _LONGEST_POD_NAME - RANDOM_LETTERS]
-        return mark_of(namespace, stem + "x" * RANDOM_LETTERS)

@@ -1,5 +1,7 @@
 """Keeps the last good policy on the node, and takes the ConfigMap's once that proves good too."""
 
+import os
+import re
 import shutil
 import time
 from collections.abc import Callable
@@ -17,7 +19,7 @@ from ociwrap.fleet.status import Lapse, Remark
 from ociwrap.fleet.store import POLICY, Revision, Store
 from ociwrap.policy.current import LARGEST_POLICY
 
-_RELEASE_NUMBER = "helm-release"  # a key of the chart's ConfigMap, which is no file for the node
+_RELEASE = "helm-release"  # in the chart's ConfigMap: the release's number, and the digest
 _RETRY_SECONDS = 20
 _LOOK_SECONDS = 600
 # Gets the candidate's file and revision, and raises a Failure if it is not to be activated.
@@ -60,12 +62,13 @@ class PolicyKeeper:
 
     def follow(self, search_path: str, veto: Veto) -> None:
         """Activate the ConfigMap's revision, if it is this pod's to activate, new and good."""
-        wanted, active = self._wanted(), self._store.revision
+        (wanted, remark), active = self._wanted(), self._store.revision
         if wanted is None:
+            self.rejection(remark or self.rejection.text)
             return
         if wanted == active:
             self._store.revision = wanted  # for its number
-            self.rejection(None)
+            self.rejection(remark)
         elif wanted != self._rejected or time.monotonic() > self._next_try:
             try:
                 self._try_out(wanted, search_path, veto)
@@ -75,42 +78,52 @@ class PolicyKeeper:
             else:
                 self._activate(wanted)
 
-    def _wanted(self) -> Revision | None:
+    @property
+    def has_own_revision(self) -> bool:
+        """Whether the node has what the chart gave this pod to activate, if it gave it anything."""
+        options, active = self._options, self._store.revision
+        found = active and (active.digest, active.is_default)
+        return not options.revision or found == (options.revision, options.default)
+
+    def _wanted(self) -> tuple[Revision | None, str | None]:
+        """Return the revision that this pod is to have, and what is wrong with the ConfigMap."""
         options, active = self._options, self._store.revision
         try:
             directory = Path(MOUNTED_POLICY, "..data").resolve()  # the kubelet switches this link
             contents = {path.name: path.read_bytes() for path in directory.iterdir()}
         except OSError:  # it has just done so
-            return None
-        number = contents.pop(_RELEASE_NUMBER, b"").strip()
-        wanted = Revision(contents, options.default, int(number) if number.isdigit() else 0)
-        if options.revision not in (None, wanted.digest):
-            if active and active.digest == options.revision:  # a rollout has yet to reach this pod
-                return replace(active, is_default=options.default)
-            self.rejection(
-                f"the ConfigMap does not hold this pod's revision, {options.revision}; "
-                "wait a minute, or if it was edited by hand, run 'helm upgrade'"
-            )
-        elif POLICY not in contents:
-            self.rejection(f"the ConfigMap has no {POLICY}; put it back")
-        else:
-            return wanted
-        return None
+            return None, None
+        number, _, digest = contents.pop(_RELEASE, b"").partition(b" ")
+        found = Revision(contents, options.default, int(number) if number.isdigit() else 0)
+        if POLICY not in contents:
+            return None, f"the ConfigMap has no {POLICY}; put it back"
+        if options.revision in (None, found.digest):
+            return found, None
+        is_edited = digest != found.digest.encode()
+        edited = "the ConfigMap was edited by hand, which is ignored; use 'helm upgrade'"
+        if active and active.digest == options.revision:  # as until a rollout reaches this pod
+            return replace(active, is_default=options.default), edited if is_edited else None
+        return None, edited if is_edited else "the ConfigMap does not hold this pod's revision yet"
 
     def _try_out(self, wanted: Revision, search_path: str, veto: Veto) -> None:
         """Check a copy on the node, which names copies of the policy's files."""
         policy, own = self._options.policy_file, f"{self._options.files_directory}/"
         staged_policy, staged = (f"{p.parent}/.{p.name}.new" for p in map(Path, (policy, own)))
         staged += "/"
+        relative = rf"""(extends\s*=\s*["'])(\./)?{Path(own).name}/"""
         try:
             for name, data in wanted.files.items():
                 if name.endswith(".toml"):
                     data = data.replace(own.encode(), staged.encode())
+                if name == POLICY:
+                    data = re.sub(relative.encode(), rf"\1{staged}".encode(), data)
                 node.write(staged_policy if name == POLICY else staged + name, data)
             facts = self._check(staged_policy, search_path, staged)
             if facts["faults"]:
-                raise Failure(summarise(facts["faults"], 3, "; "))
-            if any(source.startswith(own) for source in facts["sources"]):
+                faults = summarise(facts["faults"], 3, "; ")
+                hint = " (the chart's value files, or keys of the ConfigMap, fill that directory)"
+                raise Failure(faults + hint * (staged in faults))
+            if any(os.path.normpath(source).startswith(own) for source in facts["sources"]):
                 raise Failure(f"it extends a file of its own; give the whole path, from {own}")
             veto(staged_policy, wanted)
         except Failure as failure:

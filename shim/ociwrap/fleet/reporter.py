@@ -59,7 +59,7 @@ def condition_patch(node: Json, status: Status | None, handler: str) -> Json:
         return {"status": {"conditions": [{"type": kind, "$patch": "delete"}]}} if old else {}
     new = {
         "type": kind,
-        "status": str(status.state == "enforcing"),
+        "status": {"enforcing": "True", "no-agent": "Unknown"}.get(status.state, "False"),
         "reason": status.state.title().replace("-", ""),
         "message": shorten(printable(status.message), 1000),
     }

@@ -8,14 +8,14 @@ from ociwrap.fleet.options import Options
 from ociwrap.fleet.store import Store
 from ociwrap.state.audit import SYSTEM_STATE
 from ociwrap.state.records import read_record
-from ociwrap.verbs.agent_pod import mark_of
+from ociwrap.verbs.agent_pod import POD_STEM
 
 _SHOWN = 3
 
 
 class RunningPods:
     def __init__(self, options: Options, store: Store, own_namespace: str) -> None:
-        self._options, self._store, self._mark = options, store, options.mark(own_namespace)
+        self._options, self._store, self._own_namespace = options, store, own_namespace
         self._judged: set[str] = set()
 
     def covered(self, engine: RunningEngine, is_default: bool) -> list[Container]:
@@ -24,7 +24,8 @@ class RunningPods:
         return [
             one
             for one in engine.containers()
-            if one.handler in handlers and mark_of(one.namespace, one.pod) != self._mark
+            if one.handler in handlers
+            and not (one.namespace == self._own_namespace and one.pod.startswith(POD_STEM))
         ]
 
     def unjudged(self, containers: list[Container], exempt: list[str]) -> list[Container]:

@@ -9,7 +9,7 @@ from ociwrap.base.errors import Failure, complain
 State = Literal[
     "enforcing", "auditing", "off",
     "broken-program", "no-engine", "no-policy", "broken-policy", "no-handler", "not-default",
-    "restarting",
+    "restarting", "no-agent",
 ]  # fmt: skip
 STATE_OF_MODE: dict[str, State] = {"enforce": "enforcing", "audit": "auditing", "off": "off"}
 
@@ -31,8 +31,8 @@ class Status:
 
     @property
     def is_in_force(self) -> bool:
-        """Whether new containers get the policy, in whichever mode that has."""
-        return self.state in STATE_OF_MODE.values()
+        """Whether new containers get the policy, in whichever mode, as far as is known."""
+        return self.state in (*STATE_OF_MODE.values(), "no-agent")
 
 
 class Remark:

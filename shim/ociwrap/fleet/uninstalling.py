@@ -1,14 +1,17 @@
 """Taking the handler off a node, and having the DaemonSet do that on every node."""
 
+import os
 import shutil
+import signal
 import time
 from typing import NoReturn
 
 import httpx2
 from lightkube.resources.apps_v1 import DaemonSet
+from lightkube.resources.core_v1 import Pod
 from lightkube.types import PatchType
 
-from ociwrap.base.errors import Failure, complain
+from ociwrap.base.errors import Failure, complain, summarise
 from ociwrap.base.types import Json
 from ociwrap.fleet import api, node, readiness
 from ociwrap.fleet.engine_keeper import EngineKeeper
@@ -34,6 +37,7 @@ def uninstall(options: Options, node_name: str) -> NoReturn:
         except (Failure, OSError) as error:
             return node.describe(error)
 
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # or its pod would end in Error
     store.restarts = 0
     reporter.start()
     reporter.report(None, REPORT_SECONDS)
@@ -59,16 +63,27 @@ def retire(handler: str) -> None:
         spec = client.get(DaemonSet, name).to_dict()["spec"]
         if _FLAG not in spec["template"]["spec"]["containers"][0]["command"]:
             client.patch(DaemonSet, name, patch, patch_type=PatchType.JSON)
-        while left := _nodes_left(client.get(DaemonSet, name).to_dict()):
-            progress(f"nodes that still have the handler {handler}: {left}")
+        while not _has_rolled_out(client.get(DaemonSet, name).to_dict()):
+            pods = client.list(Pod, labels={"app.kubernetes.io/name": name})
+            progress(_describe([pod.to_dict() for pod in pods]))
             time.sleep(_PAUSE_SECONDS)
     except httpx2.HTTPError as error:
         raise Failure(f"cannot have the DaemonSet {name} uninstall: {error}; try again") from None
 
 
-def _nodes_left(daemon_set: Json) -> int:
+def _has_rolled_out(daemon_set: Json) -> bool:
     status = daemon_set["status"]
-    done = min(status.get("updatedNumberScheduled", 0), status.get("numberAvailable", 0))
+    counts = {status.get(name, 0) for name in ("updatedNumberScheduled", "numberAvailable")}
     is_current = status.get("observedGeneration") == daemon_set["metadata"]["generation"]
-    nodes: int = status["desiredNumberScheduled"]
-    return nodes - done if is_current else max(nodes, 1)
+    return is_current and counts == {status["desiredNumberScheduled"]}
+
+
+def _describe(pods: list[Json]) -> str:
+    started = [pod for pod in pods if _FLAG in pod["spec"]["containers"][0]["command"]]
+    busy = [
+        f"{pod['metadata']['name']} on {pod['spec'].get('nodeName', 'no node yet')}"
+        for pod in started
+        if not any(one["ready"] for one in pod["status"].get("containerStatuses", ()))
+    ]
+    waiting = f"; waiting for {summarise(busy, 3)}, whose log says why" if busy else ""
+    return f"{len(started) - len(busy)} of {len(pods)} nodes are done{waiting}"

@@ -1,6 +1,6 @@
 """The pod of the agent that repairs a policy. That policy, broken or not, must never stop it.
 
-The agent marks its pods with a link, PREFIX/agents/POLICY/NAMESPACE_NAME, to the runtime. A link
+The agent marks its namespace with a link, PREFIX/agents/POLICY/NAMESPACE, to the runtime. A link
 has no contents that could break, and it lasts as long as the program does.
 """
 
@@ -22,15 +22,11 @@ if TYPE_CHECKING:
     from ociwrap.base.call import Call, Reply
 
 CONTAINER = "agent"
-RANDOM_LETTERS = 5  # that Kubernetes adds to the name of a DaemonSet's pod
+POD_STEM = "ociwrap"  # for every handler, so that one's policy lets another's agent start
 
 
 def agent_directory(prefix: str, policy_name: str) -> str:
     return f"{prefix}/agents/{policy_name}"
-
-
-def mark_of(namespace: str, pod: str) -> str:
-    return f"{namespace}_{pod[:-RANDOM_LETTERS]}"
 
 
 def start_if_agents(call: Call, reply: Reply, prefix: str) -> bool:
@@ -41,20 +37,17 @@ def start_if_agents(call: Call, reply: Reply, prefix: str) -> bool:
     host = Machine(bundle_directory(call.flag("bundle")), call.container_id())
     try:
         marks, bundle = posix.listdir(directory), Bundle(host.bundle)
-        names = [mark.partition("_")[2] for mark in marks if "_" in mark]
-        if not any(f'"{name}'.encode() in bundle.original for name in names):
+        if not any(f'"{namespace}"'.encode() in bundle.original for namespace in marks):
             return False  # which spares other containers a second parse
         policy = cached_policy("passthrough")
         case = read_config(bundle.original, bundle.config_path, policy, host, is_advisory=True)
-        facts = case.subject.facts
-        mark = mark_of(facts.get("namespace", ""), facts.get("pod", ""))
-        if mark not in marks or not (
-            case.subject.is_sandbox or facts.get("container") == CONTAINER
-        ):
-            return False
     except (OSError, Failure):  # the usual way will say what is wrong
         return False
-    runtime = _runtime_in(f"{directory}/{mark}") or find_runtime(policy)
+    subject = case.subject
+    is_its_pod = subject.namespace in marks and subject.facts.get("pod", "").startswith(POD_STEM)
+    if not is_its_pod or not (subject.is_sandbox or subject.facts.get("container") == CONTAINER):
+        return False
+    runtime = _runtime_in(f"{directory}/{subject.namespace}") or find_runtime(policy)
     try:
         record = new_record(case, runtime, outline_as_given(case), [])
         Records(call.flag("root")).add(call.container_id(), record, case, foreground=False)
