@@ -100,8 +100,11 @@ class EngineKeeper:
         facts, lapse = self.facts, self._lapse(loaded, is_default)
         store.gives_up_default &= bool(self.trouble.text)
         written = facts["handler"], facts["is_default"]
+        running = loaded.handlers.get(name), loaded.default == name
+        if running == written:
+            self._tried = None
         # Where only a setting differs, one restart is all that is tried.
-        is_current = written in ((loaded.handlers.get(name), loaded.default == name), self._tried)
+        is_current = written in (running, self._tried)
         if not lapse and (is_current or self.trouble.text):
             self.delay(None)
             store.has_registered = self._was_right = True
