@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 import signal
-from dataclasses import fields
 
 from ociwrap.base.call import variable
 from ociwrap.base.errors import Failure, printable
@@ -41,6 +40,8 @@ def main(arguments: list[str]) -> int:
         parser().error("--handler and --prefix are required")
     if not (variable("KUBERNETES_SERVICE_HOST") and (variable("NODE_NAME") or given.retire)):
         raise Failure("the agent runs only in its pod; see 'ociwrap install --help'")
+    from dataclasses import fields
+
     from ociwrap.fleet.agent import Agent
     from ociwrap.fleet.options import Options
     from ociwrap.fleet.uninstalling import retire, uninstall

@@ -3,14 +3,12 @@
 import os
 import signal
 import time
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
 from ociwrap.base.errors import Failure, summarise
-from ociwrap.base.globs import matches_any
 from ociwrap.fleet import api, metrics, node, readiness
 from ociwrap.fleet.cri import Loaded
 from ociwrap.fleet.engine_keeper import EngineKeeper
@@ -19,13 +17,12 @@ from ociwrap.fleet.policy_keeper import PolicyKeeper
 from ociwrap.fleet.program_keeper import ProgramKeeper
 from ociwrap.fleet.relay import Relay
 from ociwrap.fleet.reporter import REPORT_SECONDS, Reporter
-from ociwrap.fleet.running_pods import RunningPods, name_pods, name_refused
+from ociwrap.fleet.running_pods import RunningPods
 from ociwrap.fleet.status import STATE_OF_MODE, Lapse, Remark, Status
-from ociwrap.fleet.store import Revision, Store
+from ociwrap.fleet.store import Store
 from ociwrap.install.changes import replace_link
 
 _PASS_SECONDS = 3
-_COUNT_SECONDS = 15
 # An engine that restarts is silent for a while, and starts nothing meanwhile.
 _SILENCE_SECONDS = 30
 
@@ -47,8 +44,7 @@ class Agent:
         self._relay = Relay(options, node_name)
         self._status: Status | None = None
         self._engine_answered = time.monotonic()
-        self._next_count = 0.0
-        self._unjudged, self._rival, self._news = Remark(), Remark(), Remark()
+        self._rival, self._news = Remark(), Remark()
 
     def run(self) -> NoReturn:
         self._reporter.start()
@@ -93,27 +89,29 @@ class Agent:
 
     def _reconcile(self) -> Status:
         """Repair what has drifted, and raise a Lapse unless the policy is then in force."""
-        policy, engine, handler = self._policy, self._engine, self._options.handler
+        policy, engine, pods = self._policy, self._engine, self._pods
+        handler = self._options.handler
         policy.restore()
         self._program.keep()
         loaded, search_path = self._ask_engine(), engine.facts["search_path"]
+        is_default = loaded.default == handler
         if engine.has_handler(loaded):
-            policy.adopt(loaded.default == handler)
-        policy.follow(search_path, partial(self._veto, loaded))
+            policy.adopt(is_default)
+        policy.follow(search_path, partial(pods.veto, engine.running, is_default))
         facts = policy.facts(search_path)
         self._mark_own_pods(facts.get("runtime"))
         if "hash" in facts:
             self._relay.exempt, self._relay.logs = facts["exempt"], facts["logs"]
             self._store.note_hash(facts["hash"])
-            self._count_unjudged(loaded, facts["exempt"])
-            # Even with faults: it is better that containers are refused than that none is judged.
+            pods.count_unjudged(engine.running, is_default or self._wants_default, facts["exempt"])
             self._rival(engine.rival(loaded) if self._wants_default else None)
+            # Even with faults: it is better that containers are refused than that none is judged.
             engine.keep(loaded, self._wants_default and not self._rival.text, self._announce)
         if facts["faults"]:
             raise Lapse("broken-policy", summarise(facts["faults"], 3, "; "))
-        whom = "every pod" if loaded.default == handler else f"pods of the class {handler}"
+        whom = "every pod" if is_default else f"pods of the class {handler}"
         parts = [f"the policy {facts['hash']} holds for {whom}, in the mode {facts['mode']}"]
-        remarks = policy.rejection, self._rival, engine.trouble, engine.delay, self._unjudged
+        remarks = policy.rejection, self._rival, engine.trouble, engine.delay, pods.unjudged
         parts += (remark.text for remark in remarks if remark.text)
         return Status(STATE_OF_MODE[facts["mode"]], "; ".join(parts), facts["hash"])
 
@@ -133,25 +131,6 @@ class Agent:
         self._engine_answered = time.monotonic()
         return loaded
 
-    def _veto(self, loaded: Loaded, candidate: str, wanted: Revision) -> None:
-        """Under the chart, keep back a revision that would refuse a pod which is admitted now."""
-        options, active = self._options, self._store.revision
-        is_rollback = active and wanted.number < active.number
-        if not (options.revision and active) or is_rollback:
-            return
-        running, is_default = self._engine.running, loaded.default == options.handler
-        covered = self._pods.covered(running, is_default or wanted.is_default)
-        new = [one for one in covered if not matches_any(options.accept_refusals_in, one.namespace)]
-        if refused := self._pods.refused(candidate, new):
-            old = self._pods.covered(running, is_default or active.is_default)
-            with suppress(Failure):  # then no pod is known to be refused already
-                known = self._pods.refused(options.policy_file, old)
-                refused = {pod: rule_ids for pod, rule_ids in refused.items() if pod not in known}
-        if refused:
-            remedy = "give them rules, or list their namespaces in acceptRefusalsIn"
-            who = "as the default, it" if wanted.is_default > active.is_default else "it"
-            raise Failure(f"{who} would refuse running pods: {name_refused(refused)}; {remedy}")
-
     def _mark_own_pods(self, runtime: str | None) -> None:
         mark = node.entry(f"{self._options.own_directory}/{self._client.namespace}")
         if not mark.is_symlink() or (runtime and mark.readlink() != Path(runtime)):
@@ -159,19 +138,6 @@ class Agent:
             for other in mark.parent.iterdir():  # the namespace of an earlier install
                 if other.is_symlink() and other != mark:
                     other.unlink()
-
-    def _count_unjudged(self, loaded: Loaded, exempt: list[str]) -> None:
-        if time.monotonic() < self._next_count:
-            return
-        is_default = self._wants_default or loaded.default == self._options.handler
-        with suppress(Failure):  # the next pass will find the engine silent
-            missed = self._pods.unjudged(
-                self._pods.covered(self._engine.running, is_default), exempt
-            )
-            metrics.UNJUDGED.set(len(missed))
-            told = f"running containers that were not judged: {len(missed)}, in {name_pods(missed)}"
-            self._unjudged(f"{told}; delete those pods" if missed else None)
-            self._next_count = time.monotonic() + _COUNT_SECONDS
 
     def _status_of(self, lapse: Lapse) -> Status:
         """The kubelet may restart with the engine, and then fails each pod whose label is gone."""

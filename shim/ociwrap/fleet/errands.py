@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 from ociwrap.base.errors import Failure
@@ -97,7 +96,7 @@ def answer(request: Json) -> object:
 
 
 def _pod_engine(options: Options) -> PodEngine:
-    config = pod_engine(Path(options.config) if options.config else None, options.containerd)
+    config = pod_engine(options.config_path, options.containerd)
     os.environ["PATH"] = config.search_path  # k3s and others have their runc only there
     return config
 
@@ -107,9 +106,7 @@ def engine(
 ) -> EngineFacts:
     """Take the handler out of the engine's files, put it in, or both. Then describe the engine."""
     config, name = _pod_engine(options), options.handler
-    choice = Choice(
-        config.name, Path(options.config) if options.config else None, options.containerd
-    )
+    choice = Choice(config.name, options.config_path, options.containerd)
     plans = [make_changes(choice, lambda now: plan_uninstall(now, name))] if removes else []
     if adds:
         is_taken = name in config.handlers and name not in config.own_handlers
@@ -156,7 +153,9 @@ def policy(options: Options, path: str, search_path: str, own_files: str) -> Pol
     # A rule may be for pods that run elsewhere, so there only what comes with the policy counts.
     for variant in variants[1:]:
         lacking = _lacking(loaded, variant)
-        faults += [text for name, text in lacking if name == _LACKS[0] or own_files in text]
+        faults += [
+            text for name, text in lacking if name == "seccomp.unusable" or own_files in text
+        ]
     try:
         runtime = find_runtime(loaded)
     except Failure as failure:

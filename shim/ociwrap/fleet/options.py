@@ -2,6 +2,7 @@
 
 import zlib
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from ociwrap.policy.current import CONFIG_DIRECTORY
 from ociwrap.verbs.agent_pod import POD_STEM, agent_directory
@@ -48,6 +49,10 @@ class Options:
     # The chart names the one revision that a pod may activate. Without it, the ConfigMap decides.
     revision: str | None = None
     accept_refusals_in: list[str] = field(default_factory=list)
+
+    @property
+    def config_path(self) -> Path | None:
+        return Path(self.config) if self.config else None
 
     @property
     def policy_file(self) -> str:

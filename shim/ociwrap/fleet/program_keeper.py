@@ -3,7 +3,6 @@
 import filecmp
 import os
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,6 +21,11 @@ class ProgramKeeper:
     def __init__(self, options: Options, kept: Store) -> None:
         self._options, self._store = options, kept
         self._source, self._release = own_release()
+        self._names = [
+            f"{directory}/{name}".removeprefix(str(self._source))
+            for directory, _, names in os.walk(self._source)
+            for name in names
+        ]
         self._has_installed = False
         self._launcher: list[str] = []
         self._whole = 0  # a hash of the files' stamps, when they were last found whole
@@ -69,15 +73,11 @@ class ProgramKeeper:
             Store.load(str(own.with_name(n))).release == name for n in others if n != own.name
         )
 
-    def _names(self) -> Iterator[str]:
-        for directory, _, names in os.walk(self._source):
-            yield from (f"{directory}/{name}".removeprefix(str(self._source)) for name in names)
-
     def _is_whole(self, copy: Path) -> bool:
         """Compare contents only when a stamp has changed."""
-        stamps = hash("".join(files.stamp_of(f"{copy}{name}") for name in self._names()))
+        stamps = hash("".join(files.stamp_of(f"{copy}{name}") for name in self._names))
         if stamps != self._whole:
-            if not all(_is_same(f"{self._source}{n}", f"{copy}{n}") for n in self._names()):
+            if not all(_is_same(f"{self._source}{n}", f"{copy}{n}") for n in self._names):
                 return False
             self._whole = stamps
         return True

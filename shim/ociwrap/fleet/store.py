@@ -59,7 +59,8 @@ class Store:
                 setattr(store, name, type(blank)(stored[name]))
             if revision := stored["revision"]:
                 contents = {Path(n).name: base64.b64decode(d) for n, d in revision["files"].items()}
-                contents[POLICY] = contents.pop(POLICY)
+                if POLICY not in contents:
+                    raise KeyError(POLICY)
                 store.revision = Revision(contents, revision["is_default"], int(revision["number"]))
         except FileNotFoundError:
             return cls(path)
@@ -77,17 +78,15 @@ class Store:
 
     def save(self) -> None:
         """Write the file, unless it is as it was last written."""
-        members, revision = self._plain_members(), self.revision
-        if self._saved == (
-            members,
-            revision,
-            revision and revision.number,
-            node.stamps([self.path]),
-        ):
+        if self._saved == self._snapshot():
             return
-        stored = {"version": VERSION, **members, "revision": None}
-        if revision:
+        stored = {"version": VERSION, **self._plain_members(), "revision": None}
+        if revision := self.revision:
             contents = {n: base64.b64encode(data).decode() for n, data in revision.files.items()}
             stored["revision"] = vars(revision) | {"files": contents}
         node.write(self.path, json.dumps(stored).encode() + b"\n")
-        self._saved = members, revision, revision and revision.number, node.stamps([self.path])
+        self._saved = self._snapshot()
+
+    def _snapshot(self) -> object:
+        number = self.revision and self.revision.number  # which revisions are not compared by
+        return self._plain_members(), self.revision, number, node.stamps([self.path])
