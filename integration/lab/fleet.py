@@ -82,9 +82,9 @@ class Fleet(ControlPlane):
             self.nodes.append(node)
         control.neighbours = [node.lab for node in self.nodes]
 
-    def helm(self, *arguments: object, version: int = 4) -> Result:
+    def helm(self, *arguments: object) -> Result:
         own = "--kubeconfig", self.kubeconfig, "--namespace", "kube-system"
-        return self.lab.run(need(HELMS[version]), *arguments, *own, timeout=600)
+        return self.lab.run(need(HELMS[4]), *arguments, *own, timeout=600)
 
     def upgrade(self, *flags: str, **values: object) -> None:
         """Install the chart or upgrade it, and wait for no node."""

@@ -1,0 +1,59 @@
+"""The usual values of the chart, and the pods that the tests start."""
+
+import json
+import time
+
+CA = "\ufeffnot a real certificate\r\n"
+POLICY = """\
+exempt-namespaces = []
+force.env.WHO = "judged"
+ceilings.memory = "256m"
+defaults.mounts = ["/etc/ociwrap/files/ca.crt:/etc/ca.crt:ro"]
+"""
+USUAL = {
+    "policy": POLICY,
+    "files": {"ca.crt": CA},
+    "default": True,
+    "taint": {"enabled": True},
+    "acceptRefusalsIn": ["debug-*"],
+    "requireIn": {"labels": {"tenant": "yes"}},
+}
+FUSE = {
+    "container": {"volumeMounts": [{"name": "fuse", "mountPath": "/dev/fuse"}]},
+    "volumes": [{"name": "fuse", "hostPath": {"path": "/dev/fuse"}}],
+}
+AGENTS = "-n", "kube-system", "-l", "app.kubernetes.io/name=ociwrap"
+
+
+def start(fleet, node, name, namespace="team", container=None, **fields):
+    """Start a pod that names no class."""
+    fields = {"nodeName": node.name, "runtimeClassName": None, **fields}
+    return fleet.start_pod(name, container or {}, namespace, **fields)
+
+
+def who(fleet, node, **fields):
+    command = {"command": ["sh", "-c", "echo $WHO"]}
+    return start(fleet, node, f"who-{time.time_ns()}", container=command, **fields).output().strip()
+
+
+def remove(*pods):
+    for pod in pods:
+        pod.kubectl("delete", "pod", pod.name)
+
+
+def events(pod, *reasons):
+    """Wait for ociwrap's Events of these reasons, and return all of its Events on the pod."""
+    uid = json.loads(pod.kubectl("get", "pod", pod.name, "-o", "json"))["metadata"]["uid"]
+    selector = f"--field-selector=involvedObject.uid={uid},type=Warning,source=ociwrap"
+
+    def attempt():
+        found = pod.cluster.get("events", "-n", pod.namespace, selector)["items"]
+        return {event["reason"] for event in found} >= set(reasons) and found
+
+    found = pod.cluster.lab.wait_for(f"{reasons} on {pod.name}", attempt)
+    assert sorted(event["reason"] for event in found) == sorted(reasons)
+    return {event["reason"]: event["message"] for event in found}
+
+
+def hashes(fleet):
+    return [fleet.said_of(node).get("ociwrap.policy") for node in fleet.nodes]

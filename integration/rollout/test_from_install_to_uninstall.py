@@ -1,0 +1,174 @@
+"""An operator's way through docs/kubernetes.md."""
+
+import json
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from integration.lab.components import BUILD
+from integration.lab.fleet import CONFIG, PREFIX, RESTART
+from integration.rollout.common import (
+    AGENTS,
+    CA,
+    FUSE,
+    POLICY,
+    USUAL,
+    events,
+    hashes,
+    remove,
+    start,
+    who,
+)
+from release.archive import IMAGE
+from tests.support.programs import OCIWRAP
+
+
+def test_an_earlier_release_is_upgraded(fleet, built, released, tmp_path):
+    source, old_image = BUILD / "released/source", "localhost/ociwrap:released"
+    if not (source / ".build").is_symlink():
+        (source / ".build").symlink_to(BUILD)
+    command = released.with_name("python"), "-m", "release.archive", tmp_path
+    image = subprocess.check_output(command, cwd=source, text=True).split()[-1]
+    for node in fleet.nodes:
+        node.engine.load(image)
+        node.engine.ctr("images", "tag", IMAGE, old_image).check_returncode()
+        node.engine.load(built[1])
+    first = fleet.nodes[0]
+    text = f'runtime = "{first.engine.runc}"\nforce.env.WHO = "old"\n'
+    (policy := tmp_path / "policy.toml").write_text(text)
+    flags = f"--policy={policy}", f"--prefix={PREFIX}", f"--config={CONFIG}", "--require-in=team"
+    flags += f"--restart-command={RESTART}", f"--image={old_image}"
+    manifests = fleet.lab.output(released, "install", "kubernetes", *flags)
+    fleet.kubectl("apply", "-f", "-", input=manifests)
+    fleet.await_rollout()
+    pod = fleet.start_pod("old", {}, "team", nodeName=None)
+    assert pod.exec("echo $WHO") == "old\n"
+
+    # With only its image changed, the new agent has the old flags and rights.
+    fleet.kubectl("-n", "kube-system", "set", "image", "daemonset/ociwrap", f"agent={IMAGE}")
+    fleet.await_rollout()
+    assert [fleet.said_of(node)["ociwrap.status"] for node in fleet.nodes] == ["enforcing"] * 2
+
+    required = {"namespaces": ["team"]}
+    fleet.roll_out("--take-ownership", "--force-conflicts", policy=text, requireIn=required)
+    for node in fleet.nodes:
+        said = fleet.await_status(node, "enforcing", "for pods of the class ociwrap")
+        assert said["ociwrap"] == "ready" and "not judged" not in said["message"]
+        assert who(fleet, node, runtimeClassName="ociwrap") == "old"
+    assert pod.exec("echo $WHO") == "old\n"
+    assert pod.status["containerStatuses"][0]["restartCount"] == 0
+    remove(pod)
+
+
+def test_uninstall_leaves_nothing_that_judges_or_says_so(fleet):
+    if fleet.helm("status", "ociwrap").returncode:
+        fleet.roll_out(**USUAL)
+    result = fleet.helm("uninstall", "ociwrap", "--wait")
+    assert result.returncode == 0, result.stderr + fleet.lab.log_tails()
+    for node in fleet.nodes:
+        assert fleet.said_of(node) == {} and who(fleet, node, namespace="default") == ""
+        assert tomllib.loads(node.engine.config.read_text()) == tomllib.loads(node.stock_config)
+    kinds = (
+        "daemonsets,jobs,serviceaccounts,clusterroles,validatingadmissionpolicies,runtimeclasses"
+    )
+    assert "ociwrap" not in fleet.kubectl("get", kinds, "-A")
+
+
+def test_from_audit_mode_to_enforcing(fleet):
+    first, second = fleet.nodes
+    fleet.kubectl("taint", "node", first.name, "ociwrap/ociwrap:NoSchedule")  # as a new node is
+    audited = USUAL | {"policy": 'mode = "audit"\n' + POLICY, "acceptRefusalsIn": []}
+    fleet.roll_out(**audited)
+    for node in fleet.nodes:
+        said = fleet.await_status(node, "auditing")
+        assert (said["ociwrap"], said["status"], "taints" in said) == ("ready", "False", False)
+    profiler = start(fleet, first, "profiler", "debug-a", hostPID=True)
+    mounter = start(fleet, second, "mounter", **FUSE)
+    told = events(profiler, "WouldBeRefused")["WouldBeRefused"]
+    assert "the pod: " in told and "(to allow: gates.host-pid = true)" in told
+    assert "/dev/fuse" in events(mounter, "WouldBeChanged")["WouldBeChanged"]
+
+    logs = fleet.kubectl("logs", *AGENTS, "--tail=-1", "--prefix")
+
+    def audit(*flags):
+        result = fleet.lab.run(OCIWRAP, "audit", "--file", "-", *flags, input=logs)
+        assert (result.returncode, result.stderr) == (0, "")
+        return result.stdout
+
+    lines = map(json.loads, audit("--format=json", "--since=10m", "--pod=[pm]*er").splitlines())
+    assert {(one["node"], one["pod"]) for one in lines} == {
+        (first.name, "profiler"),
+        (second.name, "mounter"),
+    }
+    rules = audit("--suggest", "--pod=mounter", "--pod=profiler")
+    assert "# gates.host-pid = true" in rules
+
+    # The profiler's rule is only a comment, so its node stops the rollout.
+    enforced = audited | {"policy": POLICY + rules}
+    fleet.upgrade(**enforced)
+    fleet.await_status(first, "auditing", "would refuse running pods: debug-a/profiler (gates.host")
+    fleet.roll_out(**enforced | {"acceptRefusalsIn": ["debug-*"]})
+    assert [fleet.await_status(node, "enforcing")["status"] for node in fleet.nodes] == ["True"] * 2
+    assert start(fleet, first, "again", **FUSE).exec("probe open rw /dev/fuse") == "ok\n"
+    refused = start(fleet, second, "refused", "debug-a", hostPID=True)
+    assert "[gates.host-pid]" in refused.warning_event()
+    fleet.kubectl("delete", "pods", "--all", "-n", "team")
+    remove(profiler, refused)
+
+
+def test_a_bad_policy_stops_at_the_first_node_and_is_rolled_back(enforcing):
+    fleet, good = enforcing, hashes(enforcing)
+    before = {name: pod["metadata"]["uid"] for name, pod in fleet.agents().items()}
+    bad = POLICY.replace("judged", "bad") + 'defaults.seccomp = "/etc/ociwrap/files/absent.json"'
+    fleet.upgrade(**USUAL | {"policy": bad, "files": {"ca.crt": "bad"}})
+
+    def rejecting():
+        return [n for n in fleet.nodes if "is not activated" in fleet.said_of(n)["message"]]
+
+    [stopped] = fleet.lab.wait_for("a node to reject it", rejecting)
+    [spared] = (node for node in fleet.nodes if node is not stopped)
+    probe = "--field-selector=reason=Unhealthy", "-n", "kube-system"
+    fleet.lab.wait_for("the cause", lambda: "absent.json" in fleet.kubectl("get", "events", *probe))
+    assert stopped.metrics()["ociwrap_policy_rejected"] == 1
+    for node in fleet.nodes:
+        assert who(fleet, node) == "judged"
+        assert (node.lab.etc / "files/ca.crt").read_bytes() == CA.encode()
+    assert fleet.agents()[spared.name]["metadata"]["uid"] == before[spared.name]
+    assert hashes(fleet) == good and rejecting() == [stopped]
+
+    fleet.helm("rollback", "ociwrap").check_returncode()
+    fleet.await_rollout()
+    fleet.lab.wait_for("the node to be content", lambda: not rejecting())
+    assert hashes(fleet) == good
+
+
+def test_the_class_is_required_by_label_and_an_agent_has_only_its_own_node(enforcing):
+    enforcing.make_namespace("labelled", {"tenant": "yes"})
+    with pytest.raises(RuntimeError, match="must set runtimeClassName: ociwrap"):
+        start(enforcing, enforcing.nodes[0], "classless", "labelled")
+    own, other = (node.name for node in enforcing.nodes)
+    pod = (
+        "--bound-object-kind=Pod",
+        f"--bound-object-name={enforcing.agents()[own]['metadata']['name']}",
+    )
+    token = enforcing.kubectl("-n", "kube-system", "create", "token", "ociwrap", *pod).strip()
+    config = json.loads(enforcing.kubeconfig.read_text())
+    config["users"][0]["user"] = {"token": token}
+    (path := enforcing.lab.work / "agent.kubeconfig").write_text(json.dumps(config))
+
+    def patch(node, resource="Node"):
+        script = f"""if True:  # kubectl would read the Node first, which the account may not
+            from lightkube import Client, KubeConfig
+            from lightkube.resources.core_v1 import Node
+            change = {{"metadata": {{"annotations": {{"a": "b"}}}}}}
+            client = Client(KubeConfig.from_file("{path}"), trust_env=False)
+            client.patch({resource}, "{node}", change)
+        """
+        return enforcing.lab.run(sys.executable, "-c", script).stderr
+
+    assert patch(own) == ""
+    assert "only its own Node" in patch(other) and "only its own Node" in patch(
+        other, "Node.Status"
+    )

@@ -1,0 +1,47 @@
+"""Changing the values of a release that is installed."""
+
+import pytest
+
+from integration.lab.fleet import CHART, PREFIX, RESTART
+from integration.rollout.common import USUAL, who
+from release.archive import IMAGE
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [({"policy": None}, "would replace yours"), ({"handler": "other"}, "uninstall first")],
+)
+def test_a_slip_that_would_change_the_nodes_in_silence_is_refused(enforcing, values, cause):
+    with pytest.raises(AssertionError, match=cause):
+        enforcing.upgrade(**USUAL | values)
+
+
+def test_a_second_release_shares_the_nodes_but_not_the_default(enforcing):
+    fleet, node = enforcing, enforcing.nodes[1]
+    values = f"image.repository={IMAGE.partition(':')[0]},prefix={PREFIX},restartCommand={RESTART}"
+    values += f",handler=second,default=true,nodeSelector.kubernetes\\.io/hostname={node.name}"
+    policy = '--set=policy=force.env.WHO = "second"'
+    fleet.helm("install", "second", CHART, f"--set={values}", policy).check_returncode()
+    node.lab.wait_for("its label", lambda: fleet.said_of(node).get("second.status") == "enforcing")
+    assert "only one release can have default" in fleet.kubectl("describe", "node", node.name)
+    assert (who(fleet, node), who(fleet, node, runtimeClassName="second")) == ("judged", "second")
+    fleet.helm("uninstall", "second").check_returncode()
+    assert "second" not in fleet.said_of(node) and who(fleet, node) == "judged"
+
+
+def test_a_node_that_loses_its_agent_no_longer_says_enforcing(enforcing):
+    kept, left = enforcing.nodes
+    enforcing.upgrade(**USUAL | {"nodeSelector": {"kubernetes.io/hostname": kept.name}})
+    said = enforcing.await_status(left, "no-agent")
+    assert (said["status"], said["ociwrap"], "taints" in said) == ("Unknown", "ready", False)
+    assert who(enforcing, left) == "judged"
+
+
+def test_the_default_is_given_up_and_the_agent_gets_a_class_of_its_own(enforcing):
+    fleet, node = enforcing, enforcing.nodes[0]
+    fleet.roll_out(**USUAL | {"default": False, "agentHandler": "runc", "maxUnavailable": 2})
+    for one in fleet.nodes:
+        fleet.await_status(one, "enforcing", "for pods of the class ociwrap")
+        assert (who(fleet, one), who(fleet, one, runtimeClassName="ociwrap")) == ("", "judged")
+    with pytest.raises(RuntimeError, match="is only for ociwrap's agent"):
+        who(fleet, node, runtimeClassName="ociwrap.agent-runc")
