@@ -27,7 +27,7 @@ demo: $(BUILD)/ociwrap.done $(BUILD)/runtimes.done
 
 # A component that cannot be fetched is left to its tests, which skip, or in CI fail.
 test: $(BUILD)/ociwrap.done
-	-@$(MAKE) --no-print-directory --keep-going --silent $(BUILD)/runtimes.done $(BUILD)/pythons.done $(BUILD)/released.done $(BUILD)/chart.done $(DAEMONS)
+	-@$(MAKE) --no-print-directory --keep-going --silent $(BUILD)/runtimes.done $(BUILD)/pythons.done $(BUILD)/released.done $(BUILD)/chart.done $(BUILD)/nvidia.done $(DAEMONS)
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadgroup $(TESTS)
 
 check: lint
@@ -104,6 +104,12 @@ $(BUILD)/chart.done: $(BUILD)/venv.done
 	@$(CONDA) $(BUILD)/helm4 kubernetes-helm=4
 	@$(CONDA) $(BUILD)/helm3 kubernetes-helm=3
 	@$(DEBIAN) from trixie unpack $(BUILD)/prometheus prometheus promtool
+	@touch $@
+
+$(BUILD)/nvidia.done: $(BUILD)/venv.done
+	@echo "setup: the next two downloads are under NVIDIA's licence; only tests use them, and nothing ships them"
+	@$(DEBIAN) non_free unpack $(BUILD)/nvidia libcuda1 libnvidia-ml1 nvidia-smi libnvidia-ptxjitcompiler1
+	@$(CONDA) $(BUILD)/cuda-compat cuda-compat-impl=575
 	@touch $@
 
 $(BUILD)/bundled.done: $(BUILD)/venv.done

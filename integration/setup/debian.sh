@@ -5,6 +5,7 @@
 #   debian.sh gather DIR PKG... the same, with the dependencies that this system lacks
 #   debian.sh kernel DIR        unpacks the current kernel for virtual machines
 #   debian.sh from SUITE ...    does one of the last three with another release than this system's
+#   debian.sh non_free ...      the same, with the non-free part of this system's release
 #   debian.sh relink DIR FILE...  makes programs in DIR use the libraries in DIR
 set -eu
 
@@ -59,13 +60,18 @@ from() {
         echo "setup: apt has no Debian mirror, so nothing can be had from Debian's $1" >&2
         exit 1
     fi
-    suite=$1
+    release=$1 suite=$1${part:+-$part}
     shift
     sources=$apt-$suite/sources.list
     mkdir -p "$apt-$suite"
-    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main" >"$sources"
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $release ${part:-main}" >"$sources"
     suite_options="-o Dir::Etc::SourceList=$sources -o Dir::Etc::SourceParts=- -o Dir::State::Status=/dev/null"
     "$@"
+}
+
+non_free() {
+    part=non-free
+    from "$(. /etc/os-release && echo "$VERSION_CODENAME")" "$@"
 }
 
 # LD_LIBRARY_PATH will not do: engines clear it, and a newer C library needs its own loader.
@@ -110,7 +116,7 @@ unpack() {
 
 PATH=$PATH:/usr/sbin:/sbin
 PYTHON=${PYTHON:-python3}
-suite= suite_options=
+suite= suite_options= part=
 if ! command -v apt-get >/dev/null; then
     echo "setup: this needs Debian's apt-get; elsewhere, see docs/development.md" >&2
     exit 1
