@@ -46,6 +46,7 @@ def pytest_collection_modifyitems(items):
             "containerd",
             "crio",
             "full_cluster",
+            "gpu_node",
             "docker",
             "podman",
             "sanitized",
@@ -82,6 +83,11 @@ def rootfs(tmp_path_factory):
 @pytest.fixture(scope="session")
 def driver(labs):
     return StandInDriver(labs("host").work / "driver")
+
+
+@pytest.fixture
+def own_driver(container):
+    return StandInDriver(container.bundle / "driver")
 
 
 def containers(name, setups):

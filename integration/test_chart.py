@@ -126,6 +126,12 @@ def test_the_other_values(helm):
     assert json.loads(found["ConfigMap", "ociwrap.dashboard"]["data"]["ociwrap.json"])["panels"]
 
 
+@pytest.mark.parametrize(("value", "is_made"), [(True, True), (None, True), (False, False)])
+def test_the_class_can_be_left_to_the_gpu_operator(helm, value, is_made):
+    found = objects(helm(handler="nvidia", runtimeClass=value, requireIn={"namespaces": ["a"]}))
+    assert (("RuntimeClass", "nvidia") in found) == is_made
+
+
 def test_each_distribution_names_a_config_that_install_knows(helm):
     known = {USUAL_CONFIG, *(path for kind in _DISTRIBUTIONS for path in kind.usual_configs())}
     schema = json.loads((CHART / "values.schema.json").read_text())

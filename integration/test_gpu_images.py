@@ -4,7 +4,14 @@ import pytest
 
 from integration.lab import distributions
 from tests.support import cdi_files, specs
-from tests.support.stand_in_driver import CUDA_VERSION, MULTIARCH, compile_library, cuda_source
+from tests.support.stand_in_driver import (
+    CUDA_VERSION,
+    MULTIARCH,
+    VERSION,
+    compile_library,
+    cuda_source,
+)
+from tests.support.wrapper import refusal
 
 HOSTS = [str(CUDA_VERSION)]
 WITH_LDCONFIG = ["debian", "fedora"]
@@ -73,10 +80,79 @@ def test_links_out_of_the_root_change_nothing_on_the_host(gpu_container):
     assert list(outside.iterdir()) == []
 
 
-def test_no_empty_library_is_left_in_the_image(container, driver):
+@pytest.fixture
+def discovering(container, own_driver):
+    own_driver.add_graphics()
+    distributions.make("debian", container.rootfs)
     specs.with_gpu_marker(container.spec, "0")
-    container.set_policy(driver.policy)
-    container.words("probe cuda")
-    assert [
-        p for p in container.rootfs.rglob("lib*.so*") if p.is_file() and not p.stat().st_size
-    ] == []
+    container.set_policy(own_driver.policy)
+    return container
+
+
+def test_no_empty_file_of_the_drivers_is_left_in_the_image(discovering):
+    def empty():
+        found = discovering.rootfs.rglob("*")
+        return {p for p in found if not p.is_symlink() and p.is_file() and not p.stat().st_size}
+
+    before = empty()
+    assert discovering.words("nvidia-smi")[-1] == VERSION
+    assert {path.name for path in empty() - before} == {"0"}  # the request's own mount point
+
+
+def test_each_name_leads_to_the_versioned_file(discovering):
+    script = "ldconfig -p | awk '/libnvidia-ml/ { print $NF }' | xargs -n1 readlink -f"
+    assert (
+        discovering.words(script) == [f"/usr/lib/host-nvidia/files/libnvidia-ml.so.{VERSION}"] * 2
+    )
+
+
+def test_what_the_toolkit_left_behind_hides_no_name(discovering):
+    directory = discovering.rootfs / "usr/local/lib"
+    old = compile_library(cuda_source(9000), directory / "libnvidia-ml.so.418", "libnvidia-ml.so.1")
+    (directory / "libnvidia-ml.so").symlink_to("libnvidia-ml.so.1")
+    (discovering.rootfs / "etc/ld.so.conf.d/left.conf").write_text("/usr/local/lib\n")
+    distributions.refresh_cache(discovering.rootfs)
+    old.write_bytes(b"")
+    assert discovering.words("probe load libnvidia-ml.so libnvidia-ml.so.1") == ["loaded"] * 2
+
+
+@pytest.mark.parametrize("directory", [MULTIARCH, "usr/local/lib"])
+def test_a_later_plain_container_on_the_same_root_has_the_images_own_library(
+    discovering, directory
+):
+    root = discovering.rootfs
+    compile_library(cuda_source(9000), root / directory / "libcuda.so.418.56", "libcuda.so.1")
+    (root / "etc/ld.so.conf.d/own.conf").write_text(f"/{directory}\n")
+    distributions.refresh_cache(root)
+    for _ in range(2):
+        assert discovering.words("loads") == HOSTS
+        assert discovering.words_unwrapped("loads") == ["9000"]
+
+
+def test_two_containers_on_one_root_each_keep_their_egl_profile(discovering):
+    script = "grep -o '0x[0-9]*' /etc/nvidia/*/*.conf"
+    discovering.start()
+    first, discovering.id = discovering.id, f"{discovering.id}-second"
+    discovering.spec["mounts"].pop()
+    specs.with_gpu_marker(discovering.spec, "1")
+    discovering.spec["linux"]["cgroupsPath"] += "-second"
+    second, discovering.id = discovering.words(script), first
+    assert (discovering.exec(script), second) == (["0x8"], ["0x1"])
+
+
+def test_a_root_that_once_had_the_driver_takes_it_from_a_cdi_file_too(discovering, own_driver):
+    assert discovering.words("loads") == HOSTS
+    document = cdi_files.nvidia_document(own_driver, f"/{MULTIARCH}")
+    cdi_files.write(discovering.bundle / "cdi/nvidia.yaml", document)
+    discovering.set_policy(f'{own_driver.policy}cdi.spec-dirs = "{discovering.bundle}/cdi"')
+    discovering.spec["mounts"].pop()
+    specs.with_gpu_marker(discovering.spec, "cdi/nvidia.com/gpu/0")
+    assert discovering.words("loads; nvidia-smi")[::4] == [*HOSTS, VERSION]
+
+
+def test_a_check_and_a_create_both_refuse_a_root_that_the_host_cannot_write(discovering):
+    root = discovering.rootfs
+    discovering.prelude = f"mount --bind -o ro {root} {root}"
+    assert "is read-only on the host" in refusal(discovering.run("true"))
+    checked = discovering.call("spec", "--check", discovering.bundle)
+    assert checked.returncode == 1 and "nvidia.loader" in checked.stdout

@@ -18,11 +18,6 @@ from tests.support.stand_in_driver import (
 from tests.support.wrapper import refusal
 
 
-@pytest.fixture
-def own_driver(container):
-    return StandInDriver(container.bundle / "driver")
-
-
 def test_a_mig_device_opens_and_its_sibling_does_not(container, own_driver):
     own_driver.split_last_gpu()
     specs.with_gpu_marker(container.spec, MIGS[0][0])

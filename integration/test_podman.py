@@ -52,12 +52,37 @@ def test_a_build_needs_writable_cgroups_only_as_root(podman):
     assert "[gates.privileged]" in podman.run("true", "--rm", "--privileged").stderr
 
 
-def test_a_gpu(podman, rootfs):
+@pytest.fixture
+def host_nodes(podman, rootfs):
     if podman.is_rootless:  # only root can make the host's device nodes, as any first use does
         container = Container(podman.lab, podman.runc, rootfs)
         container.set_policy(podman.driver.policy)
         specs.with_gpu_marker(container.spec, "1")
         container.words("true")
+
+
+@pytest.mark.usefixtures("host_nodes")
+def test_a_gpu_by_its_cdi_name_once_the_offered_file_is_written(podman):
+    def run(*flags):
+        image_says = "--env=NVIDIA_VISIBLE_DEVICES=all"
+        return podman.run(GPU_SCRIPT, "--rm", "--device=nvidia.com/gpu=1", image_says, *flags)
+
+    set_policy(podman, 'extends = "nvidia"')
+    assert "unresolvable CDI devices" in run().stderr
+    offer = podman.as_its_user(podman.program, *INSTALL).stdout
+    command = offer.partition("run as root: ociwrap ")[2].partition("\n")[0]
+    podman.lab.output(podman.program, *command.split())
+    try:
+        assert "cdi generate" not in podman.as_its_user(podman.program, *INSTALL).stdout
+        result = run()
+        assert result.stdout == f"/dev/nvidia0\nlibcuda.so.1 loaded, version {CUDA_VERSION}\n"
+        assert "this-GPU-needs-the-ociwrap-runtime" in run("--runtime=runc").stderr
+    finally:
+        podman.lab.output("rm", "-r", "/etc/cdi")
+
+
+@pytest.mark.usefixtures("host_nodes")
+def test_a_gpu(podman):
     set_policy(podman, 'extends = "nvidia"')
     result = podman.run(GPU_SCRIPT, "--rm", "--env=NVIDIA_VISIBLE_DEVICES=1")
     assert result.stdout == f"/dev/nvidia0\nlibcuda.so.1 loaded, version {CUDA_VERSION}\n", (

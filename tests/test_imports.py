@@ -57,12 +57,12 @@ TO_READ_A_GPU_REQUEST = names("nvidia: request")
 FOR_A_GPU = names("""
     _cffi_backend
     base: units
-    linux: _native _native.lib native
+    linux: _native _native.lib elf native
     host: cgroups image ld_cache loader
     decision: granting
     steps.devices: links
     nvidia: contents device_nodes driver extras gpus image_loader installation kernel mounts
-    nvidia: nvml provider
+    nvidia: nvml placement provider
     judge: providers
     state: audit audit_writer
 """)
@@ -158,7 +158,12 @@ def test_no_step_imports_a_slow_module(tmp_path):
     for path in sorted(
         path for name in ("steps", "nvidia") for path in package.rglob(f"{name}/**/*.py")
     ):
-        if path.stem not in ("__init__", "listing", "nvml_probe"):  # `create` imports neither
+        if path.stem not in (
+            "__init__",
+            "listing",
+            "nvml_probe",
+            "request_file",
+        ):  # not for `create`
             name = ".".join(path.relative_to(package.parent).with_suffix("").parts)
             code += f"import {name}; print({name!r}, *set(sys.modules) - before)\n"
     result = run_with_packages(tmp_path, code)

@@ -20,6 +20,8 @@ RUNTIMES = {
 }
 HELMS = {version: BUILD / f"helm{version}/bin/helm" for version in (3, 4)}
 PROMETHEUS = BUILD / "prometheus/usr/bin/prometheus"  # promtool is beside it
+# Under NVIDIA's licence, so they are never committed or shipped.
+NVIDIA, CUDA_COMPAT = BUILD / "nvidia", BUILD / "cuda-compat/cuda-compat"
 CRIU = UNSTABLE / "usr/sbin/criu"
 # Each has its shim and its ctr beside it.
 CONTAINERDS = {

@@ -1,6 +1,7 @@
 /* Runs in a container, and says what it can reach.
  *   probe open r|w|rw PATH...   "ok", or the errno's name, for each path
  *   probe terminal DIR...       the same, for a new terminal of the devpts in each directory
+ *   probe load NAME...          loads each library, with all that it depends on
  *   probe cuda                  loads libcuda.so.1 and asks for its version */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -54,5 +55,10 @@ int main(int argc, char **argv)
         return try_opening(argv[2], argv + 3);
     if (argc > 1 && !strcmp(argv[1], "terminal"))
         return try_terminals(argv + 2);
+    if (argc > 2 && !strcmp(argv[1], "load")) {
+        for (int at = 2; at < argc; at++)
+            puts(dlopen(argv[at], RTLD_NOW) ? "loaded" : dlerror());
+        return 0;
+    }
     return argc == 2 && !strcmp(argv[1], "cuda") ? try_cuda() : 2;
 }

@@ -27,6 +27,7 @@ static const char usage[] =
     "  spec --check         explain what would happen to a bundle\n"
     "  policy               show, check or import a policy, or print its schema\n"
     "  gpu list             the GPUs and the driver's files\n"
+    "  cdi generate         a CDI file by which podman and Docker ask for a GPU\n"
     "  inspect              a running container, and its drift\n"
     "  device add|remove    change a running container's devices\n"
     "  tune                 change the limits of many\n"

@@ -99,6 +99,7 @@ static const struct verb verbs[] = {
     {"install", OWN, no_flags, false},
     {"uninstall", OWN, no_flags, false},
     {"gpu", OWN, no_flags, false},
+    {"cdi", OWN, no_flags, false},
     {"policy", OWN, no_flags, false},
 };
 

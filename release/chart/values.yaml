@@ -19,6 +19,8 @@ acceptRefusalsIn: []
 
 # The name of the handler and of its RuntimeClass.
 handler: ociwrap
+# Whether to make that class. The GPU Operator makes its own.
+runtimeClass: true
 # Also for pods that name no class.
 default: false
 # Take over the engine's handler of that name.

@@ -8,18 +8,20 @@ from tests.support.findings import everything, ids
 from tests.support.stand_in_driver import BY_VARIABLE, GPUS, VERSION, StandInDriver
 
 HONOUR = "nvidia.honour-driver-capabilities = true\n"
-UTILITY = {"libnvidia-ml.so.1", "nvidia-smi", "socket"}
-COMPUTE = {"libcuda.so.1", "nvidia.icd", "nvidia-uvm", "nvidia-uvm-tools"}
+UTILITY = {f"libnvidia-ml.so.{VERSION}", "nvidia-smi", "socket"}
+COMPUTE = {f"libcuda.so.{VERSION}", "nvidia.icd", "nvidia-uvm", "nvidia-uvm-tools"}
 GRAPHICS = {
-    "libEGL_nvidia.so.0",
-    "libnvidia-egl-gbm.so.1",
+    f"libEGL_nvidia.so.{VERSION}",
+    "libnvidia-egl-gbm.so.1.1.2",
     "nvidia_icd.json",
     "10_nvidia.json",
     "renderD128",
+    f"pci-{GPUS[0].address}-render",
 }
-VIDEO = {"libnvidia-encode.so.1", "libvdpau_nvidia.so.1"}
+DISPLAY = {"nvidia-modeset"}
+VIDEO = {f"libnvidia-encode.so.{VERSION}", f"libvdpau_nvidia.so.{VERSION}"}
 GPUCOMP = {f"libnvidia-gpucomp.so.{VERSION}"}
-ALWAYS = {"nvidia3", "nvidiactl", "host-nvidia", "gsp_ga10x.bin"}
+ALWAYS = {"nvidia3", "nvidiactl", "files", "gsp_ga10x.bin"}
 
 
 @pytest.fixture(scope="module")
@@ -53,13 +55,13 @@ def added(decision):
         (
             ["NVIDIA_DRIVER_CAPABILITIES=utility"],
             "",
-            UTILITY | COMPUTE | GRAPHICS | VIDEO | GPUCOMP,
+            UTILITY | COMPUTE | GRAPHICS | DISPLAY | VIDEO | GPUCOMP,
         ),
         (["NVIDIA_DRIVER_CAPABILITIES=utility"], HONOUR, UTILITY),
         (["NVIDIA_DRIVER_CAPABILITIES=graphics"], HONOUR, GRAPHICS | GPUCOMP),
         (["NVIDIA_DRIVER_CAPABILITIES=video"], HONOUR, VIDEO | COMPUTE | GPUCOMP),
         ([], HONOUR, UTILITY | COMPUTE | GPUCOMP),
-        (["CUDA_VERSION=8.0"], HONOUR, UTILITY | COMPUTE | GRAPHICS | VIDEO | GPUCOMP),
+        (["CUDA_VERSION=8.0"], HONOUR, UTILITY | COMPUTE | GRAPHICS | DISPLAY | VIDEO | GPUCOMP),
         ([], 'nvidia.supported-driver-capabilities = "utility"', UTILITY),
     ],
 )
@@ -75,15 +77,22 @@ def test_an_unknown_capability_is_refused_only_when_they_are_honoured(ask):
     )
 
 
+@pytest.mark.usefixtures("rootfs")
 def test_files_go_where_their_loaders_look(ask):
-    spec = ask().spec
+    decision = ask()
+    spec = decision.spec
     assert {
         "/etc/vulkan/icd.d/nvidia_icd.json",
         "/usr/share/glvnd/egl_vendor.d/10_nvidia.json",
         "/etc/OpenCL/vendors/nvidia.icd",
         f"/lib/firmware/nvidia/{VERSION}/gsp_ga10x.bin",
-    } < set(specs.destinations(spec))
+    } < set(decision.plan.loader.links)
     assert "ro" not in specs.mount_at(spec, "/run/nvidia-persistenced/socket")["options"]
+
+
+def test_no_name_is_made_in_the_hosts_own_dri_directory(ask):
+    spec = specs.with_bind(specs.asking_for("0"), "/dev/dri", "/dev/dri")
+    assert "by-path" not in str(ask(spec=spec, policy='devices.allow = "/dev/dri"').spec)
 
 
 def test_a_socket_that_a_volume_shows_is_not_mounted_again(ask, full_driver):

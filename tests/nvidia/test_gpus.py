@@ -27,7 +27,7 @@ from tests.support.stand_in_driver import (
 )
 
 CASES = json.loads((specs.DATA / "gpu-requests.json").read_text())
-CONTROL = ["/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools"]
+CONTROL = ["/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools", "/dev/nvidia-modeset"]
 
 
 pytestmark = pytest.mark.usefixtures("rootfs")
@@ -66,7 +66,7 @@ def test_nodes_and_rules(judge, driver, names, minors):
     spec = judge(asking_for(names), driver.policy + BY_VARIABLE).spec
     assert node_paths(spec) == [f"/dev/nvidia{minor}" for minor in minors] + CONTROL
     numbers = [(MAJOR, minor) for minor in (*minors, 255)] + [(UVM_MAJOR, 0), (UVM_MAJOR, 1)]
-    assert rules(spec)[1:] == [rule("c", *pair) for pair in numbers]
+    assert rules(spec)[1:] == [rule("c", *pair) for pair in (*numbers, (MAJOR, 254))]
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_a_privileged_pod_keeps_only_the_gpu_that_it_asked_for(judge, driver):
         "/dev/nvidia3",
         *CONTROL,
     ]
-    assert {r["minor"] for r in rules(rewritten) if r.get("major") == MAJOR} == {3, 255}
+    assert {r["minor"] for r in rules(rewritten) if r.get("major") == MAJOR} == {3, 254, 255}
 
 
 def test_audit_mode_still_injects(judge, driver):
@@ -146,7 +146,7 @@ def test_a_mig_device_by_each_of_its_names(judge, own_driver, name):
     own_driver.split_last_gpu()
     decision = judge(asking_for(name), own_driver.policy + BY_VARIABLE)
     assert (granted(decision, MAJOR), granted(decision, CAPS_MAJOR)) == (
-        [1, 255],
+        [1, 255, 254],
         capability_minors(9),
     )
     assert f"/dev/nvidia-caps/nvidia-cap{capability_minors(9)[1]}" in node_paths(decision.spec)
@@ -161,7 +161,7 @@ def test_all_is_the_whole_gpus_and_every_mig_device(judge, own_driver):
 def test_a_swarm_resource_replaces_the_variable(judge, driver):
     spec = with_env(asking_for("all"), f"DOCKER_RESOURCE_GPU={GPUS[1].uuid}")
     policy = driver.policy + 'nvidia.swarm-resources = "DOCKER_RESOURCE_GPU"\n'
-    assert granted(judge(spec, policy + BY_VARIABLE), MAJOR) == [0, 255]
+    assert granted(judge(spec, policy + BY_VARIABLE), MAJOR) == [0, 255, 254]
     assert everything(judge(spec, policy)) == ["nvidia.request-ignored"]
 
 
@@ -169,7 +169,7 @@ def test_dockers_hook_vouches_for_the_variable_and_is_removed(judge, driver):
     spec = with_env(specs.captured("docker20.10-run"), "NVIDIA_VISIBLE_DEVICES=1")
     own = list(spec["hooks"]["prestart"])
     spec["hooks"]["prestart"].append({"path": "/usr/bin/nvidia-container-runtime-hook"})
-    for policy, minors in (("", [0, 255]), ("nvidia.docker-hook = false", [])):
+    for policy, minors in (("", [0, 255, 254]), ("nvidia.docker-hook = false", [])):
         # Without the hook, the fixture's second judgement would find no request.
         decision = judge(spec, f'{driver.policy}devices.allow = "c *:*"\n{policy}')
         assert (granted(decision, MAJOR), decision.spec["hooks"]["prestart"]) == (minors, own)
@@ -183,14 +183,24 @@ def test_an_ignored_request_can_be_made_to_refuse_but_not_in_audit_mode(judge, d
 
 def test_a_gpu_that_the_engine_injected_is_not_injected_twice(judge, driver):
     spec = specs.with_device(asking_for("1"), "/dev/nvidia0", "c", MAJOR, 0)
-    specs.with_bind(spec, driver.libraries / "libcuda.so.1", f"/usr/lib64/libcuda.so.{VERSION}")
+    for source in (*driver.libraries.glob(f"*.{VERSION}"), driver.root / "usr/bin/nvidia-smi"):
+        specs.with_bind(spec, source, f"/{source.relative_to(driver.root)}")
     decision = judge(spec, driver.policy + BY_VARIABLE)
-    assert (granted(decision, MAJOR), decision.spec["mounts"]) == ([0, 255], spec["mounts"])
+    assert (granted(decision, MAJOR), decision.spec["mounts"]) == ([0, 255, 254], spec["mounts"])
+
+
+def test_a_missing_modeset_node_is_made_or_else_left_out_of_a_user_namespace(judge, own_driver):
+    spec = specs.with_user_namespace(with_gpu_marker(specs.pod(), "0"))
+    made = [effect.edit.message for effect in judge(spec, own_driver.policy).plan.effects]
+    assert f"made the host's node {own_driver.root}/dev/nvidia-modeset" in made
+    assert granted(judge(spec, own_driver.policy, rootless=True), MAJOR) == [3, 255]
+    own_driver.write("proc/driver/nvidia/params", "ModifyDeviceFiles: 0\n")
+    assert granted(judge(spec, own_driver.policy), MAJOR) == [3, 255]
 
 
 def test_a_gpu_can_be_added_by_its_cdi_name(judge, driver):
     added = judge(specs.pod(), driver.policy + 'devices.add = "nvidia.com/gpu=1"')
-    assert granted(added, MAJOR) == [0, 255]
+    assert granted(added, MAJOR) == [0, 255, 254]
     absent = driver.policy + 'devices.add = "nvidia.com/gpu=7'
     assert everything(judge(specs.pod(), absent + '"')) == ["nvidia.unknown-device"]
     assert everything(judge(specs.pod(), absent + ':optional"')) == []

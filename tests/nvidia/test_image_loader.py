@@ -9,12 +9,14 @@ import subprocess
 import pytest
 
 from ociwrap.host.ld_cache import with_libraries
-from tests.support import specs
+from tests.support import cdi_files, specs
+from tests.support.findings import ids
 from tests.support.stand_in_driver import GPUS, MULTIARCH, VERSION, compile_library, with_note
 from tests.support.wrapper import recorded, refusal
 
 LDCONFIG = shutil.which("ldconfig", path="/usr/sbin:/sbin")
 OURS = "/usr/lib/host-nvidia/libcuda.so.1"
+FILE = f"/usr/lib/host-nvidia/files/libcuda.so.{VERSION}"
 COMPAT = "/usr/local/cuda/compat"
 
 
@@ -68,10 +70,12 @@ def test_links_go_beside_the_images_libc_and_its_own_file_is_kept(wrapper, image
         (image / directory / name).write_text("the image's")
     recorded(wrapper.create())
     for name in ("libcuda.so", "libcuda.so.1", f"libcuda.so.{VERSION}"):
-        assert os.readlink(image / directory / name) == OURS
+        assert os.readlink(image / directory / name) == FILE
+    assert os.readlink(image / OURS[1:]) == FILE
     assert (image / directory / ".libcuda.so.1.replaced").read_text() == "the image's"
     cached = dict(listed(image / "etc/ld.so.cache"))
     assert (cached["libcuda.so.1"], cached["libcuda.so"]) == (OURS, f"/{directory}/libcuda.so")
+    assert cached["libnvidia-ml.so"] == f"/{directory}/libnvidia-ml.so"
 
 
 def test_a_check_and_a_refusal_leave_the_image_alone(wrapper, image):
@@ -134,6 +138,65 @@ def test_forward_compatibility(wrapper, image, versions, drivers, is_used):
     assert found["libcuda.so.1"] == (f"{COMPAT}/libcuda.so.1" if is_used else OURS)
     assert found["libcuda.so"].startswith(COMPAT) == is_used
     assert not any(str(image) in mount["source"] for mount in wrapper.spec["mounts"])
+
+
+def compat_hook(*flags):
+    hook = cdi_files.nvidia_hook("enable-cuda-compat", *flags)
+    return specs.pod() | {"hooks": {"createContainer": [{k: hook[k] for k in ("path", "args")}]}}
+
+
+@pytest.mark.parametrize(
+    ("flags", "has_note", "is_used"),
+    [
+        (["--host-cuda-version=12.6"], True, True),
+        (["--host-cuda-version", "13.0"], True, False),
+        (["--host-cuda-version=12.6", "--host-driver-version=550.1"], True, False),
+        (["--host-cuda-version=12.6", "--host-driver-version=550.1"], False, False),
+        (["--host-driver-version=550.1"], False, True),
+        ([], True, False),
+    ],
+)
+def test_the_hook_may_go_by_cudas_version(judge, rootfs, flags, has_note, is_used):
+    note = json.dumps({"CUDA version": "13.0", "driver": [535]})
+    source = with_note("int unused;", note) if has_note else "int unused;"
+    compile_library(source, rootfs / COMPAT[1:] / "libcuda.so.580.1", "libcuda.so.1")
+    decision = judge(compat_hook(*flags))
+    assert ("nvidia.cuda-compat" in ids(decision.found.edits)) == is_used
+    assert decision.found.warnings == []
+
+
+@pytest.mark.parametrize(
+    ("mounted_at", "link"),
+    [(COMPAT, None), ("/usr/local", None), ("/opt/cuda/compat", "/opt/cuda"), (COMPAT, "cuda-13")],
+)
+def test_newer_libraries_on_a_volume(judge, driver, rootfs, tmp_path, mounted_at, link):
+    below = "cuda/compat" if mounted_at == "/usr/local" else ""
+    compile_library("int unused;", tmp_path / "volume" / below / "libcuda.so.580.1", "libcuda.so.1")
+    if link:
+        (rootfs / "usr/local").mkdir(parents=True)
+        (rootfs / "usr/local/cuda").symlink_to(link)
+    spec = specs.with_bind(specs.with_gpu_marker(specs.pod(), "0"), tmp_path / "volume", mounted_at)
+    libraries = judge(spec, driver.policy).plan.loader.libraries
+    assert libraries["libcuda.so.1"] == f"{COMPAT}/libcuda.so.1"
+
+
+def test_a_volume_that_hides_the_images_newer_libraries(judge, driver, rootfs, tmp_path):
+    compile_library("int unused;", rootfs / COMPAT[1:] / "libcuda.so.580.1", "libcuda.so.1")
+    (tmp_path / "empty").mkdir()
+    spec = specs.with_bind(specs.with_gpu_marker(specs.pod(), "0"), tmp_path / "empty", COMPAT)
+    assert judge(spec, driver.policy).plan.loader.libraries["libcuda.so.1"] == OURS
+
+
+@pytest.mark.parametrize("model", ["NVIDIA GeForce RTX 4090", "NVIDIA TITAN RTX"])
+def test_a_consumer_card_keeps_the_hosts_libcuda(judge, own_driver, rootfs, model):
+    compile_library("int unused;", rootfs / COMPAT[1:] / "libcuda.so.580.1", "libcuda.so.1")
+    facts = own_driver.root / f"proc/driver/nvidia/gpus/{GPUS[0].address}/information"
+    facts.write_text(facts.read_text().replace("Stand-in GPU", model))
+    found = [
+        judge(specs.with_gpu_marker(specs.pod(), name), own_driver.policy).plan.loader.libraries
+        for name in ("0", "all", "1")
+    ]
+    assert [one["libcuda.so.1"] for one in found] == [OURS, OURS, f"{COMPAT}/libcuda.so.1"]
 
 
 def test_egl_is_told_which_gpus_are_the_containers(wrapper, image, own_driver):

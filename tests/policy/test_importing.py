@@ -125,3 +125,18 @@ def test_a_null_that_is_not_carried_is_listed(wrapper, value):
     path.write_text(json.dumps({"settings": {"nvidia-container-runtime": own}}))
     result = wrapper("policy", "import", path)
     assert result.returncode == 0 and "nvidia-container-runtime.later = " in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("settings", "kind"),
+    [
+        ('mode = "cdi"', "nvidia.com/gpu"),
+        ('mode = "cdi"\nmodes.cdi.default-kind = "a.org/b"', "a.org/b"),
+        ('mode = "csv"', "nvidia.com/gpu"),
+    ],
+)
+def test_a_mode_in_which_files_decide_is_carried_over(convert, load, settings, kind):
+    result = convert(f"[nvidia-container-runtime]\n{settings}")
+    assert changes(load, result) == {"nvidia.cdi-kind": kind}
+    assert "could not be carried" not in result.stderr
+    assert ("--mode=csv" in result.stderr) == ("csv" in settings)

@@ -1,5 +1,7 @@
 {{- $name := include "ociwrap.name" . }}
 {{- $handler := .Values.handler -}}
+{{- /* With --reuse-values from an earlier chart it is unset, which means true. */}}
+{{- if ne (toString .Values.runtimeClass) "false" }}
 apiVersion: node.k8s.io/v1
 kind: RuntimeClass
 metadata:
@@ -8,6 +10,7 @@ handler: {{ quote $handler }}
 scheduling:
   nodeSelector:
     ociwrap/{{ $handler }}: ready
+{{- end }}
 {{- $tests := list }}
 {{- with .Values.requireIn.namespaces }}
 {{- $tests = append $tests (printf "request.namespace.matches('^(%s)$')" (join "|" . | replace "?" "." | replace "*" ".*")) }}

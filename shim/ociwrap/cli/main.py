@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 COMMANDS = (
-    *("spec", "policy", "gpu", "inspect", "device", "tune"),
+    *("spec", "policy", "gpu", "cdi", "inspect", "device", "tune"),
     *("install", "uninstall", "doctor", "audit", "completion", "agent"),
 )
 

@@ -101,7 +101,9 @@ def _import(path: str | None, output_format: str) -> int:
     if not path:
         example = "/etc/nvidia-container-runtime/config.toml"
         raise Failure(f"policy import needs a file, such as {example}")
-    policy, left = import_policy(path)
+    policy, left, notes = import_policy(path)
+    for note in notes:
+        complain(note)
     if output_format == "json":
         report = {"policy": {"extends": "nvidia", **policy}, "not_carried": left}
         print(json.dumps(report, default=str))

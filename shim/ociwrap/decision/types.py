@@ -45,7 +45,7 @@ RuleId = Literal[
     "nvidia.files", "nvidia.sockets", "nvidia.loader", "nvidia.cuda-compat", "nvidia.host-node",
     "nvidia.hook", "nvidia.unknown-hook", "nvidia.request-ignored", "nvidia.unknown-device",
     "nvidia.not-allowed", "nvidia.too-many", "nvidia.capability", "nvidia.requirement",
-    "nvidia.no-driver", "nvidia.no-uvm",
+    "nvidia.no-driver", "nvidia.no-uvm", "nvidia.incomplete",
     "cdi.device", "cdi.unknown-device", "cdi.conflict", "cdi.stale", "cdi.bad-file",
     "cgroup.hook", "cgroup.ignored",
     "network.hook", "network.ignored", "network.skipped", "network.undoable",

@@ -8,20 +8,29 @@ from ociwrap.host.host import Host
 from ociwrap.judge.run import blank_case
 from ociwrap.nvidia.cdi import NvidiaCdiEditor
 from ociwrap.nvidia.driver import find_driver, has_module
-from ociwrap.nvidia.kernel import NoDriver
+from ociwrap.nvidia.hooks import is_cdi_hook
+from ociwrap.nvidia.kernel import NeedsCdiFile, NoDriver
+from ociwrap.nvidia.request import GPU_KIND
 from ociwrap.policy.types import Policy
 
 
 def check_driver(policy: Policy, host: Host) -> Iterator[Diagnosis]:
-    if not has_module(host, policy["settings"]):
-        yield ok("driver", "no NVIDIA driver is loaded, so requests for GPUs are refused")
-        return
+    settings = policy["settings"]
     try:
-        driver = find_driver(host, policy["settings"])
+        driver = find_driver(host, settings)
         libraries = driver.installation.libraries()
         driver.ask_nvml()
+    except NeedsCdiFile as need:
+        if files := cdi_registry(host, settings).of_kind(settings["nvidia.cdi-kind"] or GPU_KIND):
+            yield ok("driver", f"this is a {need.platform} host, whose GPU {files[-1].path} gives")
+        else:
+            yield from_failure("driver", str(need), "warning")
+        return
     except NoDriver as fault:
-        yield from_failure("driver", str(fault))
+        if has_module(host, settings):
+            yield from_failure("driver", str(fault))
+        else:
+            yield ok("driver", "no NVIDIA driver is loaded, so requests for GPUs are refused")
         return
     yield from (from_failure("driver", fault) for fault in driver.kernel.faults)
     if not driver.device("nvidia-uvm"):
@@ -38,11 +47,33 @@ def check_cdi(policy: Policy, host: Host) -> Iterator[Diagnosis]:
     for file in registry.files:
         file.load()
         faults += [f"{file.path}: {file.fault}"] if file.fault else []
-        for device in file.document.get("devices", ()):
+        for device in () if file.is_own else file.document.get("devices", ()):
             case, name = blank_case(policy, host), f"{file.document['kind']}={device['name']}"
             NvidiaCdiEditor(case).apply_devices([name], "")
             faults += [violation.message for violation in case.found.violations[:1]]
             count += 1
     yield from (from_failure("cdi", fault) for fault in dict.fromkeys(faults))
+    count += sum(len(file.document.get("devices", ())) for file in registry.files if file.is_own)
     if not faults:
         yield ok("cdi", f"{count} devices in {len(registry.files)} files")
+
+
+def check_cdi_hooks(policy: Policy, host: Host, defaults: dict[str, str]) -> Iterator[Diagnosis]:
+    """Find the hooks that only ociwrap can do without. `defaults` are not ociwrap's."""
+    for file in cdi_registry(host, policy["settings"]).files if defaults else ():
+        file.load()
+        hooks = (path for path in file.hook_programs() if is_cdi_hook({"path": path}))
+        if missing := next((path for path in hooks if not host.stat(path)), None):
+            cause = f"its hooks run {missing}, which is missing"
+        elif file.is_own:
+            cause = "it only asks ociwrap for them"
+        else:
+            continue
+        is_for_pods = file.document.get("kind", "").startswith("k8s.")
+        for engine, handler in defaults.items():
+            if is_for_pods and engine in ("docker", "podman"):
+                continue
+            message = (
+                f"the devices of {file.path} fail under {engine}'s default, {handler}: {cause}"
+            )
+            yield warning("cdi", message, f"ociwrap install {engine} --default")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ociwrap.base.errors import Failure
+from ociwrap.doctor.device_plugin import check_device_plugin
 from ociwrap.doctor.diagnosis import Diagnosis, error, from_failure, ok, warning
 from ociwrap.doctor.pods import check_containerd, check_pod_bypass
 from ociwrap.install import docker, podman
@@ -25,6 +26,7 @@ class Handlers:
 
     programs: set[str] = field(default_factory=set)
     search_path: str | None = None  # of the engine that runs the pods
+    foreign_defaults: dict[str, str] = field(default_factory=dict)  # by engine
 
 
 def check_engines(handlers: Handlers) -> Iterator[Diagnosis]:
@@ -61,6 +63,9 @@ def _check_engine(name: str, config: EngineConfig, handlers: Handlers) -> Iterat
         return  # it only serves Docker
     if isinstance(config, PodEngine):
         handlers.search_path = path = config.search_path
+        yield from check_device_plugin(config)
+    if config.default_handler not in config.own_handlers:
+        handlers.foreign_defaults[name] = config.default_handler
     if not (own := config.own_handlers):
         yield warning("engine", f"{name} does not know ociwrap ({config.path})", install)
         return

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ociwrap.base import files
 from ociwrap.base.errors import shorten, summarise
 from ociwrap.base.lean import digest, join_path
+from ociwrap.oci import request_hook
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,6 +41,10 @@ class CdiFile:
             self._data = host.read_file(path, _LARGEST_FILE)
         except OSError as error:
             self.fault = f"cannot be read: {error.strerror}"
+
+    @property
+    def is_own(self) -> bool:
+        return request_hook.PATH.encode() in (self._data or b"")
 
     def may_define(self, kind: str) -> bool:
         """Test whether the text mentions a kind, so that an unrelated file is never parsed."""
@@ -84,8 +89,11 @@ class Registry:
         ]
 
     def of_kind(self, kind: str) -> list[CdiFile]:
-        """List the files of a kind, and the bad files that may have been meant for it."""
-        related = [file for file in self.files if file.may_define(kind)]
+        """List the files of a kind, and the bad files that may have been meant for it.
+
+        Those from `cdi generate` are left out. They are for engines, and only lead back to ociwrap.
+        """
+        related = [file for file in self.files if file.may_define(kind) and not file.is_own]
         for file in related:
             file.load()
         return [file for file in related if file.document.get("kind", kind) == kind]

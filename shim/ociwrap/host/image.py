@@ -51,6 +51,15 @@ class ImageRoot:
             posix.close(fd)
         return fd is not None
 
+    def is_read_only(self, path: str) -> bool:
+        """Test the filesystem of a path, or the root's if the path is absent."""
+        fd = self._find(path, posix.O_PATH)
+        try:
+            return bool(posix.fstatvfs(self._fd if fd is None else fd).f_flag & posix.ST_RDONLY)
+        finally:
+            if fd is not None:
+                posix.close(fd)
+
     def with_file(
         self, path: str, read: Callable[[int], _Fact], follows: bool = True
     ) -> _Fact | None:
@@ -73,6 +82,9 @@ class ImageRoot:
     def read(self, path: str, limit: int) -> bytes | None:
         with files.naming(path):
             return self.with_file(path, lambda fd: files.read_all(fd, limit))
+
+    def start_of(self, path: str, size: int) -> bytes | None:
+        return self.with_file(path, lambda fd: posix.read(fd, size))
 
     def names(self, path: str) -> list[str]:
         fd = self._find(path, posix.O_RDONLY | posix.O_DIRECTORY)
@@ -100,19 +112,30 @@ class ImageRoot:
                 posix.close(fd)
             _replace(directory, temporary, name)
 
-    def link(self, path: str, target: str) -> None:
-        """Make a symbolic link. Move a file that is in the way aside, unless it is empty."""
+    def link(self, path: str, target: str) -> str | None:
+        """Make a symbolic link. Return where the file that was in its way is kept, if any is.
+
+        An empty file, or a link to none, is not worth keeping.
+        """
         with files.naming(path):
             directory, name = self._open_parent(path)
             try:
                 posix.symlink(target, name, dir_fd=directory)
+                return None
             except FileExistsError:
-                status = posix.stat(name, dir_fd=directory, follow_symlinks=False)
-                if _stat.S_ISREG(status.st_mode) and status.st_size:
+                kept = f"{path.rpartition('/')[0]}/.{name}.replaced"
+            is_kept = _is_there(directory, f".{name}.replaced")
+            if _target_of(directory, name) != target:
+                if not is_kept and self.has_content(path):
                     _replace(directory, name, f".{name}.replaced")
+                    is_kept = True
                 temporary = _temporary_name()
                 posix.symlink(target, temporary, dir_fd=directory)
                 _replace(directory, temporary, name)
+            return kept if is_kept else None
+
+    def has_content(self, path: str) -> bool:
+        return bool(self.with_file(path, lambda fd: posix.fstat(fd).st_size))
 
     def make_node(self, path: str, device: Devices, mode: int, uid: int, gid: int) -> None:
         """Make a device node in place of whatever is there, so two calls at once both succeed."""
@@ -148,6 +171,17 @@ class ImageRoot:
             fd = open_in_root(self._fd, path, flags)
         self._directories[path] = fd
         return fd
+
+
+def _is_there(directory: int, name: str) -> bool:
+    return posix.access(name, posix.F_OK, dir_fd=directory, follow_symlinks=False)
+
+
+def _target_of(directory: int, name: str) -> str | None:
+    try:
+        return posix.readlink(name, dir_fd=directory)
+    except OSError:
+        return None
 
 
 def _temporary_name() -> str:

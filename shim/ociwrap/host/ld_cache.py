@@ -47,6 +47,10 @@ class _Cache:
         at = self.entries[index][1]
         return bytes(self.strings[at : at + _LONGEST_NAME].partition(b"\0")[0])
 
+    def path(self, entry: Entry) -> str:
+        end = self.strings.find(b"\0", entry[2])
+        return self.strings[entry[2] : end].decode(errors="surrogateescape")
+
     def rank(self, index: int) -> list[int]:
         """Return an entry's sort key, and keep it: the driver's names pass the same entries."""
         at = self.entries[index][1]
@@ -62,8 +66,8 @@ class _Cache:
         self.strings += text + b"\0"
         return len(self.strings) - len(text) - 1
 
-    def put(self, name: bytes, path: bytes, flags: int) -> None:
-        """Add a library, in place of the image's own library of that name."""
+    def put(self, name: bytes, path: bytes, flags: int) -> str | None:
+        """Add a library, in place of the image's own of that name, whose path is returned."""
         rank, low, high = _rank(name), 0, len(self.entries)
         while low < high:
             middle = (low + high) // 2
@@ -74,7 +78,9 @@ class _Cache:
         earlier = [at for entry in self.entries[low:high] for at in entry[1:3]]
         ours = flags, self.add_string(name, earlier), self.add_string(path, earlier), 0, 0
         self._ranks[ours[1]] = rank
+        paths = [self.path(entry) for entry in self.entries[low:high] if entry[0] == flags]
         self.entries[low:high] = [ours, *others]
+        return paths[-1] if paths else None
 
     def encode(self) -> bytes:
         first = _HEADER_SIZE + len(self.entries) * _ENTRY_SIZE
@@ -91,20 +97,22 @@ class _Cache:
         return b"".join([_MAGIC, _pack(words), *table, strings, tail])
 
 
-def with_libraries(cache: bytes, libraries: dict[str, str], machine: str) -> bytes:
-    """Return the cache with these libraries added, given as a path for each name."""
+def with_libraries(
+    cache: bytes, libraries: dict[str, str], machine: str, replaced: dict[str, str] | None = None
+) -> bytes:
+    """Return the cache with a path added for each name. `replaced` gets those that it had."""
     parsed = _Cache(cache)
     for name, path in libraries.items():
         raw_name, raw_path = (text.encode(errors="surrogateescape") for text in (name, path))
-        parsed.put(raw_name, raw_path, _FLAGS.get(machine, 0x0003))
+        earlier = parsed.put(raw_name, raw_path, _FLAGS.get(machine, 0x0003))
+        if earlier and earlier != path and replaced is not None:
+            replaced[name] = earlier
     return parsed.encode()
 
 
 def paths_of(cache: bytes, names: tuple[bytes, ...]) -> list[str]:
     parsed = _Cache(cache)
-    starts = (entry[2] for index, entry in enumerate(parsed.entries) if parsed.name(index) in names)
-    paths = (parsed.strings[at:].partition(b"\0")[0] for at in starts)
-    return [path.decode(errors="surrogateescape") for path in paths]
+    return [parsed.path(e) for index, e in enumerate(parsed.entries) if parsed.name(index) in names]
 
 
 def _hwcaps(data: bytes, start: int) -> list[int]:

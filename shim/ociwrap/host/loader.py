@@ -11,6 +11,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ociwrap.host.image import ImageRoot
 
+    # Where newer driver libraries may be, and the versions of the host's driver and of its CUDA.
+    Compat = tuple[str, str, str]
+
+# The first has a link for each SONAME. On the second, a tmpfs holds the files.
+LIBRARY_DIRECTORY = "/usr/lib/host-nvidia"
+STAGE = f"{LIBRARY_DIRECTORY}/files"
 _CACHE = "/etc/ld.so.cache"
 _LARGEST_CACHE = 8 * MIB
 # So that the order survives an ldconfig inside the container.
@@ -22,15 +28,16 @@ class LoaderPlan:
     """The changes to an image's loader, which steps gather and one effect carries out."""
 
     def __init__(self) -> None:
-        # The container's path for each name that the loader is to know.
+        # The container's path for each name that the loader is to know, and the target of each
+        # link. A relative path is in the directory of the image's libc.
         self.libraries: dict[str, str] = {}
-        # The target of each link. A relative path is in the directory of the image's libc.
         self.links: dict[str, str] = {}
+        self.links_if_absent: dict[str, str] = {}
+        self.promised: list[str] = []  # the links that a hook would have made, even on a volume
         self.files: dict[str, bytes] = {}
-        # Directories whose mounted libraries have yet to be added to the two above.
+        # Directories whose mounted libraries have yet to be added to the first two.
         self.folders: list[str] = []
-        # Where newer driver libraries may be in the image, and the host's version.
-        self.compat: tuple[str, str] | None = None
+        self.compat: Compat | None = None
         self.hides_other_gpus = False
 
 
@@ -43,15 +50,30 @@ def system_directory(image: ImageRoot, machine: str) -> str:
 
 
 def carry_out(plan: LoaderPlan, image: ImageRoot) -> None:
+    """Change the image, so that a container without our mounts still finds the image's own files.
+
+    Such a container sees what the tmpfs covers: links that lead back to those files.
+    """
+    own_files = {}
     for path, target in plan.links.items():
-        image.link(path, target)
+        if moved_to := image.link(path, target):
+            own_files[target] = moved_to
     for path, data in plan.files.items():
         image.write(path, data)
-    if plan.libraries:
-        _register(plan.libraries, image)
+    replaced = _register(plan.libraries, image) if plan.libraries else {}
+    # A path that is one of our links by now leads nowhere, since no way back is made yet.
+    for name, path in replaced.items():
+        target = plan.links.get(plan.libraries[name], "")
+        if target not in own_files and image.has_content(path) and not image.has(target):
+            own_files[target] = path
+    for target, path in own_files.items():
+        if target.startswith(STAGE):
+            image.link(target, path)
 
 
-def _register(libraries: dict[str, str], image: ImageRoot) -> None:
+def _register(libraries: dict[str, str], image: ImageRoot) -> dict[str, str]:
+    """Tell the loader of the libraries. Return the paths that its cache had for those names."""
+    replaced: dict[str, str] = {}
     machine = posix.uname().machine
     parents = dict.fromkeys(path.rpartition("/")[0] for path in libraries.values())
     directories = [parent.encode(errors="surrogateescape") for parent in parents]
@@ -62,9 +84,10 @@ def _register(libraries: dict[str, str], image: ImageRoot) -> None:
         listed = (image.read(list_file, MIB) or _MUSL_DEFAULT).replace(b":", b"\n").split(b"\n")
         image.write(list_file, _lines([*directories, *filter(None, listed)]))
     if cache is not None or not is_musl:
-        image.write(_CACHE, with_libraries(cache or b"", libraries, machine))
+        image.write(_CACHE, with_libraries(cache or b"", libraries, machine, replaced))
     if image.has(_CONF_DIRECTORY + "/."):
         image.write(f"{_CONF_DIRECTORY}/{_CONF}", _lines(directories))
+    return replaced
 
 
 def _lines(entries: list[bytes]) -> bytes:

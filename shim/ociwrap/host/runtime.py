@@ -20,7 +20,7 @@ def is_runc(host: Host, named: str | None) -> bool:
 def obstacle_to_rro(host: Host, named: str | None) -> str:
     """Say why the option `rro` would not work, if it would not. An old runtime ignores it."""
     release = host.uname().release
-    if _version(release) < _FIRST_KERNEL:
+    if leading_version(release) < _FIRST_KERNEL:
         return f"Linux {release} is older than 5.12"
     program = host.find_runtime(named)
     if not program:  # only `spec --check` goes on without one
@@ -36,9 +36,9 @@ def _knows_rro(host: Host, program: str) -> bool:
         printed = host.ask_runtime(program, "--version")
     if printed is None:
         raise Unreadable(f"the version of {program}", OSError(errno.EIO, "it does not run"))
-    return _version(printed.partition("crun version ")[2]) >= _FIRST_CRUN
+    return leading_version(printed.partition("crun version ")[2]) >= _FIRST_CRUN
 
 
-def _version(text: str) -> list[int]:
+def leading_version(text: str) -> list[int]:
     words = "".join(char if char in "0123456789" else " " for char in text).split()
     return [int(word) for word in words[:2]]

@@ -1,7 +1,6 @@
 """Docker's daemon.json."""
 
 import json
-import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -10,20 +9,18 @@ from ociwrap.base.errors import Failure
 from ociwrap.base.flags import go_flags
 from ociwrap.base.lean import STANDARD_PATH
 from ociwrap.base.types import Json
-from ociwrap.host.machine import Machine
 from ociwrap.install.changes import Changes, backup_of, read_text
 from ociwrap.install.daemons import Daemon, restart_command, running, search_path
+from ociwrap.install.gpus import has_nvidia_gpu
 from ociwrap.install.handlers import Wanted, change_of_runtime, not_ours
 from ociwrap.install.program import is_ociwrap, stable_program
 from ociwrap.live import systemd
-from ociwrap.nvidia.driver import has_module
 from ociwrap.policy.types import Policy
 
 USUAL_CONFIG = Path("/etc/docker/daemon.json")
 _USUAL_BIN = Path("/usr/local/bin")
 HOOK = "nvidia-container-runtime-hook"
 _DEFAULT = "default-runtime"
-_NVIDIA_GPU = re.compile(r"0x10de\s0x03")  # the vendor, then the class of display controllers
 
 
 def config_of(daemon: Daemon) -> Path:
@@ -101,22 +98,13 @@ def link_gpu_hook(program: Path, policy: Policy, directory: Path | None, changes
 
     dockerd takes that name on its PATH to mean that --gpus is NVIDIA's, under every runtime.
     """
-    if not directory and not _has_nvidia_gpu(policy):
+    if not directory and not has_nvidia_gpu(policy):
         _unlink_gpu_hook(changes)
         changes.note(
             "no NVIDIA GPU is here, so --gpus is left alone; to set it up, name a --bin-dir"
         )
     elif not shutil.which(HOOK, path=STANDARD_PATH):
         changes.link((directory or _USUAL_BIN) / HOOK, program.with_name(HOOK))
-
-
-def _has_nvidia_gpu(policy: Policy) -> bool:
-    """Look on the bus too, since the driver may be loaded later."""
-    devices = Path("/sys/bus/pci/devices").glob("*")
-    kinds = (
-        (read_text(one / "vendor") or "") + (read_text(one / "class") or "") for one in devices
-    )
-    return has_module(Machine("/"), policy["settings"]) or any(map(_NVIDIA_GPU.match, kinds))
 
 
 def _unlink_gpu_hook(changes: Changes) -> None:

@@ -12,6 +12,7 @@ from ociwrap.install import crio, docker, podman
 from ociwrap.install.changes import Changes
 from ociwrap.install.containerd import config as containerd
 from ociwrap.install.containerd.search import find_containerd
+from ociwrap.install.gpus import offer_cdi_file
 from ociwrap.install.handlers import EngineConfig, Wanted
 from ociwrap.install.program import MAIN_POLICY, policy_name, policy_of, program_for
 from ociwrap.live.survey import refused_namespaces
@@ -82,6 +83,8 @@ def plan_install(config: EngineConfig, request: Request) -> Plan:
         changes.note(f"there is no handler {handler} to take over, so it is a new one")
     if isinstance(config, docker.Config):
         docker.link_gpu_hook(program, policy, request.bin_dir, changes)
+    if not isinstance(config, PodEngine):
+        offer_cdi_file(policy, changes)
     if isinstance(config, PodEngine) and changes and request.spares_running:
         is_default = request.as_default or config.default_handler == handler
         if is_default and (refused := refused_namespaces(config.bundles, policy)):

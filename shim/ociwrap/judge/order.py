@@ -105,6 +105,10 @@ def _requests(case: Case) -> Steps:
     """Requests are read before defaults are injected, so a default never counts as one."""
     if not case.subject.is_sandbox:
         yield read_annotated_request
+        if case.spec.get("hooks"):
+            from ociwrap.nvidia.request import read_hook_request
+
+            yield read_hook_request
         if not case.plan.request:
             from ociwrap.nvidia.request import read_gpu_request
 

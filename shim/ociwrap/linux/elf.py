@@ -8,7 +8,7 @@ import posix
 _HEADER_SIZE = 64
 _SEGMENT_SIZE = 56
 _SECTION_SIZE = 64
-_PT_LOAD, _PT_DYNAMIC = 1, 2
+_PT_LOAD, _PT_DYNAMIC, _PT_INTERP = 1, 2, 3
 _DT_NULL, _DT_STRTAB, _DT_SONAME = 0, 5, 14
 _LARGEST_READ = 1 << 16
 _LARGEST_OFFSET = 1 << 62
@@ -30,6 +30,12 @@ def soname(fd: int, file_name: str) -> str | None:
     name = _dynamic_soname(fd, header).decode(errors="replace")
     is_file_name = name.isprintable() and "/" not in name and name not in ("", ".", "..")
     return name if is_file_name else file_name
+
+
+def interpreter(fd: int) -> str | None:
+    """Return the path of the loader that a program names."""
+    found = [(at, size) for kind, at, _, size in _segments(fd, _header(fd)) if kind == _PT_INTERP]
+    return _read(fd, *found[0]).partition(b"\0")[0].decode(errors="replace") if found else None
 
 
 def note(fd: int, section_name: bytes) -> tuple[bytes, bytes] | None:
@@ -64,13 +70,17 @@ def _number(data: bytes, offset: int, size: int = 8) -> int:
     return int.from_bytes(data[offset : offset + size], "little")
 
 
-def _dynamic_soname(fd: int, header: bytes) -> bytes:
+def _segments(fd: int, header: bytes) -> list[tuple[int, ...]]:
+    """List each as its type, file offset, address and size."""
     table = _read(fd, _number(header, 32), _number(header, 56, 2) * _SEGMENT_SIZE)
-    # Each as type, file offset, address and size.
-    segments = [
+    return [
         (_number(table, at, 4), *(_number(table, at + field) for field in (8, 16, 32)))
         for at in range(0, len(table), _SEGMENT_SIZE)
     ]
+
+
+def _dynamic_soname(fd: int, header: bytes) -> bytes:
+    segments = _segments(fd, header)
     found = [(at, size) for kind, at, _, size in segments if kind == _PT_DYNAMIC]
     dynamic = _read(fd, *found[0]) if found else b""
     entries: dict[int, int] = {}

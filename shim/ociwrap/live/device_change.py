@@ -15,6 +15,7 @@ from ociwrap.live.containers import Containers
 from ociwrap.live.dev_directory import DevDirectory, quietly
 from ociwrap.live.device_access import change_access, live_access, require_changeable
 from ociwrap.live.processes import holders
+from ociwrap.nvidia.request import DRIVER_KIND
 from ociwrap.oci.access import items
 from ociwrap.oci.device_rules import as_rule, granted_by, of_node, rules_for
 from ociwrap.oci.types import DeviceNode, DeviceRule
@@ -25,7 +26,6 @@ from ociwrap.state.running import RunningContainer
 from ociwrap.state.types import Record
 from ociwrap.verbs.outcome import carry_out_effects, require_admitted
 
-_GPU_KIND = "runtime.nvidia.com/gpu"
 # Every GPU of a container needs these.
 _SHARED_BY_GPUS = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset")
 
@@ -54,7 +54,7 @@ def _parse_device(text: str) -> AddedDevice:
     try:
         if text.startswith("/") or "=" in text:
             return added_device(text)
-        return added_device(f"{_GPU_KIND}=all") | {"host": f"{_GPU_KIND}={gpu_id(text)}"}
+        return added_device(f"{DRIVER_KIND}=all") | {"host": f"{DRIVER_KIND}={gpu_id(text)}"}
     except BadValue as fault:
         raise Failure(f'"{text}" {fault}') from None
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from ociwrap.nvidia.device_nodes import DriverNodes
 from ociwrap.nvidia.driver import find_driver
 from ociwrap.nvidia.hooks import is_cdi_hook, take_over
-from ociwrap.nvidia.kernel import NoDriver
+from ociwrap.nvidia.kernel import NeedsCdiFile, NoDriver
+from ociwrap.nvidia.request import GPU_KIND
 from ociwrap.steps.devices.cdi import CdiEditor
 
 TYPE_CHECKING = False
@@ -17,7 +18,13 @@ if TYPE_CHECKING:
 
 class NvidiaCdiEditor(CdiEditor):
     def stale_advice(self, file: CdiFile) -> str:
-        if file.document["kind"] == "nvidia.com/gpu":
+        try:
+            find_driver(self.case.host, self.case.settings).installation  # noqa: B018
+        except NeedsCdiFile as need:
+            return f"a {need.platform} host needs it, so write it again with '{need.command}'"
+        except NoDriver:
+            pass
+        if file.document["kind"] == GPU_KIND:
             return "delete it, since ociwrap needs none, or generate it again"
         return super().stale_advice(file)
 

@@ -19,12 +19,12 @@ _NEEDED_BY = {name: needs for needs, names in _LIBRARIES.items() for name in nam
 # These have versions of their own.
 UNVERSIONED = ("libnvidia-nvvm70.so.", "libnvidia-egl-")
 # Some distributions' ICD files name these by their path on the host.
-NAMED_BY_PATH = ("libGLX_nvidia", "libEGL_nvidia")
+NAMED_BY_PATH = ("libGLX_nvidia", "libEGL_nvidia", "libnvidia-opencl", "libnvidia-egl-")
 # Names that programs load, besides a library's SONAME and its plain NAME.so.
 ALIASES = {
-    "libGLX_nvidia": "libGLX_indirect.so.0",
-    "libnvidia-allocator": "gbm/nvidia-drm_gbm.so",
-    "libvdpau_nvidia": "vdpau/libvdpau_nvidia.so.1",
+    "libGLX_nvidia": ("libGLX_indirect.so.0",),
+    "libnvidia-allocator": ("gbm/nvidia-drm_gbm.so",),
+    "libvdpau_nvidia": ("vdpau/libvdpau_nvidia.so.1",),
 }
 PROGRAMS: dict[str, tuple[str, ...]] = {
     "nvidia-smi": UTILITY,
@@ -37,13 +37,23 @@ PROGRAMS: dict[str, tuple[str, ...]] = {
     "nvidia-cuda-mps-server": COMPUTE,
     "nvidia-xconfig": GRAPHICS,
 }
+# A container that is to get one of these and does not is warned.
+USUAL = {"libcuda.so.1": COMPUTE, "libnvidia-ml.so.1": UTILITY, "/usr/bin/nvidia-smi": UTILITY}
 SOCKETS: dict[str, tuple[str, ...]] = {
     "/run/nvidia-persistenced/socket": UTILITY,
     "/run/nvidia-fabricmanager/socket": UTILITY,
     "/tmp/nvidia-mps": COMPUTE,
 }
 # Where each goes in the container. On the host it may be under any of SETTINGS_DIRECTORIES.
-SETTINGS_DIRECTORIES = ("etc", "usr/local/share", "usr/share", "share", "")
+SETTINGS_DIRECTORIES = (
+    "etc",
+    "usr/local/share",
+    "usr/share",
+    "share",
+    "",
+    "run/opengl-driver/share",
+    "run/opengl-driver/etc",
+)
 SETTINGS: dict[tuple[str, str], tuple[str, ...]] = {
     ("/etc", "OpenCL/vendors/nvidia.icd"): COMPUTE,
     ("/etc", "vulkan/icd.d/nvidia_icd.json"): GRAPHICS,

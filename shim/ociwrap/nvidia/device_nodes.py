@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from ociwrap.base.lean import is_within
 from ociwrap.decision.granting import grant_node
+from ociwrap.host.cgroups import is_rootless
+from ociwrap.oci.access import destination, is_bind, items
 from ociwrap.steps.devices.links import ensure_link
 
 TYPE_CHECKING = False
@@ -10,6 +13,7 @@ if TYPE_CHECKING:
     from ociwrap.decision.case import Case
     from ociwrap.linux.devices import Devices
     from ociwrap.nvidia.driver import Driver
+    from ociwrap.nvidia.kernel import Gpu
 
 
 class DriverNodes:
@@ -27,6 +31,26 @@ class DriverNodes:
                 if grant_node(self._case, device, path, host_path):
                     added.append(path)
         return ", ".join(added)
+
+    def can_give(self, name: str) -> bool:
+        """Whether the host has the device node, or can get it, if the runtime is to bind it."""
+        case = self._case
+        if not case.binds_device_nodes or case.host.stat(self.driver.host_path(name)):
+            return True
+        return bool(self.driver.kernel.node_permissions()) and not is_rootless(case.spec, case.host)
+
+    def name_by_path(self, gpu: Gpu, names: list[str]) -> bool:
+        """Give DRM nodes udev's names too, as second device nodes: no hook makes a link."""
+        volumes = filter(is_bind, items(self._case.spec, "mounts") if names else ())
+        if any(is_within("/dev/dri/by-path", destination(mount)) for mount in volumes):
+            return False  # they would be made in the host's own directory
+        is_added = False
+        for name in names:
+            if device := self.driver.device(name):
+                kind = "card" if name.startswith("dri/card") else "render"
+                path = f"/dev/dri/by-path/pci-{gpu.address}-{kind}"
+                is_added |= grant_node(self._case, device, path, self.driver.host_path(name))
+        return is_added
 
     def ensure_on_host(self, name: str, device: Devices) -> None:
         """Plan the host's device node, which a user namespace needs, and its link for systemd."""

@@ -24,7 +24,10 @@ class Driver:
         self._settings = settings
         self._installation: Installation | None = None
         self._has_asked_nvml = False
-        self.kernel = Kernel(host, settings["nvidia.proc-root"])
+        try:
+            self.kernel = Kernel(host, settings["nvidia.proc-root"])
+        except NoDriver as error:
+            raise self._explained(error) from None
         self.gpus = self.kernel.gpus
         self.cuda_version: str | None = None
 
@@ -32,8 +35,16 @@ class Driver:
     def installation(self) -> Installation:
         if not self._installation:
             root = self._settings["nvidia.driver-root"]
-            self._installation = Installation(self._host, self.kernel, root)
+            try:
+                self._installation = Installation(self._host, self.kernel, root)
+            except NoDriver as error:
+                raise self._explained(error) from None
         return self._installation
+
+    def _explained(self, error: NoDriver) -> NoDriver:
+        from ociwrap.nvidia.platforms import explain
+
+        return explain(error, self._host, self._settings)
 
     @property
     def dev_root(self) -> str:
@@ -90,13 +101,11 @@ class Driver:
             major, minor = majors.get("nvidia-uvm"), int(name.endswith("tools"))
         elif (number := name.removeprefix("nvidia-caps/nvidia-cap")).isdecimal():
             major, minor = majors.get("nvidia-caps"), int(number)
-        elif name == "nvidiactl" or name.removeprefix("nvidia").isdecimal():
+        elif name in _FIXED_MINORS or name.removeprefix("nvidia").isdecimal():
             major = majors.get("nvidia") or majors.get("nvidia-frontend")
             minor = _FIXED_MINORS.get(name) or int(name.removeprefix("nvidia"))
             if not major and not self._host.device(self.host_path(name)):
                 major = _NVIDIA_MAJOR
-        elif name == "nvidia-modeset":
-            major, minor = majors.get(name), _FIXED_MINORS[name]
         if major and minor is not None:
             return Devices("c", major, minor)
         return self._host.device(self.host_path(name))

@@ -6,7 +6,7 @@ from ociwrap.base.errors import shorten
 from ociwrap.base.globs import matches_any
 from ociwrap.base.lean import join_path
 from ociwrap.decision.findings import Remedy
-from ociwrap.nvidia.mounts import READ_ONLY, bind_files
+from ociwrap.nvidia.placement import READ_ONLY, Placement
 from ociwrap.nvidia.request import imex_channels, is_privileged
 from ociwrap.steps.devices.requests import ignore_request
 
@@ -28,7 +28,9 @@ _GDS_FILES = ("/run/udev", "/etc/cufile.json")
 _IMEX_CHANNEL = "nvidia-caps-imex-channels/channel"
 
 
-def add_extras(case: Case, variables: dict[str, str], nodes: DriverNodes) -> None:
+def add_extras(
+    case: Case, variables: dict[str, str], nodes: DriverNodes, placement: Placement
+) -> None:
     driver = nodes.driver
     dev = driver.host_path("")
     for extra, (variable, value, *patterns) in _EXTRAS.items():
@@ -46,9 +48,10 @@ def add_extras(case: Case, variables: dict[str, str], nodes: DriverNodes) -> Non
             names = [driver.capability_node(capability)]
         added = [nodes.grant(names)]
         if extra == "gds" and names:
-            sources = {path: join_path(driver.dev_root, path[1:]) for path in _GDS_FILES}
-            present = {path: source for path, source in sources.items() if case.host.stat(source)}
-            added += bind_files(case, present, READ_ONLY)
+            for path in _GDS_FILES:
+                source = join_path(driver.dev_root, path[1:])
+                if case.host.stat(source) and placement.bind(path, source, READ_ONLY):
+                    added.append(path)
         if any(added):
             message = f"added {', '.join(filter(None, added))} for {extra}"
             case.edit("nvidia.extra", "linux.devices", message)

@@ -10,6 +10,7 @@ from ociwrap.nvidia.driver import find_driver
 from ociwrap.nvidia.extras import add_extras
 from ociwrap.nvidia.kernel import Gpu, Mig, NoDriver
 from ociwrap.nvidia.mounts import mount_driver
+from ociwrap.nvidia.placement import Placement
 from ociwrap.nvidia.request import is_legacy_image
 from ociwrap.oci.access import environment
 from ociwrap.steps.devices.requests import ignore_request
@@ -32,10 +33,11 @@ def inject_gpus(case: Case, ids: list[str], path: str) -> None:
             return
         if case.settings["nvidia.enforce-requirements"]:
             _check_requirements(case, variables, units, driver)
-        nodes = DriverNodes(case, driver)
+        nodes, placement = DriverNodes(case, driver), Placement(case)
         _add_nodes(case, units, path, wanted, nodes)
-        mount_driver(case, driver, wanted)
-        add_extras(case, variables, nodes)
+        mount_driver(case, driver, wanted, placement)
+        add_extras(case, variables, nodes, placement)
+        placement.report_hidden()
     except NoDriver as error:
         case.refuse("nvidia.no-driver", path, f"a GPU is requested, but {error}")
 
@@ -126,11 +128,14 @@ def _add_nodes(
     driver = nodes.driver
     for unit in units:
         if isinstance(unit, Mig):
-            names = [f"nvidia{unit.gpu.minor}", *map(driver.capability_node, unit.capabilities)]
+            capabilities = map(driver.capability_node, unit.capabilities)
+            added = nodes.grant([f"nvidia{unit.gpu.minor}", *capabilities])
         else:
-            names = [f"nvidia{unit.minor}"]
-            names += driver.kernel.drm_nodes(unit) if wanted.intersection(contents.GRAPHICS) else []
-        if added := nodes.grant(names):
+            drm = driver.kernel.drm_nodes(unit) if wanted.intersection(contents.GRAPHICS) else []
+            added = nodes.grant([f"nvidia{unit.minor}", *drm])
+            if nodes.name_by_path(unit, drm):
+                added = added or "/dev/dri/by-path"
+        if added:
             case.edit("nvidia.gpu", path, f"added {unit} as {added}")
     control = ["nvidiactl"]
     if wanted.intersection(contents.COMPUTE):
@@ -139,5 +144,7 @@ def _add_nodes(
             remedy = "run 'modprobe nvidia-uvm' on the host"
             message = f"CUDA will fail: nvidia-uvm is not loaded; {remedy}"
             case.warn("nvidia.no-uvm", "linux.devices", message)
-    if added := nodes.grant(control + ["nvidia-modeset"] * ("display" in wanted)):
+    if "display" in wanted and nodes.can_give("nvidia-modeset"):
+        control.append("nvidia-modeset")
+    if added := nodes.grant(control):
         case.edit("nvidia.control", "linux.devices", f"added {added}")

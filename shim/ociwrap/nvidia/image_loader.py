@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+from ociwrap.base.errors import summarise
 from ociwrap.base.lean import clean_path, is_within, join_path
 from ociwrap.host.host import Unreadable, unless_absent
 from ociwrap.host.loader import LoaderPlan, carry_out, system_directory
-from ociwrap.oci.access import destination, is_bind, items, root_path
+from ociwrap.oci.access import (
+    destination,
+    insert_mount,
+    is_bind,
+    items,
+    mounts_at,
+    new_mount,
+    root_path,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ociwrap.decision.case import Case
     from ociwrap.host.host import Host
     from ociwrap.host.image import ImageRoot
+    from ociwrap.host.loader import Compat
     from ociwrap.oci.types import Spec
-
-_PROFILE_PATH = "/etc/nvidia/nvidia-application-profiles-rc.d/10-container.conf"
-_PROFILE = (
-    '{"profiles": [{"name": "container", "settings": ["EGLVisibleDGPUDevices", %#x]}],\n'
-    ' "rules": [{"pattern": [], "profile": "container"}]}\n'
-)
 
 
 def loader_plan(case: Case) -> LoaderPlan:
@@ -37,6 +41,13 @@ def prepare_loader(case: Case) -> None:
         if not image:  # the runtime will say so
             if case.asked.is_advisory:
                 case.warn("host.unreadable", "root.path", "not judged: the image is missing")
+            return
+        if any(map(image.is_read_only, ("/etc", "/usr"))):
+            message = (
+                f"the image at {root} is read-only on the host, so it cannot get the driver's "
+                "links; mount it writable, and set root.readonly"
+            )
+            case.refuse("nvidia.loader", "root.path", message)
             return
         _settle(case, plan, image)
     except Unreadable as error:
@@ -60,17 +71,25 @@ def prepare_loader(case: Case) -> None:
 def _add_folders(plan: LoaderPlan, spec: Spec, host: Host) -> None:
     """Do what ldconfig would with the libraries that are mounted in the plan's folders."""
     for mount in filter(is_bind, items(spec, "mounts") if plan.folders else ()):
-        folder, _, name = destination(mount).rpartition("/")
-        source = mount.get("source") or ""
-        if folder not in plan.folders or ".so" not in name or not host.is_regular(source):
-            continue
-        if soname := host.soname(source):
+        top, source = destination(mount), mount.get("source") or ""
+        folder, _, name = top.rpartition("/")
+        if folder in plan.folders and (soname := _soname(host, source, name)):
             plan.libraries.setdefault(soname, f"{folder}/{soname}")
             plan.links.setdefault(f"{folder}/{soname}", name)
+        # A whole directory of the host can get no links, so the cache names each file.
+        for folder in (folder for folder in plan.folders if is_within(folder, top)):
+            directory = source + folder.removeprefix(top)
+            for name in host.list_directory(directory):
+                if soname := _soname(host, f"{directory}/{name}", name):
+                    plan.libraries.setdefault(soname, f"{folder}/{name}")
     for path in plan.links:
         folder, _, name = path.rpartition("/")
         if folder in plan.folders and name.startswith("lib") and ".so" in name:
             plan.libraries.setdefault(name, path)
+
+
+def _soname(host: Host, source: str, name: str) -> str | None:
+    return host.soname(source) if ".so" in name and host.is_regular(source) else None
 
 
 def _replace_links_in_dev(case: Case, plan: LoaderPlan) -> None:
@@ -78,27 +97,46 @@ def _replace_links_in_dev(case: Case, plan: LoaderPlan) -> None:
     nodes = {clean_path(node["path"]): node for node in items(case.spec, "linux.devices")}
     for path in [path for path in plan.links if is_within(path, "/dev")]:
         target = clean_path(join_path(path.rpartition("/")[0], plan.links.pop(path)))
-        if target in nodes and path not in nodes and not case.binds_device_nodes:
-            case.spec["linux"]["devices"].append(nodes[target] | {"path": path})
+        if target in nodes and path not in nodes and not mounts_at(case.spec, path):
+            if case.binds_device_nodes:
+                insert_mount(case.spec, new_mount(path, "bind", target, ("bind", "nosuid")))
+            else:
+                case.spec["linux"]["devices"].append(nodes[target] | {"path": path})
             case.edit("nvidia.hook", "linux.devices", f"added {path} for {target}")
 
 
 def _settle(case: Case, plan: LoaderPlan, image: ImageRoot) -> None:
-    directory, relative = system_directory(image, case.host.uname().machine), set(plan.links)
+    directory = system_directory(image, case.host.uname().machine)
     mounted = {destination(mount) for mount in items(case.spec, "mounts")}
     links = {join_path(directory, path): target for path, target in plan.links.items()}
+    links |= {path: to for path, to in plan.links_if_absent.items() if not image.has(path)}
     plan.links = {path: target for path, target in links.items() if path not in mounted}
-    if "libcuda.so" in relative:  # older Triton looks for it in the directories of the cache
-        plan.libraries["libcuda.so"] = f"{directory}/libcuda.so"
-    if plan.compat and case.settings["nvidia.cuda-compat"] and image.has(plan.compat[0]):
+    plan.libraries = {name: join_path(directory, path) for name, path in plan.libraries.items()}
+    hidden = [p for p in plan.promised if p in plan.links and any(is_within(p, m) for m in mounted)]
+    if hidden:
+        message = f"a mount hides the link {summarise(hidden, 3)}, which NVIDIA's hook would make"
+        case.warn("nvidia.incomplete", "mounts", message)
+    paths = (clean_path(node["path"]) for node in items(case.spec, "linux.devices"))
+    names = {path.removeprefix("/dev/nvidia") for path in (*paths, *mounted)}
+    minors = {int(name) for name in names if name.isdecimal() and len(name) <= 2}
+    if plan.compat and case.settings["nvidia.cuda-compat"]:
+        _prefer_compat(case, plan, plan.compat, image, minors)
+    if plan.hides_other_gpus:
+        from ociwrap.nvidia.egl_profile import hide_other_gpus
+
+        hide_other_gpus(case, plan, image, minors)
+
+
+def _prefer_compat(
+    case: Case, plan: LoaderPlan, compat: Compat, image: ImageRoot, minors: set[int]
+) -> None:
+    # It may be on a volume, or be reached by a link from the directory above.
+    parent, _, name = compat[0].rpartition("/")[0].rpartition("/")
+    tops = map(destination, items(case.spec, "mounts"))
+    if not name or name in image.names(parent or "/") or any(is_within(compat[0], t) for t in tops):
         from ociwrap.nvidia.cuda_compat import compat_libraries
 
-        if newer := compat_libraries(image, *plan.compat):
+        if newer := compat_libraries(case, compat, minors):
             plan.libraries = newer | plan.libraries | newer
-            message = f"ranked the image's {plan.compat[0]} above the host's driver"
+            message = f"ranked the image's {compat[0]} above the host's driver"
             case.effect("nvidia.cuda-compat", "root.path", message, None)
-    if plan.hides_other_gpus:  # EGL and Vulkan fail at a GPU that they can see and not open
-        paths = (clean_path(node["path"]) for node in items(case.spec, "linux.devices"))
-        names = {path.removeprefix("/dev/nvidia") for path in paths}
-        mask = sum(1 << int(name) for name in names if name.isdecimal() and len(name) <= 2)
-        plan.files[_PROFILE_PATH] = (_PROFILE % mask).encode()

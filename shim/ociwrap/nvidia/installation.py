@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ociwrap.base.lean import clean_path, is_within, join_path
+from ociwrap.host.host import unless_absent
 from ociwrap.nvidia import contents
 from ociwrap.nvidia.kernel import Kernel, NoDriver
 
@@ -15,8 +16,23 @@ if TYPE_CHECKING:
     # The host's path and the capabilities that call for it, by the path in the container.
     Files = dict[str, tuple[str, tuple[str, ...]]]
 
-ROOTS = ("/", "/run/nvidia/driver", "/usr/local/nvidia")
-_PROGRAM_DIRECTORIES = ("usr/bin", "bin", "usr/sbin", "usr/local/bin", "")
+# The GPU Operator's driver container has the second, GKE the fourth, and its COS alone the last.
+ROOTS = (
+    "/",
+    "/run/nvidia/driver",
+    "/usr/local/nvidia",
+    "/home/kubernetes/bin/nvidia",
+    "/var/lib/nvidia",
+)
+# Where Bottlerocket, Talos in its three forms, and NixOS keep the libraries.
+_UNUSUAL_PLACES = (
+    "usr/lib/nvidia/tesla", "usr/local/lib", "usr/local/glibc/usr/lib", "usr/local/glibc/lib",
+    "run/opengl-driver/lib",
+)  # fmt: skip
+_PROGRAM_DIRECTORIES = (
+    "usr/bin", "bin", "usr/sbin", "usr/local/bin", "", "usr/lib/nvidia/current",
+    "usr/libexec/nvidia/tesla/bin", "run/current-system/sw/bin",
+)  # fmt: skip
 
 
 class Installation:
@@ -24,7 +40,18 @@ class Installation:
         self._host = host
         self._kernel = kernel
         self._libraries: dict[str, str] | None = None
-        self.root, self._directories = self._find([chosen_root] if chosen_root else list(ROOTS))
+        roots = [chosen_root] if chosen_root else list(filter(self._is_trusted, ROOTS))
+        self.root, self._directories = self._find(roots)
+
+    def _is_trusted(self, root: str) -> bool:
+        """Outside GKE, /home/kubernetes may be the home of an ordinary user."""
+        path = root
+        while "/home/" in path:
+            status = self._host.stat(path)
+            if not status or status.st_uid not in (0, self._host.user_id()) or status.st_mode & 0o2:
+                return False
+            path = path.rpartition("/")[0]
+        return True
 
     def _find(self, roots: list[str]) -> tuple[str, list[str]]:
         """Find the first root with libraries of the kernel module's version, and their places."""
@@ -36,16 +63,16 @@ class Installation:
         ]
         core = [f"{name}.so.{version}" for name in ("libcuda", "libnvidia-ml")]
 
-        def has_core(directories: list[str]) -> bool:
-            return any(self._host.stat(join_path(d, name)) for d in directories for name in core)
-
         # The caches come last. That of / can list the libraries of another root, whose programs /
         # then has only as scripts that call them, or not at all.
-        for root, by_cache in ((root, by_cache) for by_cache in (False, True) for root in roots):
+        for tier, root in ((tier, root) for tier in range(3) for root in roots):
             directories = [join_path(root, place) for place in places]
-            if by_cache:
+            if tier >= 1:
+                directories += [join_path(root, place) for place in _UNUSUAL_PLACES]
+            if tier == 2:
                 directories += self._directories_in_cache(root)
-            if has_core(directories):
+            paths = (join_path(d, name) for d in directories for name in core)
+            if any(self._host.real_path(p, root) if tier else self._host.stat(p) for p in paths):
                 # With a merged /usr, half of these are the same directory.
                 resolved = (self._host.real_path(d, root) for d in directories)
                 return root, list(filter(None, dict.fromkeys(resolved)))
@@ -81,28 +108,45 @@ class Installation:
         found: dict[str, str] = {}
         for directory in (directory.rstrip("/") or "/" for directory in directories):
             for name in self._host.list_directory(directory):
-                path = join_path(directory, name)
-                is_ours = name.endswith(suffix) or (
-                    name.startswith(contents.UNVERSIONED) and self._host.real_path(path) == path
-                )
-                if is_ours and (soname := self._host.soname(path)):
-                    found.setdefault(soname, path)
+                if not name.endswith(suffix) and not name.startswith(contents.UNVERSIONED):
+                    continue
+                # On NixOS, and within a container of ours, each is a link.
+                real = self._host.real_path(join_path(directory, name), self.root)
+                if (
+                    real
+                    and ".so" in real.rpartition("/")[2]
+                    and (soname := self._host.soname(real))
+                ):
+                    found.setdefault(soname, real)
         return dict(sorted(found.items(), key=lambda item: not item[0].startswith("libcuda.")))
 
     def programs(self) -> Files:
+        directories = self._existing(_PROGRAM_DIRECTORIES)
         found: Files = {}
         for name, needs in contents.PROGRAMS.items():
-            paths = (join_path(join_path(self.root, place), name) for place in _PROGRAM_DIRECTORIES)
-            for _, real in self._found(paths)[:1]:
+            paths = (self._host.real_path(join_path(d, name), self.root) for d in directories)
+            if real := next(filter(None, paths), None):
                 found[f"/usr/bin/{name}"] = real, needs
         return found
+
+    def _existing(self, places: tuple[str, ...]) -> list[str]:
+        paths = (clean_path(f"{self.root}/{place}") for place in places)
+        return list(dict.fromkeys(real for _, real in self._found(paths)))
+
+    def interpreter_of(self, program: str) -> str | None:
+        from ociwrap.linux.elf import interpreter
+
+        directory, _, name = program.rpartition("/")
+        return unless_absent(
+            lambda _: self._host.open_tree(directory or "/").with_file(name, interpreter), program
+        )
 
     def data_files(self) -> Files:
         """List the firmware, and the files by which Vulkan, EGL, OpenCL and X find the driver."""
         found: Files = {}
+        tops = [top.rstrip("/") for top in self._existing(contents.SETTINGS_DIRECTORIES)]
         for (target, pattern), needs in contents.SETTINGS.items():
-            for place in contents.SETTINGS_DIRECTORIES:
-                top = clean_path(f"{self.root}/{place}").rstrip("/")
+            for top in tops:
                 for path, real in self._found(self._host.expand(pattern, top, with_links=True)):
                     found.setdefault(target + path.removeprefix(top), (real, needs))
         for directory in self._directories:
@@ -117,7 +161,8 @@ class Installation:
         for place in filter(None, (self._kernel.firmware_directory(), *places, "firmware")):
             top = clean_path(f"{self.root}/{place}")
             if paths := self._host.expand(f"nvidia/{self._kernel.version}/gsp*.bin", top):
-                return found | {self.inside(path): (path, contents.ANY) for path in paths}
+                prefix = "/lib" if place == "firmware" else ""
+                return found | {prefix + self.inside(path): (path, contents.ANY) for path in paths}
         return found
 
     def sockets(self, dev_root: str) -> Files:

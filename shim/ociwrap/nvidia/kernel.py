@@ -14,6 +14,16 @@ class NoDriver(Exception):
     """Completes the sentence "a GPU is requested, but ..."."""
 
 
+class NeedsCdiFile(NoDriver):
+    def __init__(self, platform: str) -> None:
+        self.platform = platform
+        self.command = "nvidia-ctk cdi generate --mode=" + ("wsl" if platform == "WSL2" else "csv")
+        super().__init__(
+            f"this is a {platform} host, where only NVIDIA's CDI file gives the GPU; "
+            f"write it with '{self.command} --output=/etc/cdi/nvidia.yaml'"
+        )
+
+
 class Gpu:
     def __init__(self, address: str, fields: dict[str, str]) -> None:
         self.address = address

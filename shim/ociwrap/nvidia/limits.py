@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from ociwrap.base.lean import join_path
 from ociwrap.decision.findings import Remedy
 from ociwrap.host.host import Unreadable
 from ociwrap.nvidia.driver import find_driver, has_module
 from ociwrap.nvidia.kernel import Gpu, Mig, NoDriver
+from ociwrap.nvidia.platforms import GATEWAYS
 from ociwrap.oci.access import items
 from ociwrap.oci.device_rules import granted_by
 from ociwrap.steps.devices.filter import ensure_reset
@@ -27,7 +29,9 @@ def limit_gpus(case: Case) -> None:
     if items(case.spec, _RULES) == [{"allow": False, "access": "rwm"}]:
         return  # it can open none, whatever this host has
     try:
-        if has_module(case.host, case.settings):
+        is_loaded = has_module(case.host, case.settings)
+        _require_countable(case)
+        if is_loaded:
             ensure_reset(case)
             driver = find_driver(case.host, case.settings)
             nodes, granted = _GpuNodes(driver), granted_by(items(case.spec, _RULES))
@@ -39,6 +43,16 @@ def limit_gpus(case: Case) -> None:
         case.refuse("nvidia.no-driver", _RULES, f"the policy limits GPUs, but {error}")
     except Unreadable as error:
         case.cannot_judge(_RULES, error)
+
+
+def _require_countable(case: Case) -> None:
+    for platform, name in GATEWAYS.items():
+        device = case.host.device(join_path(case.settings["nvidia.dev-root"] or "/", name))
+        if device and granted_by(items(case.spec, _RULES)).opens(device):
+            raise NoDriver(
+                f"on {platform} /{name} opens them all, so none can be counted or kept back; "
+                "remove the limits"
+            )
 
 
 def _judge(case: Case, units: list[Gpu | Mig], driver: Driver, nodes: _GpuNodes) -> None:

@@ -1,12 +1,12 @@
-"""Mounts the driver's files. Each library is bound once; its other names are links."""
+"""Mounts the driver's files. A library is bound under its real name, and its others are links."""
 
 from __future__ import annotations
 
 from ociwrap.base.errors import summarise
-from ociwrap.base.lean import is_within, through_var_run
+from ociwrap.host.loader import LIBRARY_DIRECTORY, STAGE
 from ociwrap.nvidia import contents
 from ociwrap.nvidia.image_loader import loader_plan
-from ociwrap.oci.access import destination, insert_mount, is_bind, is_read_only, items, new_mount
+from ociwrap.nvidia.placement import READ_ONLY
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,81 +14,80 @@ if TYPE_CHECKING:
     from ociwrap.decision.types import RuleId
     from ociwrap.nvidia.driver import Driver
     from ociwrap.nvidia.installation import Files
-    from ociwrap.oci.types import Mount
+    from ociwrap.nvidia.placement import Placement
 
-# A tmpfs, so that the mount points are not left behind in the image as empty libraries.
-LIBRARY_DIRECTORY = "/usr/lib/host-nvidia"
-_TMPFS_OPTIONS = ("nosuid", "nodev", "noexec", "mode=755", "size=4k")
-READ_ONLY = ("ro", "nosuid", "nodev", "bind", "rprivate")
 _SOCKET_OPTIONS = ("nosuid", "nodev", "noexec", "bind", "rprivate")
 
 
-def mount_driver(case: Case, driver: Driver, wanted: set[str]) -> None:
-    version, installation = driver.kernel.version, driver.installation
-    theirs = (f"/libcuda.so.{version}", f"/libnvidia-ml.so.{version}")
-    if any(destination(mount).endswith(theirs) for mount in items(case.spec, "mounts")):
-        return  # the engine or a CDI file has mounted the driver
-    _mount_libraries(case, driver, wanted)
-    parts: dict[RuleId, tuple[Files, tuple[str, ...]]] = {
-        "nvidia.programs": (installation.programs(), READ_ONLY),
-        "nvidia.files": (installation.data_files(), READ_ONLY),
-        "nvidia.sockets": (installation.sockets(driver.dev_root), _SOCKET_OPTIONS),
+def mount_driver(case: Case, driver: Driver, wanted: set[str], placement: Placement) -> None:
+    installation = driver.installation
+    programs = installation.programs()
+    _mount_libraries(case, driver, wanted, placement)
+
+    def show_socket(path: str, source: str) -> bool:
+        return placement.bind(path, source, _SOCKET_OPTIONS)
+
+    parts: dict[RuleId, Files] = {
+        "nvidia.programs": programs,
+        "nvidia.files": installation.data_files(),
+        "nvidia.sockets": installation.sockets(driver.dev_root),
     }
-    for rule_id, (found, options) in parts.items():
+    for rule_id, found in parts.items():
+        show = show_socket if rule_id == "nvidia.sockets" else placement.show
         sources = {at: file for at, (file, needs) in found.items() if wanted & set(needs or wanted)}
-        if added := bind_files(case, sources, options):
+        if added := [path for path, source in sources.items() if show(path, source)]:
             case.edit(rule_id, "mounts", f"mounted {summarise(added, 3)}")
+    if smi := programs.get("/usr/bin/nvidia-smi"):
+        _lend_interpreter(case, installation.interpreter_of(smi[0]))
+    present = {*installation.libraries(), *programs}
+    usual = (name for name, needs in contents.USUAL.items() if wanted.intersection(needs))
+    if lacking := [name.rpartition("/")[2] for name in usual if name not in present]:
+        message = (
+            f"driver {driver.kernel.version} under {installation.root} has no "
+            f"{' and no '.join(lacking)}; install the rest of it on the host"
+        )
+        case.warn("nvidia.incomplete", "mounts", message)
 
 
-def _mount_libraries(case: Case, driver: Driver, wanted: set[str]) -> None:
-    spec, plan = case.spec, loader_plan(case)
-    mounts = []
+def _mount_libraries(case: Case, driver: Driver, wanted: set[str], placement: Placement) -> None:
+    plan, added = loader_plan(case), []
+    is_covered = placement.is_covered(LIBRARY_DIRECTORY)
     for soname, source in driver.installation.libraries().items():
-        file_name = source.rpartition("/")[2]
+        directory, _, file_name = source.rpartition("/")
         if not wanted.intersection(contents.needs_of_library(file_name)):
             continue
-        path = plan.libraries[soname] = f"{LIBRARY_DIRECTORY}/{soname}"
-        mounts.append(new_mount(path, "bind", source, READ_ONLY))
-        # For programs that look in the usual directory themselves.
-        stem = file_name.partition(".so")[0]
-        plan.links |= dict.fromkeys((soname, file_name, f"{stem}.so"), path)
-        if alias := contents.ALIASES.get(stem):
-            plan.links[alias] = path
-        if stem in contents.NAMED_BY_PATH:
-            plan.links[f"{driver.installation.inside(source).rpartition('/')[0]}/{soname}"] = path
+        stem, by_soname = file_name.partition(".so")[0], f"{LIBRARY_DIRECTORY}/{soname}"
+        # The names for programs that look in the usual directory themselves. Of an image's own
+        # library, each is a link to the next.
+        names = [*contents.ALIASES.get(stem, ()), f"{stem}.so", soname, file_name]
+        if is_covered:
+            path, is_added = by_soname, placement.bind(by_soname, source, READ_ONLY)
+        else:
+            theirs = placement.already_bound(source, file_name)
+            path = plan.links[by_soname] = theirs or f"{STAGE}/{file_name}"
+            is_added = not theirs and placement.stage(file_name, source)
+        if file_name.startswith(contents.NAMED_BY_PATH):
+            names.insert(0, f"{driver.installation.inside(directory)}/{soname}")
+        if not path.startswith(LIBRARY_DIRECTORY):  # a link of its name might lead to itself
+            names = [name for name in names if name.rpartition("/")[2] != file_name]
+        plan.links |= dict.fromkeys(names, path)
+        plan.libraries |= {name: name for name in names if "/" not in name and name != file_name}
+        plan.libraries[soname] = by_soname
+        added += [soname] * is_added
     if wanted.intersection(contents.COMPUTE):
-        plan.compat = contents.COMPAT_DIRECTORY, driver.kernel.version
+        plan.compat = contents.COMPAT_DIRECTORY, driver.kernel.version, ""
     plan.hides_other_gpus |= bool(wanted.intersection(contents.GRAPHICS)) and any(
         name.startswith("libEGL_nvidia") for name in plan.libraries
     )
-
-    tmpfs_mount = new_mount(LIBRARY_DIRECTORY, "tmpfs", "tmpfs", _TMPFS_OPTIONS)
-    if tmpfs_mount in items(spec, "mounts"):
-        return
-    insert_mount(spec, tmpfs_mount)
-    after = spec["mounts"].index(tmpfs_mount) + 1
-    spec["mounts"][after:after] = mounts
-    names = summarise(list(plan.libraries), 3)
-    message = f"mounted driver {driver.kernel.version} in {LIBRARY_DIRECTORY}: {names}"
-    case.edit("nvidia.libraries", "mounts", message)
+    if added:
+        names_added = summarise(added, 3)
+        message = f"mounted driver {driver.kernel.version} in {LIBRARY_DIRECTORY}: {names_added}"
+        case.edit("nvidia.libraries", "mounts", message)
 
 
-def bind_files(case: Case, sources: dict[str, str], options: tuple[str, ...]) -> list[str]:
-    """Bind each source at its path unless the bundle has it already, and list those bound."""
-    spec = case.spec
-    taken = {through_var_run(destination(mount)): mount for mount in items(spec, "mounts")}
-    volumes = {path: m for path, m in taken.items() if is_bind(m) and case.is_from_input(m)}
-    added = []
-    for path, source in sources.items():
-        cover = max((top for top in volumes if is_within(path, top)), key=len, default=None)
-        if path in taken or (cover and _needs_no_mount(case, path, source, cover, volumes[cover])):
-            continue
-        insert_mount(spec, new_mount(path, "bind", source, options))
-        added.append(path)
-    return added
-
-
-def _needs_no_mount(case: Case, path: str, source: str, cover: str, volume: Mount) -> bool:
-    """Whether the volume shows the file already, or could not take a mount point."""
-    shown = f"{volume.get('source')}/{path.removeprefix(cover)}"
-    return is_read_only(volume) or case.host.is_same_file(shown, source)
+def _lend_interpreter(case: Case, interpreter: str | None) -> None:
+    """NixOS patches the driver's programs to name a loader that only the host has."""
+    if interpreter and not interpreter.startswith(("/lib/", "/lib64/")):
+        name = interpreter.rpartition("/")[2]
+        usual = f"/lib64/{name}" if "x86-64" in name else f"/lib/{name}"
+        loader_plan(case).links_if_absent[interpreter] = usual

@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
-from ociwrap.decision.case import Case
+from ociwrap.nvidia.driver import find_driver
 from ociwrap.nvidia.gpus import inject_gpus
+from ociwrap.nvidia.kernel import NeedsCdiFile, NoDriver
+from ociwrap.nvidia.request import DRIVER_KIND, GPU_KIND
 
-# The driver answers for these unless a file defines the kind, and for the last one always.
-_GPU_KINDS = ("nvidia.com/gpu", "k8s.device-plugin.nvidia.com/gpu", "runtime.nvidia.com/gpu")
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ociwrap.decision.case import Case
+    from ociwrap.host.cdi_registry import CdiFile
+
+# The driver answers for these unless a file defines the kind.
+_GPU_KINDS = (GPU_KIND, "k8s.device-plugin.nvidia.com/gpu", "management.nvidia.com/gpu")
 
 
 def provide_with_gpus(case: Case, names: list[str], path: str) -> None:
     gpu_ids, qualified = [], []
     for name in names:
-        kind, is_qualified, bare = name.partition("=")
-        if not is_qualified:
-            gpu_ids.append(name)
-        elif kind == _GPU_KINDS[-1] or (kind in _GPU_KINDS and not _has_file(case, kind)):
+        kind, _, bare = name.partition("=") if "=" in name else (_kind_for(case, name), "", name)
+        if kind == DRIVER_KIND and _needs_file(case) and _files(case, GPU_KIND):
+            kind = GPU_KIND
+        if kind == DRIVER_KIND or (kind in _GPU_KINDS and not _files(case, kind)):
             gpu_ids.append(bare)
-        else:
-            qualified.append(name)
+        elif "=" in name or bare != "none":
+            qualified.append(f"{kind}={bare}")
     if qualified:
         from ociwrap.nvidia.cdi import NvidiaCdiEditor
 
@@ -27,7 +34,26 @@ def provide_with_gpus(case: Case, names: list[str], path: str) -> None:
         inject_gpus(case, gpu_ids, path)
 
 
-def _has_file(case: Case, kind: str) -> bool:
+def _kind_for(case: Case, name: str) -> str:
+    """Choose the kind of a bare id. NVIDIA's generator can also write names such as gpu2."""
+    if chosen := case.settings["nvidia.cdi-kind"]:
+        return chosen
+    word = name.lower()
+    if word in ("all", "none") or word.startswith(("gpu-", "mig-")) or word[:1].isdecimal():
+        return DRIVER_KIND
+    is_in_file = any(file.index_of(name) is not None for file in _files(case, GPU_KIND))
+    return GPU_KIND if is_in_file else DRIVER_KIND
+
+
+def _needs_file(case: Case) -> bool:
+    try:
+        find_driver(case.host, case.settings).installation  # noqa: B018
+    except NoDriver as error:
+        return isinstance(error, NeedsCdiFile)
+    return False
+
+
+def _files(case: Case, kind: str) -> list[CdiFile]:
     from ociwrap.host.cdi_registry import cdi_registry
 
-    return bool(cdi_registry(case.host, case.settings).of_kind(kind))
+    return cdi_registry(case.host, case.settings).of_kind(kind)

@@ -1,7 +1,7 @@
 """Which GPUs a container asks for, by the rules of NVIDIA's own runtime.
 
-The first channel that the policy trusts and that holds anything wins: CDI's annotations, which are
-read before this, then mounts, then the variable. Channels are never merged.
+The first channel that the policy trusts and that holds anything wins: CDI, by annotations or by our
+own file's hooks, then mounts, then the variable. Channels are never merged.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 from ociwrap.base.lean import clean_path
 from ociwrap.decision.case import Request
 from ociwrap.decision.findings import Remedy
-from ociwrap.oci.access import destination, environment, items
+from ociwrap.oci.access import destination, environment, hooks_of, items
 from ociwrap.oci.subject import may_be_dockers
 from ociwrap.steps.devices.requests import ignore_request, split_names
 
@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from ociwrap.decision.case import Case
     from ociwrap.oci.types import Hook, Mount, Spec
 
+GPU_KIND = "nvidia.com/gpu"
+# No CDI file is asked for this kind.
+DRIVER_KIND = "runtime.nvidia.com/gpu"
 _MARKERS = "/var/run/nvidia-container-devices"
 _VARIABLE = "NVIDIA_VISIBLE_DEVICES"
 _TRUST_MOUNTS: Final = "nvidia.visible-devices-as-volume-mounts"
@@ -40,6 +43,24 @@ def is_request_hook(hook: Hook) -> bool:
     """Whether this is what `docker run --gpus` adds, beside NVIDIA_VISIBLE_DEVICES."""
     program = (hook.get("path") or "").rpartition("/")[2]
     return program in ("nvidia-container-runtime-hook", "nvidia-container-toolkit")
+
+
+def read_hook_request(case: Case) -> None:
+    """Take the GPUs that the engine has found in a file from `cdi generate`."""
+    from ociwrap.oci.request_hook import FORMAT, is_own_request
+
+    for path, hook in hooks_of(case.spec):
+        if not is_own_request(hook):
+            continue
+        words, earlier = hook.get("args") or [], case.plan.request or Request([], path)
+        if len(words) != 2 or words[0] != FORMAT:
+            message = "a CDI file asks for a GPU in a form that this release does not know; "
+            case.refuse("cdi.bad-file", path, message + "run 'ociwrap cdi generate' again")
+        elif case.settings["devices.keep-allocated"]:
+            case.plan.request = Request([*earlier.ids, f"{DRIVER_KIND}={words[1]}"], earlier.path)
+        else:
+            message = "ignored a device request that the engine made by a CDI file"
+            ignore_request(case, path, message, Remedy("devices.keep-allocated", True))
 
 
 def read_gpu_request(case: Case) -> None:

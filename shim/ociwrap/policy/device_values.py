@@ -5,7 +5,7 @@ from typing import TypedDict
 
 from ociwrap.base import globs
 from ociwrap.linux.devices import ANY, LARGEST_MAJOR, LARGEST_MINOR
-from ociwrap.oci.cdi_names import is_qualified
+from ociwrap.oci.cdi_names import is_kind, is_qualified
 from ociwrap.policy.values import BadValue, absolute_path, container_path, word
 
 _NUMBER = r"(\*|[0-9]{1,10})"
@@ -87,3 +87,10 @@ def gpu_id(value: object) -> str:
     if not _GPU_ID.fullmatch(name):
         raise BadValue("is not a GPU's index, UUID or PCI address, nor a MIG device's name")
     return name.lower()
+
+
+def cdi_kind(value: object) -> str:
+    kind = word(value)
+    if not is_kind(kind):
+        raise BadValue('must be a CDI kind, as in "nvidia.com/gpu"')
+    return kind

@@ -17,6 +17,7 @@ from ociwrap.policy.toml_text import toml_value
 _MOUNTS = "nvidia.visible-devices-as-volume-mounts"
 _VARIABLE = "nvidia.visible-devices-envvar-when-unprivileged"
 _RUNTIME, _CLI = "nvidia-container-runtime.", "nvidia-container-cli."
+_KIND, _USUAL_KIND = _RUNTIME + "modes.cdi.default-kind", "nvidia.com/gpu"
 _BOTTLEROCKET_TABLES = ("settings.kubernetes.nvidia.container-runtime.", "settings." + _RUNTIME)
 _BOTTLEROCKET_DEFAULTS = {_MOUNTS: True, _VARIABLE: False, "cdi.annotations": False}
 _KEY_FOR = {
@@ -38,16 +39,21 @@ _REASONS = {
     "load-kmods": "ociwrap makes missing nodes, but loads no module; load nvidia-uvm at boot",
     "debug": "ociwrap logs to the engine's --log and to its audit log",
     "log-level": "ociwrap logs to the engine's --log and to its audit log",
-    "default-kind": "a bare id always names one of the driver's GPUs",
+    "default-kind": 'it counts only with mode = "cdi"',
+    "mount-spec-path": "'nvidia-ctk cdi generate --mode=csv' turns CSV files into a CDI file",
     "path": "ociwrap runs no program of the toolkit",
     "runtimes": "a policy names one runtime, so the first was taken; check that it exists",
     "mode": "ociwrap has no such mode",
 }
+_CSV_NOTE = (
+    "ociwrap reads no CSV files; turn them into a CDI file with "
+    "'nvidia-ctk cdi generate --mode=csv --output=/etc/cdi/nvidia.yaml'"
+)
 _NVIDIA_TOP = ("nvidia-container-", "nvidia-ctk.", "features.", "disable-require")
 
 
-def import_policy(path: str) -> tuple[dict[str, object], Json]:
-    """Return the keys to lay over the built-in `nvidia`, and the settings that have no key."""
+def import_policy(path: str) -> tuple[dict[str, object], Json, list[str]]:
+    """Return the keys to lay over the built-in `nvidia`, the settings with no key, and notes."""
     settings = dict(_flatten(_read(path)))
     is_bottlerocket = any(name.startswith("settings.") for name in settings)
     if is_bottlerocket:  # the rest of its user data is not about GPUs
@@ -55,8 +61,9 @@ def import_policy(path: str) -> tuple[dict[str, object], Json]:
     if settings and not any(name in _KEY_FOR or name.startswith(_NVIDIA_TOP) for name in settings):
         raise Failure(f"{path} has no setting of nvidia-container-runtime; name its config.toml")
     policy: dict[str, object] = dict(_BOTTLEROCKET_DEFAULTS) if is_bottlerocket else {}
+    is_csv = str(settings.get(_RUNTIME + "mode")).lower() == "csv"
     try:
-        return policy, _convert(settings, policy)
+        return policy, _convert(settings, policy), [_CSV_NOTE] * is_csv
     except values.BadValue as fault:
         raise Failure(f"{path}: {fault}") from None
 
@@ -101,6 +108,11 @@ def _convert(settings: Json, policy: dict[str, object]) -> Json:
     mode = str(settings.get(_RUNTIME + "mode")).lower()
     if mode in ("legacy", "jit-cdi"):
         policy["cdi.annotations"] = False
+    if mode in ("cdi", "csv"):  # either way the host's files decide, and not the driver
+        kind = settings.get(_KIND) if mode == "cdi" else None
+        policy["nvidia.cdi-kind"] = KEYS["nvidia.cdi-kind"].parse(kind or _USUAL_KIND)
+        if mode == "cdi":
+            left.pop(_KIND, None)
     if mode == "legacy":
         policy["nvidia.honour-driver-capabilities"] = True
         is_disabled = values.boolean(settings.get("disable-require", False))
@@ -123,9 +135,9 @@ def _carry_over(name: str, value: Any, policy: dict[str, object]) -> bool:
             policy["runtime"] = chosen
             return named[-1] == chosen
     elif name == _RUNTIME + "mode":
-        return values.word(value).lower() in ("auto", "cdi", "jit-cdi", "legacy")
-    elif name == _RUNTIME + "modes.cdi.default-kind":
-        return bool(value == "nvidia.com/gpu")
+        return values.word(value).lower() in ("auto", "cdi", "csv", "jit-cdi", "legacy")
+    elif name == _KIND:
+        return bool(KEYS["nvidia.cdi-kind"].parse(value or _USUAL_KIND) == _USUAL_KIND)
     elif name.endswith(("cuda-compat-mode", "disable-cuda-compat-lib-hook")):
         if value == "disabled" or value is True:
             policy["nvidia.cuda-compat"] = False

@@ -11,7 +11,7 @@ from typing import Any
 from ociwrap.base.units import MOST_PIDS
 from ociwrap.policy import network_values, risks, values
 from ociwrap.policy import resource_values as options
-from ociwrap.policy.device_values import added_device, device_pattern, gpu_id
+from ociwrap.policy.device_values import added_device, cdi_kind, device_pattern, gpu_id
 from ociwrap.policy.hook_values import hook
 from ociwrap.policy.key_kinds import (
     AllowListKey,
@@ -354,6 +354,9 @@ KEYS: dict[str, Key] = {
     ),
     "nvidia.cuda-compat": Key(
         boolean, "Use an image's newer driver libraries", True, loosens=when_switched_on
+    ),
+    "nvidia.cdi-kind": Key(
+        cdi_kind, "The CDI kind whose files serve bare GPU ids", loosens=when_other
     ),
     "nvidia.driver-root": _driver_path("Holds the driver's files", trusts="file"),
     "nvidia.dev-root": _driver_path("Holds the driver's dev/"),

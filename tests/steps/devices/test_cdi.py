@@ -9,6 +9,7 @@ from tests.support import cdi_files, specs
 from tests.support.cdi_files import KIND, document, write
 from tests.support.findings import everything, ids
 from tests.support.stand_in_driver import VERSION
+from tests.support.stand_in_host import Mounted
 from tests.support.wrapper import handed, recorded
 
 ENV = {"env": ["A=1"]}
@@ -92,13 +93,24 @@ def test_every_kind_of_edit(judge, policy, low, suffix):
     assert result["process"]["user"]["additionalGids"] == [44]
 
 
-def test_a_bind_is_id_mapped_in_a_user_namespace(judge, policy, low):
-    write(
-        low / "a.yaml",
-        document({"mounts": [{"hostPath": "/usr", "containerPath": "/u", "options": ["rbind"]}]}),
-    )
-    result = judge(requesting("a", spec=specs.with_user_namespace(specs.pod())), policy).spec
-    assert specs.mount_at(result, "/u")["options"] == ["rbind", "ridmap"]
+@pytest.mark.parametrize(
+    ("source", "host", "is_mapped"),
+    [
+        ("/usr", {}, True),
+        ("/usr", {"rootless": True}, False),
+        ("/usr", {"kernel": "5.10.0"}, False),
+        ("/usr", {"mounts": [Mounted("/usr/share", "nfs")]}, False),
+        ("/sys/kernel", {}, False),
+        ("/run", {"mounts": [Mounted("/run")]}, False),
+        ("/run", {"mounts": [Mounted("/run")], "kernel": "6.3.1"}, True),
+    ],
+)
+def test_a_bind_is_id_mapped_where_that_works(judge, policy, low, source, host, is_mapped):
+    mount = {"hostPath": source, "containerPath": "/u", "options": ["rbind"]}
+    write(low / "a.yaml", document({"mounts": [mount]}))
+    spec = requesting("a", spec=specs.with_user_namespace(specs.pod()))
+    options = specs.mount_at(judge(spec, policy, **host).spec, "/u")["options"]
+    assert options == ["rbind", *["ridmap"] * is_mapped]
 
 
 def test_annotations_are_off_unless_the_policy_turns_them_on(judge, policy, low):

@@ -64,6 +64,13 @@ class Config:
         return {name: program for name, program in programs.items() if is_ociwrap(program)}
 
     @property
+    def applies_cdi(self) -> bool:
+        """It is on by default from containerd 2, and 1.6 has no such setting."""
+        version = self.engine.reported["version"]
+        stated = value_at(self.engine.reported, (*section_keys(version)[:-1], "enable_cdi"))
+        return bool(version > 2 if stated is None else stated)
+
+    @property
     def restart(self) -> str:
         return self.distribution.restart(self.daemon)
 

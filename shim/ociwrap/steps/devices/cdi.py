@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from ociwrap.base.errors import summarise
 from ociwrap.base.lean import STANDARD_PATH, clean_path
+from ociwrap.decision.exposure import exposed_by
 from ociwrap.decision.granting import grant_node
 from ociwrap.host.cdi_registry import CdiFile, Unresolvable, cdi_registry
+from ociwrap.host.cgroups import is_rootless
+from ociwrap.host.runtime import leading_version
 from ociwrap.linux.devices import Devices
 from ociwrap.oci import access
 from ociwrap.oci.access import assign, ensure, items, lookup, set_variable
@@ -21,6 +24,11 @@ if TYPE_CHECKING:
 
 
 _KINDS = ("env", "deviceNodes", "netDevices", "mounts", "hooks", "intelRdt", "additionalGids")
+# The first Linux that can map each filesystem's ids, by mount_setattr(2). On any other, runc fails.
+_MAPS_IDS_SINCE = {
+    "ext4": [5, 12], "xfs": [5, 12], "vfat": [5, 12], "btrfs": [5, 15], "f2fs": [5, 18],
+    "erofs": [5, 19], "squashfs": [6, 2], "tmpfs": [6, 3],
+}  # fmt: skip
 
 
 class _Stale(Exception):
@@ -143,10 +151,19 @@ class CdiEditor:
             if not self.case.host.stat(entry["hostPath"]):
                 raise _Stale(f"{entry['hostPath']} is missing")
             options = mount.get("options", [])
-            if access.namespace(self.case.spec, "user") and not {"idmap", "ridmap"} & set(options):
+            if not {"idmap", "ridmap"} & set(options) and self._can_map_ids(mount):
                 mount["options"] = [*options, "ridmap" if "rbind" in options else "idmap"]
         if access.mounts_at(self.case.spec, mount["destination"]) != [mount]:
             access.replace_mounts(self.case.spec, mount)
+
+    def _can_map_ids(self, mount: Mount) -> bool:
+        """Whether a bind's files can keep their owners in the container's user namespace."""
+        case = self.case
+        if not access.namespace(case.spec, "user") or is_rootless(case.spec, case.host):
+            return False
+        kernel = leading_version(case.host.uname().release)
+        kinds = (place.host_mount and place.host_mount.type for place in exposed_by(case, mount))
+        return all(kind in _MAPS_IDS_SINCE and kernel >= _MAPS_IDS_SINCE[kind] for kind in kinds)
 
     def add_hook(self, stage: HookStage, hook: Hook) -> None:
         if stage != "startContainer" and not self.case.host.stat(hook["path"]):

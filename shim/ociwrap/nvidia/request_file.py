@@ -1,0 +1,48 @@
+"""The CDI file that only asks ociwrap for a GPU, for engines that resolve CDI names themselves."""
+
+from ociwrap.base.errors import Failure, complain
+from ociwrap.base.types import Json
+from ociwrap.host.host import Host
+from ociwrap.nvidia.driver import find_driver
+from ociwrap.nvidia.kernel import NeedsCdiFile, NoDriver
+from ociwrap.nvidia.request import GPU_KIND
+from ociwrap.oci import request_hook
+from ociwrap.policy.settings import Settings
+
+USUAL_PATH = "/etc/cdi/nvidia.yaml"
+
+
+def request_file(host: Host, settings: Settings) -> Json:
+    def device(name: str) -> Json:
+        hook = {"hookName": "createRuntime", "path": request_hook.PATH}
+        arguments = {"args": [request_hook.FORMAT, name]}
+        return {"name": name, "containerEdits": {"hooks": [hook | arguments]}}
+
+    return {
+        "cdiVersion": "0.5.0",  # the first in which a name may start with a digit
+        "kind": GPU_KIND,
+        # Or an image's own "all" would count, whenever the rewritten bundle is run again.
+        "containerEdits": {"env": ["NVIDIA_VISIBLE_DEVICES=void"]},
+        "devices": [device(name) for name in ("all", *_names(host, settings))],
+    }
+
+
+def _names(host: Host, settings: Settings) -> list[str]:
+    try:
+        driver = find_driver(host, settings)
+        driver.installation  # noqa: B018  (a Jetson has a kernel module too)
+    except NeedsCdiFile as need:
+        raise Failure(str(need)) from None
+    except NoDriver as error:
+        complain(f'only the device "all" is defined, since {error}, and run this again')
+        return []
+    try:
+        driver.ask_nvml()
+    except NoDriver as error:
+        complain(f"indexes and MIG devices are left out: {error}")
+    names: list[object] = []
+    for gpu in sorted(driver.gpus, key=lambda gpu: gpu.index or 0):
+        names += [gpu.index, gpu.uuid]
+        for mig in gpu.migs:
+            names += [f"{gpu.index}:{mig.index}", mig.uuid] if mig.uuid else []
+    return [str(name) for name in names if name is not None]
