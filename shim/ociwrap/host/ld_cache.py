@@ -12,6 +12,8 @@ _LITTLE_ENDIAN = 2
 _EXTENSION_MAGIC, _HWCAPS_TAG = 0xEAA42174, 1
 _FLAGS = {"x86_64": 0x0303, "aarch64": 0x0A03, "ppc64le": 0x0503}
 _LONGEST_NAME = 255
+_DIGITS_TO_NUL = bytes.maketrans(b"0123456789", bytes(10))
+_OTHERS_TO_SPACE = b" " * 48 + b"0123456789" + b" " * 198
 
 # Flags, the offsets of the name and of the path, an unused word, and hardware capabilities.
 Entry = tuple[int, int, int, int, int]
@@ -25,7 +27,7 @@ class _Cache:
         self.entries: list[Entry] = []
         self.strings = bytearray()
         self.hwcaps: list[int] = []
-        self._ranks: dict[int, list[int]] = {}
+        self._ranks: dict[int, bytes] = {}
         start = 0
         if data.startswith(_OLD_MAGIC):
             start = (16 + _word(data, 12) * _OLD_ENTRY_SIZE + 7) & ~7
@@ -51,7 +53,7 @@ class _Cache:
         end = self.strings.find(b"\0", entry[2])
         return self.strings[entry[2] : end].decode(errors="surrogateescape")
 
-    def rank(self, index: int) -> list[int]:
+    def rank(self, index: int) -> bytes:
         """Return an entry's sort key, and keep it: the driver's names pass the same entries."""
         at = self.entries[index][1]
         if at not in self._ranks:
@@ -66,21 +68,24 @@ class _Cache:
         self.strings += text + b"\0"
         return len(self.strings) - len(text) - 1
 
-    def put(self, name: bytes, path: bytes, flags: int) -> str | None:
-        """Add a library, in place of the image's own of that name, whose path is returned."""
-        rank, low, high = _rank(name), 0, len(self.entries)
+    def place_of(self, rank: bytes, low: int) -> int:
+        """Find where a name goes, from `low` on. Most of the driver's follow one another."""
+        high, middle = len(self.entries), low
         while low < high:
-            middle = (low + high) // 2
             low, high = (middle + 1, high) if self.rank(middle) > rank else (low, middle)
+            middle = (low + high) // 2
+        return low
+
+    def put(self, name: bytes, path: bytes, flags: int, low: int) -> str | None:
+        """Add a library, in place of the image's own of that name, whose path is returned."""
+        high = low
         while high < len(self.entries) and self.name(high) == name:
             high += 1
-        others = [entry for entry in self.entries[low:high] if entry[0] != flags]
-        earlier = [at for entry in self.entries[low:high] for at in entry[1:3]]
+        same = self.entries[low:high]
+        earlier = [at for entry in same for at in entry[1:3]]
         ours = flags, self.add_string(name, earlier), self.add_string(path, earlier), 0, 0
-        self._ranks[ours[1]] = rank
-        paths = [self.path(entry) for entry in self.entries[low:high] if entry[0] == flags]
-        self.entries[low:high] = [ours, *others]
-        return paths[-1] if paths else None
+        self.entries[low:high] = [ours, *(entry for entry in same if entry[0] != flags)]
+        return next((self.path(entry) for entry in reversed(same) if entry[0] == flags), None)
 
     def encode(self) -> bytes:
         first = _HEADER_SIZE + len(self.entries) * _ENTRY_SIZE
@@ -101,10 +106,12 @@ def with_libraries(
     cache: bytes, libraries: dict[str, str], machine: str, replaced: dict[str, str] | None = None
 ) -> bytes:
     """Return the cache with a path added for each name. `replaced` gets those that it had."""
-    parsed = _Cache(cache)
-    for name, path in libraries.items():
+    parsed, flags, place = _Cache(cache), _FLAGS.get(machine, 0x0003), -1
+    ranked = ((_rank(name.encode(errors="surrogateescape")), name) for name in libraries)
+    for rank, name in sorted(ranked, reverse=True):
+        path, place = libraries[name], parsed.place_of(rank, place + 1)
         raw_name, raw_path = (text.encode(errors="surrogateescape") for text in (name, path))
-        earlier = parsed.put(raw_name, raw_path, _FLAGS.get(machine, 0x0003))
+        earlier = parsed.put(raw_name, raw_path, flags, place)
         if earlier and earlier != path and replaced is not None:
             replaced[name] = earlier
     return parsed.encode()
@@ -128,16 +135,16 @@ def _hwcaps(data: bytes, start: int) -> list[int]:
     return []
 
 
-def _rank(name: bytes) -> list[int]:
+def _rank(name: bytes) -> bytes:
     """Make glibc's sort key: a run of digits is one number, above any other character."""
-    rank: list[int] = []
-    for byte in name:
-        if not 48 <= byte <= 57:
-            rank.append(byte)
-        elif rank and rank[-1] >= 256:
-            rank[-1] = 256 + (rank[-1] - 256) * 10 + byte - 48
-        else:
-            rank.append(256 + byte - 48)
+    texts = (b"." + name).translate(_DIGITS_TO_NUL).split(b"\0")
+    numbers = name.translate(_OTHERS_TO_SPACE).split()
+    rank = b""
+    for text in filter(None, texts):
+        rank += text
+        if numbers:
+            number = numbers.pop(0).lstrip(b"0")
+            rank += b"\xff%c%b" % (min(len(number), 255), number)
     return rank
 
 

@@ -1,17 +1,17 @@
 """The host's mounts, from /proc/self/mountinfo. Nothing here touches a mount, which could hang."""
 
-from ociwrap.base.lean import clean_path, is_within
+from ociwrap.base.lean import clean_path
 
 _ESCAPES = {ord(char): f"\\{ord(char):03o}" for char in " \t\n\\"}
-_ID, _PARENT, _FILESYSTEM, _POINT = 0, 1, 2, 4
+_ID, _PARENT, _FILESYSTEM, _ROOT, _POINT = 0, 1, 2, 3, 4
 
 
 class HostMount:
     __slots__ = ("filesystem", "is_read_only", "point", "root", "type")
 
     def __init__(self, row: list[str]) -> None:
-        _, _, self.filesystem, root, point, rest = row
-        self.root = _unescape(root).removesuffix("//deleted")
+        _, _, self.filesystem, _, point, rest = row
+        self.root = _root_of(row)
         self.point = _unescape(point)
         self.is_read_only = rest.startswith("ro")
         self.type = rest.partition(" - ")[2].partition(" ")[0]
@@ -21,7 +21,6 @@ class MountTable:
     """A node has thousands of mounts, so a row is parsed only when it is asked for."""
 
     def __init__(self, text: str) -> None:
-        self._text = text
         rows = [line.split(" ", 5) for line in text.split("\n") if line]
         known = {row[_ID] for row in rows}
         # Each row by its parent and its point. The outermost has no parent in this table.
@@ -29,6 +28,8 @@ class MountTable:
             (row[_PARENT] if row[_ID] != row[_PARENT] in known else "", row[_POINT]): row
             for row in rows
         }
+        self._points = sorted([row[_POINT] for row in rows])
+        self._by_origin: dict[tuple[str, str], list[list[str]]] = {}
 
     def holder(self, path: str) -> HostMount | None:
         """Find the mount that a real path is on."""
@@ -38,20 +39,32 @@ class MountTable:
     def below(self, directory: str) -> list[HostMount]:
         """List the mounts below a real path, but for those that another one hides."""
         prefix = directory.rstrip("/").translate(_ESCAPES) + "/"
-        if f" {prefix}" not in self._text:
-            return []
-        points = {point for _, point in self._rows if point.startswith(prefix) and point != "/"}
-        found = ((point, self._resolve(point)) for point in sorted(points))
+        # "0" follows "/". Importing bisect would take longer than these searches.
+        points = self._points[self._first_from(prefix) : self._first_from(prefix[:-1] + "0")]
+        found = ((point, self._resolve(point)) for point in dict.fromkeys(points) if point != "/")
         return [HostMount(row) for point, row in found if row and row[_POINT] == point]
+
+    def _first_from(self, text: str) -> int:
+        low, high = 0, len(self._points)
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if self._points[middle] < text else (low, middle)
+        return low
 
     def other_names(self, point: str) -> list[str]:
         """List the other paths that reach the files that are bound at a mount point."""
         bound = self.holder(point)
         if not bound or bound.point != point:
             return []
-        related = (row for row in self._rows.values() if row[_FILESYSTEM] == bound.filesystem)
+        if not self._by_origin:
+            for row in self._rows.values():
+                origin = row[_FILESYSTEM], _root_of(row)
+                self._by_origin.setdefault(origin, []).append(row)
+        ancestors = [bound.root[:at] or "/" for at, c in enumerate(bound.root + "/") if c == "/"]
+        origins = ((bound.filesystem, root) for root in dict.fromkeys(ancestors))
+        related = (row for origin in origins for row in self._by_origin.get(origin, ()))
         visible = (HostMount(row) for row in related if self._resolve(row[_POINT]) is row)
-        above = (m for m in visible if m.point != point and is_within(bound.root, m.root))
+        above = (mount for mount in visible if mount.point != point)
         return [clean_path(f"{m.point}/{bound.root.removeprefix(m.root)}") for m in above]
 
     def _resolve(self, escaped: str) -> list[str] | None:
@@ -62,6 +75,10 @@ class MountTable:
             while above := self._rows.get((row[_ID] if row else "", walked)):
                 row = above
         return row
+
+
+def _root_of(row: list[str]) -> str:
+    return _unescape(row[_ROOT]).removesuffix("//deleted")
 
 
 def _unescape(field: str) -> str:

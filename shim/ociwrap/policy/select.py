@@ -46,16 +46,16 @@ def _meets(subject: Subject, conditions: dict[Any, list[str]]) -> bool | None:
 
 def select(policy: Policy, subject: Subject) -> Selection:
     settings = policy["settings"].copy()
-    matched = []
-    copied: set[str] = set()
+    matched, overlay = [], _Overlay(settings)
     for rule in policy["rules"]:
         meets = _meets(subject, rule["match"])
         is_excepted = _meets(subject, rule["unless"]) if rule["unless"] else False
         if meets is False or is_excepted:
             continue
         is_certain = meets and is_excepted is False
-        apply_change(settings, rule if is_certain else _sandbox_overrides(rule, settings), copied)
+        overlay.add(rule if is_certain else _sandbox_overrides(rule, settings))
         matched.append(rule["name"])
+    overlay.finish()
     if subject.namespace and matches_any(settings["exempt-namespaces"], subject.namespace):
         settings["mode"] = "off" if policy["settings"]["mode"] == "off" else "audit"
     if subject.conflict:  # it may be anyone, so it gets the strictest mode that anyone has
@@ -67,25 +67,44 @@ def select(policy: Policy, subject: Subject) -> Selection:
     return Selection(policy["name"], policy["hash"], settings, matched)
 
 
-def apply_change(settings: Any, change: Change, copied: set[str] | None = None) -> None:
-    """Apply a file's or a rule's change: values replace, tables merge and lists append.
+def apply_change(settings: Any, change: Change) -> None:
+    """Apply a file's or a rule's change: values replace, tables merge and lists append."""
+    overlay = _Overlay(settings)
+    overlay.add(change)
+    overlay.finish()
 
-    Only a table that an earlier change noted in `copied` is changed in place.
-    """
-    copied = set() if copied is None else copied
-    for key in change["reset"]:
-        earlier = settings[key]
-        settings[key] = type(earlier)() if isinstance(earlier, (list, dict)) else None
-    for key, value in change["values"].items():
-        earlier = settings[key]
-        if isinstance(earlier, list):
-            value = [item for item in earlier if item not in value] + value
-        elif isinstance(earlier, dict):
-            table = earlier if key in copied else earlier.copy()
-            copied.add(key)
-            table.update(value)
-            value = table
-        settings[key] = value
+
+class _Overlay:
+    """Changes, one over the other. Each list and table is made once, however many add to it."""
+
+    def __init__(self, settings: Any) -> None:
+        self._settings = settings
+        self._parts: dict[str, list[Any]] = {}
+
+    def add(self, change: Change) -> None:
+        settings = self._settings
+        for key in change["reset"]:
+            earlier = settings[key]
+            settings[key] = type(earlier)() if isinstance(earlier, (list, dict)) else None
+            self._parts.pop(key, None)
+        for key, value in change["values"].items():
+            if isinstance(earlier := settings[key], (list, dict)):
+                self._parts.setdefault(key, [earlier]).append(value)
+            else:
+                settings[key] = value
+
+    def finish(self) -> None:
+        for key, parts in self._parts.items():
+            if isinstance(parts[0], dict):
+                self._settings[key] = {name: one for part in parts for name, one in part.items()}
+                continue
+            # An item that a later part repeats moves there. Some are tables, which have no hash.
+            kept: list[list[object]] = []
+            later: set[str] = set()
+            for part in reversed(parts):
+                kept.append([item for item in part if repr(item) not in later])
+                later.update(map(repr, part))
+            self._settings[key] = [item for part in reversed(kept) for item in part]
 
 
 def _sandbox_overrides(rule: Rule, settings: Any) -> Change:
