@@ -51,7 +51,7 @@ ALWAYS = names("""
     steps.devices: filter mounts requests
     judge: order run
     state: records
-    verbs: create outcome
+    verbs: answer create outcome
 """)
 TO_READ_A_GPU_REQUEST = names("nvidia: request")
 FOR_A_GPU = names("""

@@ -28,7 +28,7 @@ class ControlPlane:
         self.kubeconfig = lab.work / "kubeconfig"
         self._namespaces = {"default", "kube-system"}
         if lab.is_cgroup_v2:
-            controllers = lab.path("/sys/fs/cgroup/cgroup.controllers").read_text().split()
+            controllers = lab.output("cat", "/sys/fs/cgroup/cgroup.controllers").split()
             if lacking := {"cpu", "cpuset", "memory", "pids"} - set(controllers):
                 raise Missing(f"the root cgroup does not hand down {', '.join(sorted(lacking))}")
         self._write_credentials()

@@ -14,7 +14,7 @@ CUDA_IMAGE = "lab.invalid/cuda:1"
 PAUSE_IMAGE = "lab.invalid/pause:1"
 PAUSE = ["sh", "-c", "trap 'exit 0' TERM INT; while :; do sleep 3600 & wait; done"]
 # Each with its command, variables and user.
-IMAGES = (
+IMAGES: tuple[tuple[str, list[str], list[str], str], ...] = (
     (PAUSE_IMAGE, PAUSE, [], "65535:65535"),  # as Kubernetes' own has
     (IMAGE, ["sh"], [], ""),
     (CUDA_IMAGE, ["sh"], ["NVIDIA_VISIBLE_DEVICES=all"], ""),

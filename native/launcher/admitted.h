@@ -1,11 +1,14 @@
-/* The process files that Python has admitted unchanged for a container. A probe sends the same one
- * again and again, and needs no Python after the first. state/admitted.py writes them. */
+/* The process files that Python has admitted for a container, each with its edited form. A probe
+ * sends the same one again and again, and needs no Python after the first. state/admitted.py writes
+ * them. */
 #ifndef OCIWRAP_ADMITTED_H
 #define OCIWRAP_ADMITTED_H
 
+#include "cmdline.h"
 #include "state.h"
 
-/* Whether the file is one of them, byte for byte, under the record as it is now. */
-bool is_admitted(const struct state *state, const char *id, const char *process_path);
+/* Whether the exec's file is one of them, byte for byte, under the record as it is now. If that one
+ * was edited, the command line then names a private copy of the edited form. */
+bool admit_again(const struct state *state, const char *id, struct cmdline *cmdline);
 
 #endif

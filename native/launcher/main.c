@@ -34,6 +34,7 @@ static const char usage[] =
     "  install, uninstall   for containerd, crio, docker, podman or a whole cluster\n"
     "  doctor               check the node\n"
     "  audit                read the audit log\n"
+    "  serve                keep Python warm, for quicker starts\n"
     "  completion           for bash or zsh\n"
     "\n"
     "Examples:\n"
@@ -186,7 +187,7 @@ int main(int argc, char **argv)
         fail("the runtime leads back to ociwrap; set runtime in the policy to runc or crun itself");
     if (has_option(globals, "version"))
         return print_versions(&cmdline, &call);
-    if (equal(cmdline.verb, "exec") && is_admitted(&call.state, id, option_value(&cmdline.flags, "process")))
+    if (equal(cmdline.verb, "exec") && admit_again(&call.state, id, &cmdline))
         cmdline.handling = PASSED;
     if (cmdline.handling == JUDGED)
         judge(&cmdline, &call);

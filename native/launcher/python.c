@@ -2,6 +2,7 @@
 
 #include "interpreter.h"
 #include "report.h"
+#include "served.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -160,19 +161,32 @@ static struct reply parse_reply(const char *data, size_t size)
     return reply;
 }
 
+static bool is_decided(const struct reply *reply)
+{
+    return !reply->runtime != !reply->refusal;
+}
+
 struct reply ask_python(const struct python_call *call, char *const *arguments)
 {
+    size_t size;
+    const char *launcher = realpath("/proc/self/exe", NULL);
+    const char *answer = launcher
+        ? ask_served(call->state.directory, clean_environment(call, launcher), arguments, &size)
+        : NULL;
+    struct reply reply = answer ? parse_reply(answer, size) : (struct reply){0};
+    if (is_decided(&reply))
+        return reply;
+
     int out = open_capture(), err = open_capture();
     int status = out < 0 || err < 0 ? -1 : run_child(call, arguments, out, err);
     int failure = errno;
-    size_t size;
-    const char *answer = close_capture(out, &size);
+    answer = close_capture(out, &size);
     char *output = close_capture(err, NULL);
     if (status == -1)
         return (struct reply){.crash = format("cannot start Python: %s", strerror(failure))};
 
-    struct reply reply = parse_reply(answer, size);
-    if (status != 0 || !reply.runtime == !reply.refusal)
+    reply = parse_reply(answer, size);
+    if (status != 0 || !is_decided(&reply))
         return (struct reply){.crash = crash_message(cause_of_death(status, output))};
     return reply;
 }

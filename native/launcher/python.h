@@ -23,7 +23,8 @@ struct reply {
     struct strings flags; /* changes to the command line, for replace_option */
 };
 
-/* Runs Python as a child. Its own exec would leak an ignored SIGPIPE and LC_CTYPE to the runtime. */
+/* Asks a waiting Python, or else runs one as a child. Its own exec would leak an ignored SIGPIPE and
+ * LC_CTYPE to the runtime. */
 struct reply ask_python(const struct python_call *call, char *const *arguments);
 
 /* Becomes Python, for ociwrap's own commands. */

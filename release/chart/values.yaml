@@ -44,6 +44,8 @@ config: ""
 containerd: ""
 restartCommand: ""
 
+# Keep Python warm on each node, for quicker starts.
+serve: false
 nodeSelector:
   kubernetes.io/os: linux
 tolerations:

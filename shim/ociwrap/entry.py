@@ -3,9 +3,6 @@
 import posix
 import sys
 
-from ociwrap.base.call import Call, Reply
-from ociwrap.base.errors import ExecFailure, Failure, out_of_memory
-
 
 def main() -> None:
     arguments = sys.argv[1:]
@@ -20,37 +17,8 @@ def main() -> None:
 
         posix._exit(run_command(arguments))
 
-    reply = Reply()
-    try:
-        _answer(Call(arguments), reply)
-    except Failure as failure:
-        reply.refuse(str(failure), isinstance(failure, ExecFailure) and arguments[0] == "exec")
-    except MemoryError:
-        reply.refuse(str(out_of_memory(f"preparing this {arguments[0]}")))
-    sys.stdout.buffer.write(reply.encode())
+    from ociwrap.verbs.answer import answer
+
+    sys.stdout.buffer.write(answer(arguments))
     sys.stdout.buffer.flush()
     posix._exit(0)  # tearing the interpreter down would cost milliseconds
-
-
-def _answer(call: Call, reply: Reply) -> None:
-    if call.verb == "runtime":
-        from ociwrap.policy.current import current_policy
-        from ociwrap.policy.runtime import choose_runtime
-
-        reply.run(choose_runtime(current_policy()))
-    elif call.verb == "checkpoint":
-        from ociwrap.verbs.checkpoint import note_checkpoint
-
-        note_checkpoint(call, reply)
-    elif call.verb == "exec":
-        from ociwrap.verbs.exec import judge_exec
-
-        judge_exec(call, reply)
-    elif call.verb == "update":
-        from ociwrap.verbs.update import judge_update
-
-        judge_update(call, reply)
-    else:
-        from ociwrap.verbs.create import create
-
-        create(call, reply)

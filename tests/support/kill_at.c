@@ -1,17 +1,36 @@
 /* kill_at N PROGRAM...   runs a program and its children, and kills the one that makes the Nth
- * system call among them, before that call takes effect. Ends with the count on stderr. */
+ * system call that may change something, before that call takes effect. Ends with the count on stderr.
+ * kill_at N -p PID       the same for a running process. It prints a line once it is watching. */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/ptrace.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+/* A kill before one of these leaves the same state as a kill before the next call. */
+static int only_looks(unsigned long long call)
+{
+    static const unsigned long long calls[] = {
+        SYS_newfstatat, SYS_fstat, SYS_read, SYS_pread64, SYS_lseek, SYS_getdents64, SYS_geteuid,
+        SYS_mmap, SYS_munmap, SYS_mprotect, SYS_brk, SYS_getrandom, SYS_rt_sigaction,
+    };
+    for (size_t i = 0; i < sizeof calls / sizeof *calls; i++)
+        if (calls[i] == call)
+            return 1;
+    return 0;
+}
 
 int main(int argc, char **argv)
 {
     long fatal = argc > 2 ? atol(argv[1]) : 0, count = 0;
     int status;
-    pid_t pid = fork();
+    int attaches = argc > 3 && !strcmp(argv[2], "-p");
+    pid_t pid = attaches ? atoi(argv[3]) : fork();
+    if (attaches)
+        ptrace(PTRACE_ATTACH, pid, 0, 0);
     if (pid == 0) {
         ptrace(PTRACE_TRACEME, 0, 0, 0);
         execv(argv[2], argv + 2);
@@ -20,13 +39,15 @@ int main(int argc, char **argv)
     waitpid(pid, &status, 0);
     ptrace(PTRACE_SETOPTIONS, pid, 0, PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEFORK | PTRACE_O_TRACEEXEC);
     ptrace(PTRACE_SYSCALL, pid, 0, 0);
+    if (attaches)
+        dprintf(STDOUT_FILENO, "\n");
     while ((pid = waitpid(-1, &status, __WALL)) > 0) {
-        unsigned char stop = 0; /* the first byte of the kernel's description: 1 on entry */
+        struct __ptrace_syscall_info stop = {0};
         if (!WIFSTOPPED(status))
             continue;
         if (WSTOPSIG(status) == (SIGTRAP | 0x80))
             ptrace(PTRACE_GET_SYSCALL_INFO, pid, sizeof stop, &stop);
-        if (stop == 1 && ++count == fatal)
+        if (stop.op == PTRACE_SYSCALL_INFO_ENTRY && !only_looks(stop.entry.nr) && ++count == fatal)
             kill(pid, SIGKILL);
         else
             ptrace(PTRACE_SYSCALL, pid, 0, 0);

@@ -204,7 +204,53 @@ def test_only_the_very_process_that_was_admitted_needs_no_python(wrapper, withou
 
 
 @pytest.mark.parametrize("policy", [EDITS, 'mode = "audit"\ngates.min-uid = 1'])
-def test_a_process_that_is_edited_or_warned_of_is_judged_each_time(wrapper, without_python, policy):
+def test_a_process_that_is_edited_or_warned_of_is_judged_and_logged_once(
+    wrapper, without_python, policy
+):
     start(wrapper, policy)
+    first = handed(exec_file(wrapper), "--process")
+    logged = wrapper.audit_records, wrapper.log_records
+    assert without_python() and not without_python(args=["other"])
+    assert handed(exec_file(wrapper), "--process") == first
+    assert wrapper.audit_records == logged[0] and logged[0][-1]["verb"] == "exec"
+
+
+def test_a_repeat_drops_the_flags_that_its_edited_form_replaces(wrapper):
+    start(wrapper, EDITS)
+    path = specs.captured_path("containerd-exec-process")
+    flags = "exec", "--cap", "CAP_SYS_ADMIN", "--process", path, "--user=0", "--detach", "c1"
+    first, again = (recorded(wrapper.as_containerd(*flags))["argv"] for _ in range(2))
+    assert again[-2].endswith(".again.json") and again[:-2] == first[:-2]
+
+
+@pytest.mark.parametrize("size", [10, 200_000])
+def test_each_of_several_probes_keeps_its_own_edits(wrapper, without_python, size):
+    start(wrapper, EDITS)
+    probes = [{"args": [name], "env": [f"A={name * size}"]} for name in "ab"]
+    for changes in probes * 2:
+        process = handed(exec_file(wrapper, **changes), "--process")
+        assert (process["args"], process["env"]) == (changes["args"], [*changes["env"], "TZ=UTC"])
+    assert all(without_python(**changes) for changes in probes)
+
+
+def test_a_list_that_is_cut_anywhere_never_admits_a_process_unedited(wrapper):
+    start(wrapper, EDITS)
+    expected = handed(exec_file(wrapper), "--process")
+    [path] = wrapper.state.glob("containers/*.admitted/c1")
+    whole = path.read_bytes()
+    ends = [at for at, byte in enumerate(whole) if not byte]
+    for size in {end + more for end in ends for more in (-1, 0, 1, 2)}:
+        path.write_bytes(whole[:size])
+        assert handed(exec_file(wrapper), "--process") == expected
+
+
+def test_a_repeat_is_judged_again_while_its_line_cannot_be_logged(wrapper, without_python):
+    start(wrapper, f'audit.file = "{wrapper.directory}"\n{EDITS}')
     recorded(exec_file(wrapper))
     assert not without_python()
+
+
+def test_a_refusal_is_never_remembered(wrapper):
+    start(wrapper, "")
+    for _ in range(2):
+        assert "[gates.privileged]" in refusal(exec_file(wrapper, **ADMIN))

@@ -53,6 +53,9 @@ spec:
             {{- if .Values.replace }}
             - --replace
             {{- end }}
+            {{- if .Values.serve }}
+            - --serve
+            {{- end }}
             {{- range .Values.podAnnotationsToPass }}
             - {{ printf "--pod-annotations=%s" . | quote }}
             {{- end }}

@@ -11,11 +11,17 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
 _ID_PUNCTUATION = "_+-."
+CALLER = "OCIWRAP_CALLER"  # set only by `serve`, whose workers are not the launcher's children
 
 
 def variable(name: str) -> str | None:
     value = posix.environ.get(name.encode())
     return None if value is None else value.decode(errors="surrogateescape")
+
+
+def launcher_pid() -> int:
+    """Return the pid that the runtime will take over."""
+    return int(variable(CALLER) or posix.getppid())
 
 
 class Call:

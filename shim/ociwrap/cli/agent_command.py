@@ -20,7 +20,7 @@ def parser() -> argparse.ArgumentParser:
         parser.add_argument(f"--{name}")
     for name in ("pod-annotations", "accept-refusals-in"):
         parser.add_argument(f"--{name}", action="append", default=[])
-    for name in ("default", "replace", "uninstall", "retire", "is-ready"):
+    for name in ("default", "replace", "serve", "uninstall", "retire", "is-ready"):
         parser.add_argument(f"--{name}", action="store_true")
     return parser
 

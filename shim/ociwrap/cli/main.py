@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 COMMANDS = (
     *("spec", "policy", "gpu", "cdi", "inspect", "device", "tune"),
-    *("install", "uninstall", "doctor", "audit", "completion", "agent"),
+    *("install", "uninstall", "doctor", "audit", "serve", "completion", "agent"),
 )
 
 

@@ -18,6 +18,7 @@ from ociwrap.fleet.program_keeper import ProgramKeeper
 from ociwrap.fleet.relay import Relay
 from ociwrap.fleet.reporter import REPORT_SECONDS, Reporter
 from ociwrap.fleet.running_pods import RunningPods
+from ociwrap.fleet.serving import keep_serving
 from ociwrap.fleet.status import STATE_OF_MODE, Lapse, Remark, Status
 from ociwrap.fleet.store import Store
 from ociwrap.install.changes import replace_link
@@ -50,6 +51,8 @@ class Agent:
         self._reporter.start()
         self._relay.start(self._client)
         signal.signal(signal.SIGTERM, self._take_leave)
+        if self._options.serve:
+            keep_serving(f"{self._options.prefix}/bin/ociwrap")
         server = metrics.Server(self._options.metrics)
         while True:
             self._look()

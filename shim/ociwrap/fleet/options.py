@@ -43,6 +43,7 @@ class Options:
     restart_command: str | None = None
     default: bool = False
     replace: bool = False
+    serve: bool = False
     pod_annotations: list[str] = field(default_factory=list)
     taint: str | None = None
     metrics: str | None = None  # ADDRESS:PORT

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import prctl  # type: ignore[import-untyped]
 
+from ociwrap.base.call import launcher_pid
+
 Answer = subprocess.CompletedProcess[str]
 _RUNTIME_SECONDS = 30
 
@@ -54,6 +56,6 @@ def ask_runtime(command: list[str]) -> Answer:
     """Run the runtime with the environment that the engine gave the launcher, and Python lacks."""
     entries = []
     with suppress(OSError):  # under `spec --check`, the parent may be another user's
-        entries = Path(f"/proc/{os.getppid()}/environ").read_bytes().split(b"\0")
+        entries = Path(f"/proc/{launcher_pid()}/environ").read_bytes().split(b"\0")
     env = dict(entry.partition(b"=")[::2] for entry in entries if entry.find(b"=") > 0)
     return run(command, _RUNTIME_SECONDS, env)

@@ -3,7 +3,7 @@
 import posix
 
 from ociwrap.base import files
-from ociwrap.base.call import variable
+from ociwrap.base.call import launcher_pid, variable
 from ociwrap.base.errors import Failure
 
 
@@ -13,7 +13,7 @@ def hand_off(data: bytes) -> str:
     if not state:
         raise Failure("there is no state directory to write to; set OCIWRAP_STATE_DIR")
     # Named after the launcher's pid, which the runtime takes over.
-    path = f"{state}/handoff/{posix.getppid()}.{posix.urandom(6).hex()}.json"
+    path = f"{state}/handoff/{launcher_pid()}.{posix.urandom(6).hex()}.json"
     try:
         files.make_private_directory(state)
         files.make_private_directory(f"{state}/handoff")

@@ -10,7 +10,7 @@ import posix
 import time
 
 from ociwrap.base import files
-from ociwrap.base.call import variable
+from ociwrap.base.call import launcher_pid, variable
 from ociwrap.base.errors import Failure
 from ociwrap.base.lean import absolute_path, dump_json, plain_json
 from ociwrap.base.locks import LockFile
@@ -77,7 +77,7 @@ def new_record(case: Case, runtime: str, as_given: Outline, logged_warnings: lis
     return {
         "runtime": runtime,
         "bundle": case.host.bundle,
-        "maker": process_identity(posix.getppid()),
+        "maker": process_identity(launcher_pid()),
         "policy": selection.policy,
         "policy_hash": selection.policy_hash,
         "matched_rules": selection.matched_rules,
@@ -145,7 +145,7 @@ class Records:
         try:
             self._sweep()
             with self.lock(container_id):
-                if self._is_live(container_id):
+                if self._is_live(container_id, but_by=record["maker"]):
                     raise Failure(
                         f"container {container_id} already exists; delete it or choose another id"
                     )
@@ -225,14 +225,15 @@ class Records:
     def read(self, container_id: str) -> Record | None:
         return read_record(self._path(container_id)) if self._directory else None
 
-    def _is_live(self, container_id: str) -> bool:
+    def _is_live(self, container_id: str, but_by: str = "") -> bool:
+        """`but_by` is this call's own maker, which a worker that then died may have recorded."""
         if not files.exists(self._path(container_id)):
             return False
         if any(files.exists(f"{root}/{container_id}") for root in self.roots):
             return True
         record = self.read(container_id)
         creator = record["maker"] if record else ""
-        return bool(creator) and process_identity(int(creator.split()[0])) == creator
+        return creator not in ("", but_by) and process_identity(int(creator.split()[0])) == creator
 
     def _sweep(self) -> None:
         if files.exists(f"{variable('OCIWRAP_STATE_DIR')}/handoff"):

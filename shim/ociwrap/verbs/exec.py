@@ -37,8 +37,9 @@ def judge_exec(call: Call, reply: Reply) -> None:
     case = case_of(container.record, "exec", container.host, reader.unknown_fields)
     data, can_be_read_again = read_input(path) if path else (b"", False)
     copy = None if can_be_read_again else data
+    audited = Audited(call, case, reply)
     if case.settings["mode"] != "off":
-        with Audited(call, case, reply):
+        with audited:
             if path:
                 process = reader.read(data, PROCESS)
             else:
@@ -57,10 +58,11 @@ def judge_exec(call: Call, reply: Reply) -> None:
         from ociwrap.state.handoff import hand_off
 
         reply.replace_input("process", hand_off(copy), _PROCESS_FLAGS)
-    elif can_be_read_again and container.record_stamp and not case.found.warnings:
+    # A repeat is not logged, so until this one has been, it must come here again.
+    if can_be_read_again and container.record_stamp and not audited.is_lost:
         from ociwrap.state.admitted import remember
 
-        remember(call.container_id(), container.record_stamp, data)
+        remember(call.container_id(), container.record_stamp, _PROCESS_FLAGS, data, copy or b"")
     reply.run(container.record["runtime"])
 
 

@@ -26,6 +26,7 @@ class Audited:
         self.call = call
         self.reply = reply
         self.case = case
+        self.is_lost = False  # whether the line could not be written
 
     def __enter__(self) -> Audited:
         return self
@@ -39,6 +40,7 @@ class Audited:
 
             cause = str(error) if isinstance(error, Failure) else error and "ociwrap crashed"
             fault = log_decision(self.call.verb, self.call.container_id(), case, cause or None)
+            self.is_lost = bool(fault)
             if fault and self.call.verb != "exec":
                 self.reply.warn(fault)
         if kind is MemoryError and error:

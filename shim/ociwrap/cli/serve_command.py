@@ -1,0 +1,66 @@
+"""`ociwrap serve`."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from ociwrap.base.call import variable
+from ociwrap.base.errors import Failure
+from ociwrap.cli.arguments import new_parser
+from ociwrap.install.program import launcher, stable_program
+from ociwrap.serve.pool import serve
+
+_MOST_WORKERS = 64
+_UNIT = """\
+[Unit]
+Description=Keeps ociwrap's Python warm
+Before=containerd.service crio.service docker.service
+
+# With a namespace of its own, as from PrivateTmp, it would serve no call.
+[Service]
+ExecStart="{program}" serve --workers {workers}
+Restart=always
+RestartSec=2
+
+[Install]
+WantedBy=multi-user.target
+"""
+
+
+def parser() -> argparse.ArgumentParser:
+    parser = new_parser(
+        "serve",
+        "Keep a few interpreters waiting, so that a create or an exec need not start Python. It is "
+        "optional: every container is judged in the same way without it.",
+        ["serve", "serve --print-unit > /etc/systemd/system/ociwrap.service"],
+        "0 the unit was printed, 2 it cannot run",
+    )
+    add = parser.add_argument
+    add("--workers", type=int, default=4, metavar="N", help="how many wait; by default 4")
+    add("--print-unit", action="store_true", help="print a systemd unit that runs this, and exit")
+    return parser
+
+
+def main(arguments: list[str]) -> int:
+    options, program = parser().parse_args(arguments), stable_program()
+    if not 1 <= options.workers <= _MOST_WORKERS:
+        raise Failure(f"--workers is {options.workers}; give a number from 1 to {_MOST_WORKERS}")
+    if options.print_unit:
+        print(
+            _UNIT.format(program=str(program).replace("%", "%%"), workers=options.workers), end=""
+        )
+        return 0
+    if os.geteuid():
+        raise Failure("only calls by root are served, and only by root; run this as root")
+    state = os.environ["OCIWRAP_STATE_DIR"] = os.path.abspath(variable("OCIWRAP_STATE_DIR") or "")
+    own = launcher()
+    serve(f"{state}/serve", str(own), options.workers, lambda: program.resolve() == own)
+    _start_again(program)
+    return 2
+
+
+def _start_again(program: Path) -> None:
+    """Become the release that is installed now. Until its launcher is back, exec fails."""
+    os.chdir("/")
+    os.execv(program, [str(program), *sys.argv[1:]])

@@ -1,0 +1,1 @@
+"""`ociwrap serve`: interpreters that have started already, and wait for a call."""
