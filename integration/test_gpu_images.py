@@ -99,6 +99,22 @@ def test_no_empty_file_of_the_drivers_is_left_in_the_image(discovering):
     assert {path.name for path in empty() - before} == {"0"}  # the request's own mount point
 
 
+def test_a_file_can_be_written_through_a_link_that_is_left(discovering):
+    discovering.words("true")
+    assert discovering.words_unwrapped("echo a >/usr/bin/nvidia-smi; cat /usr/bin/nvidia-smi") == [
+        "a"
+    ]
+
+
+def test_ldconfig_inside_keeps_the_order_of_the_images_own_libraries(discovering):
+    root, directories = discovering.rootfs, ("usr/local/lib", f"lib/{MULTIARCH.rpartition('/')[2]}")
+    for directory in directories:
+        compile_library("int unused;", root / directory / "libown.so.1", "libown.so.1")
+    (root / "etc/ld.so.conf.d/libc.conf").write_text("".join(f"/{one}\n" for one in directories))
+    first = discovering.words("ldconfig; ldconfig -p | grep libown | head -1")[-1]
+    assert first == "/usr/local/lib/libown.so.1"
+
+
 def test_each_name_leads_to_the_versioned_file(discovering):
     script = "ldconfig -p | awk '/libnvidia-ml/ { print $NF }' | xargs -n1 readlink -f"
     assert (

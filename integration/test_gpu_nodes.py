@@ -114,6 +114,10 @@ def test_doctor_says_what_tenants_lack_while_ociwrap_is_not_the_default(gpu_node
     assert "hooks run /usr/bin/nvidia-cdi-hook, which is missing" in gpu_node.faults_before
 
 
+def test_doctor_misses_the_plugin(gpu_node):
+    assert "no device plugin serves its GPUs" in gpu_node.faults()
+
+
 def test_the_plugins_pods_see_every_gpu_and_their_neighbours_none(gpu_node):
     sockets = {"/var/lib/kubelet/device-plugins": "/var/lib/kubelet/device-plugins"}
     charts = sockets | {"/dev/shm": "/run/nvidia/mps/shm", "/var/run/cdi": "/var/run/cdi"}
@@ -148,7 +152,7 @@ def test_the_variable_is_ignored_until_the_policy_trusts_it_and_doctor_says_so(g
 
 def test_the_plugins_extras_arrive_by_doctors_remedy(gpu_node):
     with gpu_node.plugin("volume-mounts", "GDRCOPY_ENABLED=true"):
-        gpu_node.set_policy(gpu_node.faults().partition("; add ")[2])
+        gpu_node.set_policy(gpu_node.faults().partition(", add ")[2])
         found = gpu_node.tenant(), gpu_node.faults()
     gpu_node.set_policy()
     assert found == (sees(0, extra=True), "")

@@ -90,6 +90,11 @@ def test_a_gpu(podman):
     )
 
 
+def test_install_says_when_the_main_policy_will_not_hold(podman):
+    said = podman.as_its_user(podman.program, "install", "podman", "--dry-run").stdout
+    assert "policy.toml does not hold here" in said
+
+
 def test_the_toolkits_hook_for_every_container_is_no_request(podman):
     hook = {"path": str(podman.program.with_name("nvidia-container-runtime-hook"))}
     document = {"version": "1.0.0", "hook": hook, "when": {"always": True}, "stages": ["prestart"]}

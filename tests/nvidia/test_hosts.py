@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from ociwrap.doctor.devices import check_driver
+from ociwrap.doctor.devices import check_driver, check_drivers
+from ociwrap.host.machine import Machine
 from ociwrap.nvidia import installation
 from tests.support import cdi_files, specs, stand_in_host
 from tests.support.findings import everything, ids
@@ -148,3 +149,9 @@ def test_a_file_serves_its_own_names_and_every_id_once_the_policy_says(judge, dr
     assert [by_file("gpu2"), by_file("0")] == [True, False]
     assert by_file("0", 'nvidia.cdi-kind = "nvidia.com/gpu"')
     assert everything(judge(specs.asking_for("gpu9"), policy)) == ["nvidia.unknown-device"]
+
+
+def test_doctor_looks_where_each_handlers_policy_does(load, driver, tmp_path):
+    policies = [load(driver.policy), load(f'nvidia.proc-root = "{tmp_path}"'), load(driver.policy)]
+    found = [one.message for one in check_drivers(policies, Machine("/"))]
+    assert sorted("no NVIDIA driver is loaded" in message for message in found) == [False, True]

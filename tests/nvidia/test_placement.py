@@ -67,3 +67,15 @@ def test_what_the_host_lacks_is_reported_to_those_who_would_get_it(judge, own_dr
     assert warning.rule_id == "nvidia.incomplete" and "has no nvidia-smi;" in warning.message
     only_compute = 'nvidia.supported-driver-capabilities = "compute"'
     assert ids(judge(spec, own_driver.policy + only_compute).found.warnings) == []
+
+
+@pytest.mark.parametrize("access", ["rw", "ro"])
+def test_the_egl_profile_under_a_volume_is_mounted_or_reported(
+    judge, own_driver, spec, volume, access
+):
+    own_driver.add_graphics()
+    decision = judge(
+        specs.with_bind(spec, volume, "/etc/nvidia", "rbind", access), own_driver.policy
+    )
+    is_mounted = any("10-container.conf" in path for path in specs.destinations(decision.spec))
+    assert (is_mounted, not decision.found.warnings) == (access == "rw", access == "rw")

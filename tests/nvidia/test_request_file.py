@@ -5,6 +5,7 @@ import json
 import pytest
 import yaml
 
+from ociwrap.doctor.devices import check_cdi
 from ociwrap.host.cdi_document import parse
 from tests.support import cdi_files, specs
 from tests.support.findings import everything, ids
@@ -60,10 +61,22 @@ def test_output_keeps_a_foreign_file_and_names_rivals(wrapper, driver, tmp_path)
         assert wrapper("cdi", "generate", "--output", path).stderr == ""
     assert json.loads(path.read_text())["devices"][0]["name"] == "all"
     assert path.with_name("nvidia.json.before-ociwrap").read_text() == theirs
+    path.write_text("another")
+    wrapper("cdi", "generate", "--output", path)
+    assert {file.read_text() for file in path.parent.glob("*-ociwrap")} == {theirs, "another"}
+    for directory in ("", f"{tmp_path}/new/", tmp_path):
+        assert "is a directory" in refusal(wrapper("cdi", "generate", "--output", directory), 2)
     said = wrapper("cdi", "generate", "--output", path.with_suffix(".yml")).stderr
     assert "will not find" in said and f"{path} defines nvidia.com/gpu too" in said
     mixed = wrapper("cdi", "generate", "--format=yaml", "--output", path)
     assert "would be read as JSON" in refusal(mixed, 2)
+
+
+def test_doctor_finds_a_second_file_that_the_engine_would_stumble_on(load, stand_in_host, tmp_path):
+    policy = load(f'cdi.spec-dirs = "{tmp_path}/cdi"')
+    for name, status in (("a", "ok"), ("b", "error")):
+        cdi_files.write(tmp_path / f"cdi/{name}.yaml", STORED.read_text())
+        assert [found.status for found in check_cdi(policy, stand_in_host())] == [status]
 
 
 @pytest.mark.usefixtures("rootfs")

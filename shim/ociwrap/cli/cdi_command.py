@@ -32,14 +32,18 @@ def parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("action", choices=("generate",))
     add("--format", choices=("yaml", "json"), help="by default yaml, or what --output ends in")
-    add("--output", type=Path, metavar="FILE", help="by default, standard output")
+    add("--output", metavar="FILE", help="by default, standard output")
     add("--policy", metavar="P", help=POLICY_HELP + "; it may say where the driver is")
     return parser
 
 
 def main(arguments: list[str]) -> int:
     options = parser().parse_intermixed_args(arguments)
-    output = None if options.output == Path("-") else options.output
+    output = None if options.output in (None, "-") else Path(options.output)
+    if output and (options.output.endswith("/") or output.is_dir()):
+        raise Failure(
+            f'--output "{options.output}" is a directory; name a file, as in {USUAL_PATH}'
+        )
     named_json = bool(output and output.suffix == ".json")
     if named_json and options.format == "yaml":
         raise Failure(f"{output} would be read as JSON; leave --format out, or name it *.yaml")
@@ -61,14 +65,16 @@ def main(arguments: list[str]) -> int:
 
 
 def _write(path: Path, text: str) -> None:
-    changes, earlier = Changes(), read_text(path)
+    changes, earlier, backup = Changes(), read_text(path), backup_of(path)
+    while read_text(backup) not in (None, earlier):  # no earlier backup is lost
+        backup = backup_of(backup)
     if earlier and request_hook.PATH not in earlier:
-        changes.write(backup_of(path), earlier)
+        changes.write(backup, earlier)
     changes.write(path, text)
     changes.carry_out()
-    print(paint(f"{path} is up to date" if not changes else f"Wrote {path}"))
-    if backup_of(path) in changes.texts:
-        print(paint(f"The file that was there is now {backup_of(path)}"))
+    print(paint(f"Wrote {path}" if changes else f"{path} is up to date"))
+    if backup in changes.texts:
+        print(paint(f"The file that was there is now {backup}"))
 
 
 def _warn_of_rivals(path: Path, directories: list[str]) -> None:

@@ -7,11 +7,13 @@ from ociwrap.base.errors import Failure, complain, summarise
 from ociwrap.base.types import Json
 from ociwrap.cli.arguments import POLICY_HELP, add_format, new_parser
 from ociwrap.cli.terminal import paint, print_table
+from ociwrap.host.cdi_registry import cdi_registry
 from ociwrap.host.host import Unreadable
 from ociwrap.host.machine import Machine
 from ociwrap.nvidia.driver import find_driver
-from ociwrap.nvidia.kernel import NoDriver
+from ociwrap.nvidia.kernel import NeedsCdiFile, NoDriver
 from ociwrap.nvidia.listing import describe_driver
+from ociwrap.nvidia.request import GPU_KIND
 from ociwrap.policy.loader import load_chosen_policy
 
 
@@ -35,6 +37,12 @@ def main(arguments: list[str]) -> int:
     settings = load_chosen_policy(options.policy).compile()["settings"]
     try:
         found = describe_driver(find_driver(Machine("/"), settings))
+    except NeedsCdiFile as need:
+        files = cdi_registry(Machine("/"), settings).of_kind(GPU_KIND)
+        names = [one["name"] for file in files for one in file.document.get("devices", ())]
+        listed = names and f"{files[-1].path} has {summarise(names, 16)}"
+        complain(f"a {need.platform} host has no driver to list; {listed}" if listed else str(need))
+        return 1
     except NoDriver as error:
         complain(str(error))
         return 1

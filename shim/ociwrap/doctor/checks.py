@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 
 from ociwrap.base.errors import Failure
-from ociwrap.doctor.devices import check_cdi, check_cdi_hooks, check_driver
+from ociwrap.doctor.devices import check_cdi, check_cdi_hooks, check_drivers
 from ociwrap.doctor.diagnosis import Diagnosis, from_failure, ok, warning
 from ociwrap.doctor.engines import Handlers, check_engines
 from ociwrap.doctor.permissions import check_permissions
@@ -43,8 +43,8 @@ def diagnose(named: str | None) -> Iterator[Diagnosis]:
         yield from check_capabilities()
         yield from check_apparmor(policies, host)
         yield from about_engines
+        yield from check_drivers(policies, host)
         for policy in policies[:1]:
-            yield from check_driver(policy, host)
             yield from check_cdi(policy, host)
             yield from check_cdi_hooks(policy, host, handlers.foreign_defaults)
     except Unreadable as error:

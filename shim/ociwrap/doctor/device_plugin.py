@@ -15,17 +15,21 @@ from ociwrap.base.files import MIB
 from ociwrap.base.flags import go_flags
 from ociwrap.decision.findings import Remedy
 from ociwrap.doctor.diagnosis import Diagnosis, ok, warning
+from ociwrap.host.host import Unreadable
 from ociwrap.host.image import ImageRoot
+from ociwrap.host.machine import Machine
 from ociwrap.install.containerd import config as containerd
 from ociwrap.install.engines import PodEngine
 from ociwrap.install.program import policy_of
 from ociwrap.install.toml_config import value_at
+from ociwrap.nvidia.driver import has_module
 from ociwrap.policy.loader import BrokenPolicy, load_policy
 from ociwrap.policy.types import Policy
 from ociwrap.steps.devices.requests import split_names
 
 # The kubelet keeps to this directory, whatever its root.
 SOCKETS = Path("/var/lib/kubelet/device-plugins")
+_DRA_DRIVER = Path("/var/lib/kubelet/plugins/gpu.nvidia.com")  # which needs no plugin
 _CHECK = "device-plugin"
 Channel = Literal[
     "nvidia.visible-devices-envvar-when-unprivileged",
@@ -48,9 +52,10 @@ class Plugin:
 
 def check_device_plugin(engine: PodEngine) -> Iterator[Diagnosis]:
     """Judge by the default handler, since tenants seldom name a RuntimeClass."""
-    if not (plugin := running_plugin()):
+    plugin, handler = running_plugin(), engine.default_handler
+    if not plugin:
+        yield from _note_absence(engine)
         return
-    handler = engine.default_handler
     if handler not in engine.own_handlers:
         # NVIDIA's runtime gives the driver too, and CDI files have a check of their own.
         if "nvidia" not in handler and not any(s.startswith("cdi-") for s in plugin.strategies):
@@ -62,6 +67,17 @@ def check_device_plugin(engine: PodEngine) -> Iterator[Diagnosis]:
         yield from judge_plugin(plugin, policy, _obstacle_to_cdi(engine))
 
 
+def _note_absence(engine: PodEngine) -> Iterator[Diagnosis]:
+    """A plugin that the policy refuses, or gives no driver, never gets as far as its socket."""
+    program = engine.own_handlers.get(engine.default_handler)
+    with suppress(BrokenPolicy, OSError, Unreadable):
+        if program and (SOCKETS / "kubelet.sock").exists() and not _DRA_DRIVER.exists():
+            settings = load_policy(policy_of(program)).compile()["settings"]
+            if has_module(Machine("/"), settings):
+                message = "this node has NVIDIA's driver, and no device plugin serves its GPUs"
+                yield warning(_CHECK, message, "start it; if it fails, 'ociwrap audit' says why")
+
+
 def judge_plugin(plugin: Plugin, policy: Policy, no_cdi: Diagnosis | None) -> Iterator[Diagnosis]:
     """`no_cdi` says why the engine applies no CDI device, if it does not."""
     faults = [_fault_of(strategy, policy, no_cdi) for strategy in plugin.strategies]
@@ -69,12 +85,20 @@ def judge_plugin(plugin: Plugin, policy: Policy, no_cdi: Diagnosis | None) -> It
         yield from dict.fromkeys(filter(None, faults))
     else:
         yield ok(_CHECK, f"the policy honours the strategy {plugin.strategies[faults.index(None)]}")
-    listed = [rule["values"].get("nvidia.allow-extras", ()) for rule in policy["rules"]]
+    # A rule that trusts the variable is for NVIDIA's own pods.
+    for_tenants = (r["values"] for r in policy["rules"] if not r["values"].get(_CHANNELS["envvar"]))
+    listed = [values.get("nvidia.allow-extras", ()) for values in for_tenants]
     allowed = set(policy["settings"]["nvidia.allow-extras"]).union(*listed)
     ignored = [extra for extra in plugin.extras if extra not in allowed]
     if ignored and _CHANNELS.keys() & plugin.strategies:
-        message = f"the plugin asks for {', '.join(ignored)}, which {policy['name']} allows nobody"
-        yield warning(_CHECK, message, f"add {Remedy('nvidia.allow-extras', ignored)}")
+        message = (
+            f"the plugin asks for {', '.join(ignored)}, which {policy['name']} allows no tenant"
+        )
+        yield warning(
+            _CHECK,
+            message,
+            f"above the first [[rule]], add {Remedy('nvidia.allow-extras', ignored)}",
+        )
 
 
 def _fault_of(strategy: str, policy: Policy, no_cdi: Diagnosis | None) -> Diagnosis | None:
@@ -85,7 +109,11 @@ def _fault_of(strategy: str, policy: Policy, no_cdi: Diagnosis | None) -> Diagno
         return None
     message = f"{policy['name']} ignores the plugin's strategy {strategy}, so pods get no GPU"
     # To trust the variable would give every GPU to any CUDA image.
-    remedy = _SAFE_STRATEGY if strategy == "envvar" else f"set {Remedy(key, True)}"
+    remedy = (
+        _SAFE_STRATEGY
+        if strategy == "envvar"
+        else f"above the first [[rule]], set {Remedy(key, True)}"
+    )
     return warning(_CHECK, message, remedy)
 
 

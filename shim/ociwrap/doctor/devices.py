@@ -1,10 +1,13 @@
 """`doctor`: the NVIDIA driver and the CDI files."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Final
 
 from ociwrap.doctor.diagnosis import Diagnosis, from_failure, ok, warning
 from ociwrap.host.cdi_registry import cdi_registry
 from ociwrap.host.host import Host
+from ociwrap.host.machine import Machine
 from ociwrap.judge.run import blank_case
 from ociwrap.nvidia.cdi import NvidiaCdiEditor
 from ociwrap.nvidia.driver import find_driver, has_module
@@ -12,6 +15,17 @@ from ociwrap.nvidia.hooks import is_cdi_hook
 from ociwrap.nvidia.kernel import NeedsCdiFile, NoDriver
 from ociwrap.nvidia.request import GPU_KIND
 from ociwrap.policy.types import Policy
+
+
+def check_drivers(policies: list[Policy], host: Host) -> Iterator[Diagnosis]:
+    """Check once for each place where a policy looks. With several, say whose each result is."""
+    keys: Final = ("nvidia.driver-root", "nvidia.dev-root", "nvidia.proc-root")
+    by_place = {tuple(p["settings"][key] for key in keys): p for p in reversed(policies)}
+    for policy in reversed(by_place.values()):
+        whose = f"under {policy['name']}, " * (len(by_place) > 1)
+        # A host remembers the one driver that it has found.
+        for found in check_driver(policy, host if policy is policies[0] else Machine("/")):
+            yield replace(found, message=whose + found.message)
 
 
 def check_driver(policy: Policy, host: Host) -> Iterator[Diagnosis]:
@@ -52,8 +66,14 @@ def check_cdi(policy: Policy, host: Host) -> Iterator[Diagnosis]:
             NvidiaCdiEditor(case).apply_devices([name], "")
             faults += [violation.message for violation in case.found.violations[:1]]
             count += 1
+    for own in (file for file in registry.files if file.is_own and file.document):
+        count += len(own.document["devices"])
+        for other in registry.files:  # ociwrap passes its own file over, but no engine does
+            is_beside = other is not own and other.directory == own.directory
+            if is_beside and other.document.get("kind") == GPU_KIND:
+                both = " and ".join(sorted((own.path, other.path)))
+                faults.append(f"{GPU_KIND} is defined by both {both}; remove one")
     yield from (from_failure("cdi", fault) for fault in dict.fromkeys(faults))
-    count += sum(len(file.document.get("devices", ())) for file in registry.files if file.is_own)
     if not faults:
         yield ok("cdi", f"{count} devices in {len(registry.files)} files")
 
@@ -73,7 +93,5 @@ def check_cdi_hooks(policy: Policy, host: Host, defaults: dict[str, str]) -> Ite
         for engine, handler in defaults.items():
             if is_for_pods and engine in ("docker", "podman"):
                 continue
-            message = (
-                f"the devices of {file.path} fail under {engine}'s default, {handler}: {cause}"
-            )
+            message = f"the devices of {file.path} fail under {engine}'s default {handler}: {cause}"
             yield warning("cdi", message, f"ociwrap install {engine} --default")

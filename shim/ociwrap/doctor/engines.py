@@ -65,7 +65,7 @@ def _check_engine(name: str, config: EngineConfig, handlers: Handlers) -> Iterat
         handlers.search_path = path = config.search_path
         yield from check_device_plugin(config)
     if config.default_handler not in config.own_handlers:
-        handlers.foreign_defaults[name] = config.default_handler
+        handlers.foreign_defaults[name] = config.default_handler or "runtime"
     if not (own := config.own_handlers):
         yield warning("engine", f"{name} does not know ociwrap ({config.path})", install)
         return

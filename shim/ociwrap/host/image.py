@@ -137,6 +137,10 @@ class ImageRoot:
     def has_content(self, path: str) -> bool:
         return bool(self.with_file(path, lambda fd: posix.fstat(fd).st_size))
 
+    def make_directory(self, path: str) -> None:
+        with files.naming(path):
+            self._directory(path, _MOST_LINKS)
+
     def make_node(self, path: str, device: Devices, mode: int, uid: int, gid: int) -> None:
         """Make a device node in place of whatever is there, so two calls at once both succeed."""
         with files.naming(path):

@@ -39,6 +39,7 @@ class LoaderPlan:
         self.folders: list[str] = []
         self.compat: Compat | None = None
         self.hides_other_gpus = False
+        self.libc_directory = ""
 
 
 def system_directory(image: ImageRoot, machine: str) -> str:
@@ -58,9 +59,12 @@ def carry_out(plan: LoaderPlan, image: ImageRoot) -> None:
     for path, target in plan.links.items():
         if moved_to := image.link(path, target):
             own_files[target] = moved_to
+    # So that in a committed image, a file can be written through its dangling link.
+    for directory in {to.rpartition("/")[0] for to in plan.links.values() if to.startswith(STAGE)}:
+        image.make_directory(directory)
     for path, data in plan.files.items():
         image.write(path, data)
-    replaced = _register(plan.libraries, image) if plan.libraries else {}
+    replaced = _register(plan, image) if plan.libraries else {}
     # A path that is one of our links by now leads nowhere, since no way back is made yet.
     for name, path in replaced.items():
         target = plan.links.get(plan.libraries[name], "")
@@ -71,18 +75,22 @@ def carry_out(plan: LoaderPlan, image: ImageRoot) -> None:
             image.link(target, path)
 
 
-def _register(libraries: dict[str, str], image: ImageRoot) -> dict[str, str]:
+def _register(plan: LoaderPlan, image: ImageRoot) -> dict[str, str]:
     """Tell the loader of the libraries. Return the paths that its cache had for those names."""
     replaced: dict[str, str] = {}
-    machine = posix.uname().machine
+    machine, libraries = posix.uname().machine, plan.libraries
+    # Ranked first, the directory of libc would put all of its libraries above /usr/local/lib's.
     parents = dict.fromkeys(path.rpartition("/")[0] for path in libraries.values())
+    parents.pop(plan.libc_directory, None)
     directories = [parent.encode(errors="surrogateescape") for parent in parents]
     cache = image.read(_CACHE, _LARGEST_CACHE)
     is_musl = image.has(f"/lib/ld-musl-{machine}.so.1")
     if is_musl:
         list_file = f"/etc/ld-musl-{machine}.path"
         listed = (image.read(list_file, MIB) or _MUSL_DEFAULT).replace(b":", b"\n").split(b"\n")
-        image.write(list_file, _lines([*directories, *filter(None, listed)]))
+        image.write(
+            list_file, _lines([*directories, *filter(None, listed), plan.libc_directory.encode()])
+        )
     if cache is not None or not is_musl:
         image.write(_CACHE, with_libraries(cache or b"", libraries, machine, replaced))
     if image.has(_CONF_DIRECTORY + "/."):

@@ -68,6 +68,8 @@ class Plan:
 def plan_install(config: EngineConfig, request: Request) -> Plan:
     handler, named, changes = request.handler, request.policy, Changes()
     if not isinstance(config, PodEngine):
+        if not named and Path(MAIN_POLICY).exists():
+            changes.note(f"{MAIN_POLICY} does not hold here; for it, add --policy {MAIN_POLICY}")
         named = named or "nvidia"
     elif request.replaces:
         handler = handler or config.default_handler

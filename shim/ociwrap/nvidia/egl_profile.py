@@ -2,8 +2,15 @@
 
 from __future__ import annotations
 
-from ociwrap.base.lean import join_path
-from ociwrap.oci.access import mounts_at, new_mount, replace_mounts
+from ociwrap.base.lean import is_within, join_path
+from ociwrap.oci.access import (
+    destination,
+    is_read_only,
+    items,
+    mounts_at,
+    new_mount,
+    replace_mounts,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,15 +31,19 @@ def hide_other_gpus(case: Case, plan: LoaderPlan, image: ImageRoot, minors: set[
     mask = sum(1 << minor for minor in minors)
     profile = (_PROFILE % mask).encode()
     earlier = image.start_of(_PATH, len(profile) + 1)
-    if earlier is None:
+    covers = [m for m in items(case.spec, "mounts") if is_within(_PATH, destination(m))]
+    if covers and is_read_only(covers[-1]) and destination(covers[-1]) != _PATH:
+        message = f"a read-only volume leaves no room for {_PATH}, so EGL may fail at other GPUs"
+        case.warn("nvidia.incomplete", "mounts", message)
+    elif earlier is None and not covers:
         plan.files[_PATH] = profile
-    elif earlier != profile or mounts_at(case.spec, _PATH):
+    elif earlier != profile or covers:
         name = f"ociwrap-egl-{mask:x}.conf"
         source = join_path(case.host.bundle, name)
         mount = new_mount(_PATH, "bind", source, _OPTIONS)
         if mounts_at(case.spec, _PATH) != [mount]:
             replace_mounts(case.spec, mount)
-            case.edit("nvidia.files", "mounts", f"mounted {_PATH} over another container's")
+            case.edit("nvidia.files", "mounts", f"mounted {_PATH}")
 
         def write() -> None:
             case.host.open_tree(case.host.bundle).write(f"/{name}", profile)

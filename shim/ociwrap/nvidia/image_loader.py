@@ -106,7 +106,7 @@ def _replace_links_in_dev(case: Case, plan: LoaderPlan) -> None:
 
 
 def _settle(case: Case, plan: LoaderPlan, image: ImageRoot) -> None:
-    directory = system_directory(image, case.host.uname().machine)
+    directory = plan.libc_directory = system_directory(image, case.host.uname().machine)
     mounted = {destination(mount) for mount in items(case.spec, "mounts")}
     links = {join_path(directory, path): target for path, target in plan.links.items()}
     links |= {path: to for path, to in plan.links_if_absent.items() if not image.has(path)}
