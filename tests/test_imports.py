@@ -57,8 +57,8 @@ TO_READ_A_GPU_REQUEST = names("nvidia: request")
 FOR_A_GPU = names("""
     _cffi_backend
     base: units
-    linux: _native _native.lib elf native
-    host: cgroups image ld_cache loader
+    linux: _native _native.lib native
+    host: cgroups image loader
     decision: granting
     steps.devices: links
     nvidia: contents device_nodes driver extras gpus image_loader installation kernel mounts

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from integration.bench import calls, gpu_start, manifests, tune
+from integration.bench import calls, gpu_start, growth, manifests, node, tune
 from integration.lab.components import Missing
 
 
@@ -15,10 +15,13 @@ def main(peer: Path | None) -> None:
     # In memory, as bundles and the state directory are on a node.
     with tempfile.TemporaryDirectory(dir="/dev/shm") as work:
         calls.compare(Path(work), peer)
+        growth.compare(Path(work))
         manifests.compare(Path(work))
     try:
         if peer:
             gpu_start.compare(peer)
+        growth.compare_host_mounts()
+        node.compare(peer)
         tune.compare()
     except Missing as missing:
         print(f"Left out: real containers, because {missing}")

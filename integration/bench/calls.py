@@ -1,17 +1,21 @@
 """What each call costs, with /bin/true as the runtime. It needs no root."""
 
-import json
+import os
 import shutil
+import signal
 import subprocess
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from integration.bench.large_driver import build_large_driver
-from integration.bench.timing import Command, build_peak_meter, medians, report
+from integration.bench.timing import Command, build_peak_meter, medians, report, report_share
 from tests.support import specs
 from tests.support.programs import OCIWRAP
 
+INJECTING = 'defaults.env.TZ = "UTC"\n'
 _TRUE = "/bin/true"
 _PASSED_CALLS, _CREATES = 11, 2  # in the life of a pod with one container
 
@@ -32,9 +36,11 @@ class Calls:
     def _global_flags(self) -> list[object]:
         return ["--root", self._work / "root", "--log", self._work / "log", "--log-format", "json"]
 
-    def create(self, name: str, spec: specs.Json, policy: str = "") -> Command:
+    def create(
+        self, name: str, spec: specs.Json, policy: str = "", container_id: str = "c1"
+    ) -> Command:
         """Each run gets a new bundle and image."""
-        bundle = self._work / f"{name}-bundle"
+        bundle = self._work / f"{name}-{container_id}"
 
         def prepare() -> None:
             shutil.rmtree(bundle, ignore_errors=True)
@@ -42,7 +48,7 @@ class Calls:
             shutil.copy("/etc/ld.so.cache", bundle / "rootfs/etc")
             (self._work / "log").write_text("")
 
-        command = self.command(name, "create", "--bundle", bundle, "c1", policy=policy)
+        command = self.command(name, "create", "--bundle", bundle, container_id, policy=policy)
         command.prepare = prepare
         return command
 
@@ -56,11 +62,28 @@ class Calls:
         )
 
 
+@contextmanager
+def serving(
+    state: str, start: Callable[..., list[str]] = lambda *words: list(words)
+) -> Iterator[None]:
+    """Run `ociwrap serve`. `start` may put its command into a lab."""
+    command = start("env", f"OCIWRAP_STATE_DIR={state}", str(OCIWRAP), "serve")
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True) as server:
+        try:
+            time.sleep(3)
+            yield
+        finally:
+            os.killpg(server.pid, signal.SIGKILL)
+
+
 def compare(work: Path, peer: Path | None) -> None:
     calls = Calls(work)
-    made = calls.create("made", specs.pod())
-    made.milliseconds()
-    probe = specs.captured_path("containerd-exec-process")
+    _compare_quick_calls(calls, peer)
+    _compare_creates(calls, work, peer)
+
+
+def _compare_quick_calls(calls: Calls, peer: Path | None) -> None:
+    calls.create("made", specs.pod(), INJECTING).milliseconds()
     passed = {
         "start": ["start", "c1"],
         "state": ["state", "c1"],
@@ -68,101 +91,68 @@ def compare(work: Path, peer: Path | None) -> None:
         "delete": ["delete", "c1"],
     }
     quick = {verb: calls.command("made", *words) for verb, words in passed.items()}
-    probed = calls.create("probed", specs.pod())
-    probed.milliseconds()
-    quick["exec"] = calls.command("probed", "exec", "--process", probe, "--detach", "c1")
+    probe = "exec", "--process", specs.captured_path("containerd-exec-process"), "--detach", "c1"
+    probes = {"edited": INJECTING, "warned": f'mode = "audit"\n{INJECTING}'}
+    for name, policy in probes.items():
+        calls.create(name, specs.pod(), policy).milliseconds()
+        quick[name] = calls.command(name, *probe, policy=policy)
     quick["true"] = Command([_TRUE])
+    if peer:
+        quick["peer"] = calls.peer(peer, quick["edited"])
     times = medians(quick, 400)
+    added = {name: taken - times["true"] for name, taken in times.items()}
     for verb in passed:
-        report(verb, times[verb] - times["true"], "ms over the runtime", 0.5)
-    report("a repeated exec", times["exec"] - times["true"], "ms over the runtime", 1)
+        report(verb, added[verb], "ms over the runtime", 0.5)
+    for name in probes:
+        report(f"a repeated exec, {name}", added[name], "ms over the runtime", 1)
+        if peer:
+            report_share(f"a repeated exec, {name}", added[name], added["peer"], 0.2)
 
+
+def _compare_creates(calls: Calls, work: Path, peer: Path | None) -> None:
     driver = build_large_driver(work / "driver")
     rules = "".join(
         f'[[rule]]\nname = "r{n}"\nmatch.namespace = "n{n}-*"\ndefaults.env.N = {n}\n'
         for n in range(200)
     )
-    slow = {
-        "create": calls.create("plain", specs.pod()),
-        "create with 1 of 8 GPUs and 55 libraries": calls.create(
-            "gpu", specs.with_gpu_marker(specs.pod(), "0"), driver.policy
+    with_gpu = specs.with_gpu_marker(specs.pod(), "0")
+    targets = {
+        "create": (calls.create("plain", specs.pod(), INJECTING), 1.5),
+        "create that needs no edit": (calls.create("unedited", specs.pod()), 1.5),
+        "create with 1 of 8 GPUs and 55 libraries": (
+            calls.create("gpu", with_gpu, INJECTING + driver.policy),
+            2.2,
         ),
-        "create with 200 rules": calls.create("rules", specs.pod(), rules),
+        "create with 200 rules": (calls.create("rules", specs.pod(), INJECTING + rules), 2.5),
     }
-    others = {
+    commands = {name: command for name, (command, _) in targets.items()}
+    commands |= {
         "python": Command([sys.executable, "-I", "-S", "-c", "pass"]),
-        "true": quick["true"],
-        "kill": quick["kill"],
+        "true": Command([_TRUE]),
+        "kill": calls.command("made", "kill", "c1", "15"),
     }
     if peer:
-        others |= {
-            "peer create": calls.peer(peer, slow["create"]),
-            "peer kill": calls.peer(peer, quick["kill"]),
+        commands |= {
+            f"peer {verb}": calls.peer(peer, commands[verb]) for verb in ("create", "kill")
         }
-    times = medians(slow | others, 100)
-    for name in slow:
+    with ExitStack() as stack:
+        if os.geteuid() == 0:
+            commands["served"] = served = calls.create("served", specs.pod(), INJECTING)
+            commands["the next worker's start"] = Command(["/bin/sleep", "0.05"])
+            stack.enter_context(serving(served.env["OCIWRAP_STATE_DIR"]))
+        times = medians(commands, 100)
+    for name, (_, most) in targets.items():
         detail = f"{times[name]:.1f} ms against {times['python']:.1f}"
-        report(
-            name,
-            times[name] / times["python"],
-            "times a bare Python",
-            1.75 if name == "create" else 2.5,
-            detail,
-        )
-    measure = [build_peak_meter(work), *slow["create"].arguments]
-    peak = subprocess.check_output(list(map(str, measure)), env=dict(slow["create"].env))
+        report(name, times[name] / times["python"], "times a bare Python", most, detail)
+    measure = [build_peak_meter(work), *commands["create"].arguments]
+    peak = subprocess.check_output(list(map(str, measure)), env=dict(commands["create"].env))
     report("create", int(peak) * 1024 / 1e6, "MB at its peak", 14)
-    if peer:
-        ours, theirs = (
-            _PASSED_CALLS * (times[f"{who}kill"] - times["true"])
-            + _CREATES * (times[f"{who}create"] - times["true"])
-            for who in ("", "peer ")
-        )
-        report(
-            "added over a pod's 13 calls",
-            ours / theirs,
-            "of the peer's",
-            0.65,
-            f"{ours:.0f} ms against {theirs:.0f}",
-        )
-    _compare_growth(calls)
 
+    def over_a_pod(kill: str, create: str) -> float:
+        added = (times[kill] - times["true"]), (times[create] - times["true"])
+        return _PASSED_CALLS * added[0] + _CREATES * added[1]
 
-def _many_rules(count: int) -> str:
-    return "".join(
-        f'[[rule]]\nname = "r{n}"\nmatch.namespace = "team-*"\ndefaults.env.N{n} = 1\n'
-        for n in range(count)
-    )
-
-
-_GROWERS: dict[str, Callable[[specs.Json, int], object]] = {
-    "mounts": lambda spec, n: specs.with_bind(
-        spec, "/dev/full" if n % 2 else "/dev/kmsg", f"/m/{n}"
-    ),
-    "variables": lambda spec, n: specs.with_env(spec, f"V{n}=1"),
-    "devices": lambda spec, n: specs.with_device(spec, f"/dev/d{n}", "c", 62, n),
-    "rules": lambda spec, n: None,
-}
-
-
-def _compare_growth(calls: Calls) -> None:
-    """The work is what a create costs beyond one with none of them."""
-    common = 'force.env.TZ = "UTC"\ndefaults.tmpfs = "/tmp"\ndevices.keep-allocated = false\n'
-    for kind, grow in _GROWERS.items():
-        commands = {}
-        few = 10_000 if kind == "variables" else 500  # enough to stand out from the noise
-        for count in (0, few, 10 * few):
-            spec = json.loads(json.dumps(specs.pod()))
-            for number in range(count):
-                grow(spec, number)
-            policy = common + (_many_rules(count) if kind == "rules" else "")
-            commands[str(count // few)] = calls.create(f"{kind}{count}", spec, policy)
-        times = medians(commands, 15)
-        some, many = times["1"] - times["0"], times["10"] - times["0"]
-        report(
-            f"{10 * few} {kind} against {few}",
-            many / some,
-            "times the work",
-            10,
-            f"{many:.1f} ms against {some:.1f}",
-        )
+    for way, create, most in (("cold", "create", 0.65), ("with serve", "served", 0.3)):
+        if peer and create in times:
+            ours, theirs = over_a_pod("kill", create), over_a_pod("peer kill", "peer create")
+            report_share(f"added over a pod's 13 calls, {way}", ours, theirs, most)

@@ -5,8 +5,9 @@ import statistics
 import subprocess
 from pathlib import Path
 
+from integration.bench.calls import INJECTING, serving
 from integration.bench.large_driver import build_large_driver
-from integration.bench.timing import report
+from integration.bench.timing import report_share
 from integration.lab import distributions
 from integration.lab.components import RUNTIMES, need
 from integration.lab.container import Container
@@ -16,7 +17,8 @@ from tests.support import cdi_files, specs
 from tests.support.programs import OCIWRAP
 from tests.support.stand_in_driver import CUDA_VERSION, MULTIARCH
 
-_ROUNDS = 25
+_ROUNDS = 41
+_SERVED = "/run/served"
 _TIMED = 'start=$EPOCHREALTIME; "$@"; echo " $start $EPOCHREALTIME"'
 
 
@@ -27,7 +29,7 @@ def compare(peer: Path) -> None:
         image = build_rootfs(lab.work / "image")
         distributions.make("debian", image)
         container = Container(lab, runc, image)
-        container.set_policy(f'extends = "nvidia"\ncdi.spec-dirs = []\n{driver.policy}')
+        container.set_policy(f'extends = "nvidia"\ncdi.spec-dirs = []\n{INJECTING}{driver.policy}')
         specs.with_env(container.spec, "NVIDIA_VISIBLE_DEVICES=0")
 
         document = cdi_files.nvidia_document(driver, f"/{MULTIARCH}")
@@ -41,7 +43,8 @@ def compare(peer: Path) -> None:
         )
         env = container.env | {"NVIDIA_CTK_CONFIG_FILE_PATH": str(config)}
 
-        def milliseconds(program: Path) -> float:
+        def milliseconds(program: Path, state: str = "/run/cold") -> float:
+            container.more_env["OCIWRAP_STATE_DIR"] = env["OCIWRAP_STATE_DIR"] = state
             shutil.rmtree(container.rootfs)
             subprocess.run(["cp", "-a", image, container.rootfs], check=True)
             container.write("loads; exec sleep 60")
@@ -58,15 +61,9 @@ def compare(peer: Path) -> None:
             container.call("delete", "--force", container.id, program=runc).check_returncode()
             return (end - start) * 1000
 
-        rounds = [
-            [milliseconds(program) for program in (runc, OCIWRAP, peer)] for _ in range(_ROUNDS + 1)
-        ]
-    bare, ours, theirs = map(statistics.median, zip(*rounds[1:], strict=True))
-    detail = f"{ours - bare:.0f} ms against {theirs - bare:.0f}"
-    report(
-        "added to a GPU container's start",
-        (ours - bare) / (theirs - bare),
-        "of the peer's",
-        0.8,
-        detail,
-    )
+        ways = (runc,), (OCIWRAP,), (OCIWRAP, _SERVED), (peer,)
+        with serving(_SERVED, lab.command):
+            rounds = [[milliseconds(*way) for way in ways] for _ in range(_ROUNDS + 1)]
+    bare, cold, served, theirs = map(statistics.median, zip(*rounds[1:], strict=True))
+    for way, ours, most in (("cold", cold, 0.8), ("with serve", served, 0.5)):
+        report_share(f"added to a GPU container's start, {way}", ours - bare, theirs - bare, most)

@@ -23,6 +23,12 @@ int main(int count, char **words)
     return wait3(NULL, 0, &usage) < 0 || printf("%ld", usage.ru_maxrss) < 0;
 }
 """
+# An engine passes on no other descriptors, and with one a call would not be served.
+_CLOSE_INHERITED = [
+    (os.POSIX_SPAWN_CLOSE, int(fd))
+    for fd in os.listdir("/proc/self/fd")[3:]
+    if os.path.exists(f"/proc/self/fd/{fd}")
+]
 
 
 @dataclass
@@ -36,7 +42,8 @@ class Command:
             self.prepare()
         words = list(map(str, self.arguments))
         start = time.perf_counter()
-        _, status = os.waitpid(os.posix_spawn(words[0], words, self.env), 0)
+        pid = os.posix_spawn(words[0], words, self.env, file_actions=_CLOSE_INHERITED)
+        _, status = os.waitpid(pid, 0)
         if status:
             raise RuntimeError(f"{' '.join(words)} failed")
         return (time.perf_counter() - start) * 1000
@@ -54,6 +61,10 @@ def medians(commands: Mapping[str, Command], rounds: int) -> dict[str, float]:
 def report(work: str, figure: float, unit: str, most: float, detail: str = "") -> None:
     verdict = "met" if figure <= most else "MISSED"
     print(f"{work:44}{figure:7.2f} {unit:22} target {most:<5} {verdict:7}{detail}", flush=True)
+
+
+def report_share(work: str, ours: float, theirs: float, most: float) -> None:
+    report(work, ours / theirs, "of the peer's", most, f"{ours:.1f} ms against {theirs:.1f}")
 
 
 def build_peak_meter(work: Path) -> Path:

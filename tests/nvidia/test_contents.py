@@ -21,7 +21,7 @@ GRAPHICS = {
 DISPLAY = {"nvidia-modeset"}
 VIDEO = {f"libnvidia-encode.so.{VERSION}", f"libvdpau_nvidia.so.{VERSION}"}
 GPUCOMP = {f"libnvidia-gpucomp.so.{VERSION}"}
-ALWAYS = {"nvidia3", "nvidiactl", "files", "gsp_ga10x.bin"}
+ALWAYS = {"nvidia3", "nvidiactl", ".host-nvidia", "gsp_ga10x.bin"}
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ from tests.support import specs
 from tests.support.findings import ids
 from tests.support.stand_in_driver import MULTIARCH, VERSION
 
-STAGE = "/usr/lib/host-nvidia/files"
+STAGE = "/.host-nvidia"
 pytestmark = pytest.mark.usefixtures("rootfs")
 
 

@@ -5,20 +5,22 @@ from __future__ import annotations
 import posix
 
 from ociwrap.base.files import MIB
-from ociwrap.host.ld_cache import with_libraries
+from ociwrap.base.lean import digest
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ociwrap.host.host import Host
     from ociwrap.host.image import ImageRoot
 
     # Where newer driver libraries may be, and the versions of the host's driver and of its CUDA.
     Compat = tuple[str, str, str]
 
-# The first has a link for each SONAME. On the second, a tmpfs holds the files.
+# It has a link for each SONAME.
 LIBRARY_DIRECTORY = "/usr/lib/host-nvidia"
-STAGE = f"{LIBRARY_DIRECTORY}/files"
+# A tmpfs that holds the files. runc takes longer over each mount the deeper its path is.
+STAGE = "/.host-nvidia"
 _CACHE = "/etc/ld.so.cache"
-_LARGEST_CACHE = 8 * MIB
+_LARGEST_CACHE, _LARGEST_KEPT_CACHE = 8 * MIB, MIB // 4
 # So that the order survives an ldconfig inside the container.
 _CONF_DIRECTORY, _CONF = "/etc/ld.so.conf.d", "00-host-nvidia.conf"
 _MUSL_DEFAULT = b"/lib:/usr/local/lib:/usr/lib"
@@ -50,7 +52,7 @@ def system_directory(image: ImageRoot, machine: str) -> str:
     return "/usr/lib"
 
 
-def carry_out(plan: LoaderPlan, image: ImageRoot) -> None:
+def carry_out(plan: LoaderPlan, image: ImageRoot, host: Host) -> None:
     """Change the image, so that a container without our mounts still finds the image's own files.
 
     Such a container sees what the tmpfs covers: links that lead back to those files.
@@ -64,7 +66,7 @@ def carry_out(plan: LoaderPlan, image: ImageRoot) -> None:
         image.make_directory(directory)
     for path, data in plan.files.items():
         image.write(path, data)
-    replaced = _register(plan, image) if plan.libraries else {}
+    replaced = _register(plan, image, host) if plan.libraries else {}
     # A path that is one of our links by now leads nowhere, since no way back is made yet.
     for name, path in replaced.items():
         target = plan.links.get(plan.libraries[name], "")
@@ -75,7 +77,7 @@ def carry_out(plan: LoaderPlan, image: ImageRoot) -> None:
             image.link(target, path)
 
 
-def _register(plan: LoaderPlan, image: ImageRoot) -> dict[str, str]:
+def _register(plan: LoaderPlan, image: ImageRoot, host: Host) -> dict[str, str]:
     """Tell the loader of the libraries. Return the paths that its cache had for those names."""
     replaced: dict[str, str] = {}
     machine, libraries = posix.uname().machine, plan.libraries
@@ -92,10 +94,27 @@ def _register(plan: LoaderPlan, image: ImageRoot) -> dict[str, str]:
             list_file, _lines([*directories, *filter(None, listed), plan.libc_directory.encode()])
         )
     if cache is not None or not is_musl:
-        image.write(_CACHE, with_libraries(cache or b"", libraries, machine, replaced))
+        edited, replaced = _edited_cache(host, cache or b"", libraries, machine)
+        image.write(_CACHE, edited)
     if image.has(_CONF_DIRECTORY + "/."):
         image.write(f"{_CONF_DIRECTORY}/{_CONF}", _lines(directories))
     return replaced
+
+
+def _edited_cache(
+    host: Host, cache: bytes, libraries: dict[str, str], machine: str
+) -> tuple[bytes, dict[str, str]]:
+    """A node starts the same few images again and again, so 16 results are kept."""
+
+    def edit() -> tuple[bytes, dict[str, str]]:
+        from ociwrap.host.ld_cache import with_libraries
+
+        replaced: dict[str, str] = {}
+        return with_libraries(cache, libraries, machine, replaced), replaced
+
+    if len(cache) > _LARGEST_KEPT_CACHE:
+        return edit()
+    return host.cached(("loader", digest(cache)[0]), [cache, libraries], edit)
 
 
 def _lines(entries: list[bytes]) -> bytes:

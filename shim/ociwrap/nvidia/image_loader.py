@@ -63,7 +63,7 @@ def prepare_loader(case: Case) -> None:
         )
         work = (
             f"set up the driver's libraries in the image at {root}",
-            lambda: carry_out(plan, image),
+            lambda: carry_out(plan, image, case.host),
         )
         case.effect("nvidia.loader", "root.path", message, work)
 

@@ -37,7 +37,8 @@ def mount_driver(case: Case, driver: Driver, wanted: set[str], placement: Placem
         sources = {at: file for at, (file, needs) in found.items() if wanted & set(needs or wanted)}
         if added := [path for path, source in sources.items() if show(path, source)]:
             case.edit(rule_id, "mounts", f"mounted {summarise(added, 3)}")
-    if smi := programs.get("/usr/bin/nvidia-smi"):
+    smi = programs.get("/usr/bin/nvidia-smi")
+    if smi and not smi[0].endswith("/usr/bin/nvidia-smi"):  # a distribution's own is as built
         _lend_interpreter(case, installation.interpreter_of(smi[0]))
     present = {*installation.libraries(), *programs}
     usual = (name for name, needs in contents.USUAL.items() if wanted.intersection(needs))
@@ -68,7 +69,9 @@ def _mount_libraries(case: Case, driver: Driver, wanted: set[str], placement: Pl
             is_added = not theirs and placement.stage(file_name, source)
         if file_name.startswith(contents.NAMED_BY_PATH):
             names.insert(0, f"{driver.installation.inside(directory)}/{soname}")
-        if not path.startswith(LIBRARY_DIRECTORY):  # a link of its name might lead to itself
+        if not path.startswith(
+            (STAGE, LIBRARY_DIRECTORY)
+        ):  # a link of its name might lead to itself
             names = [name for name in names if name.rpartition("/")[2] != file_name]
         plan.links |= dict.fromkeys(names, path)
         plan.libraries |= {name: name for name in names if "/" not in name and name != file_name}

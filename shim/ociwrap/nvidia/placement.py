@@ -39,6 +39,10 @@ class Placement:
         mounts = items(case.spec, "mounts")
         self._taken = {through_var_run(destination(mount)): mount for mount in mounts}
         self._volumes = {at: m for at, m in self._taken.items() if case.is_from_input(m)}
+        binds = (
+            at for at, mount in self._volumes.items() if is_bind(mount) and mount.get("source")
+        )
+        self._by_name = {path.rpartition("/")[2]: path for path in binds}
         added_later = (one["destination"] for key in _POLICY_MOUNTS for one in case.settings[key])
         # In most images /bin and /lib are links into /usr, so a mount at either covers both.
         self._covers = {path.removeprefix("/usr") for path in (*self._taken, *added_later)}
@@ -47,16 +51,9 @@ class Placement:
 
     def already_bound(self, source: str, name: str) -> str | None:
         """Find where the bundle binds this very file under this name."""
-        return next(
-            (
-                path
-                for path, mount in self._volumes.items()
-                if path.endswith(f"/{name}")
-                and is_bind(mount)
-                and self._case.host.is_same_file(mount.get("source") or "", source)
-            ),
-            None,
-        )
+        path = self._by_name.get(name)
+        is_same = path and self._case.host.is_same_file(self._volumes[path]["source"], source)
+        return path if is_same else None
 
     def is_covered(self, path: str) -> bool:
         """Whether a mount may hide a link that the image has at this path."""
@@ -84,7 +81,7 @@ class Placement:
 
     def show(self, path: str, source: str) -> bool:
         """Make a file appear at a path: by a link, unless a mount would hide that."""
-        if self.is_covered(path) or self.is_covered(STAGE.rpartition("/")[0]):
+        if self.is_covered(path):
             return self.bind(path, source, READ_ONLY)
         loader_plan(self._case).links[path] = STAGE + path
         return self.stage(path[1:], source)

@@ -16,9 +16,16 @@ from ociwrap.base.errors import complain
 from ociwrap.serve.worker import Traits, traits_of, work
 
 _PACKAGES = ("steps", "nvidia", "judge", "verbs")
-_MODULES = ("state.audit", "state.handoff", "state.admitted", "host.runtime", "host.cdi_registry")
+_MODULES = (
+    "host.ld_cache",
+    "state.audit",
+    "state.handoff",
+    "state.admitted",
+    "host.runtime",
+    "host.cdi_registry",
+)
 _LOOK_SECONDS = 1
-_PAUSE_AFTER_FAILURE = 0.05
+_USUAL_CALL_SECONDS = _PAUSE_AFTER_FAILURE = 0.05
 
 
 def serve(directory: str, launcher: str, count: int, is_current: Callable[[], bool]) -> None:
@@ -41,7 +48,9 @@ def serve(directory: str, launcher: str, count: int, is_current: Callable[[], bo
         start(str(number))
     while os.fstat(lock).st_nlink and stamp == files.stamp_of(launcher) and is_current():
         for taken in select.select(slots, [], [], _LOOK_SECONDS)[0]:
-            if not os.read(taken, 1):  # it died without a call, and so might the next
+            if os.read(taken, 1):  # preparing the next would slow this call down
+                select.select([taken], [], [], _USUAL_CALL_SECONDS)
+            else:  # it died without a call, and so might the next
                 time.sleep(_PAUSE_AFTER_FAILURE)
             os.close(taken)
             start(slots.pop(taken))

@@ -1,8 +1,10 @@
 """One waiting interpreter. It answers one call and exits. launcher/served.c is the other end."""
 
+import ctypes
 import fcntl
 import gc
 import os
+import posix
 import select
 import signal
 import socket
@@ -12,6 +14,7 @@ from contextlib import suppress
 from ociwrap.base import files
 from ociwrap.base.call import CALLER
 from ociwrap.base.errors import complain
+from ociwrap.state.audit_writer import LogWriter
 from ociwrap.verbs.answer import answer
 
 _NAMESPACES = ("cgroup", "ipc", "mnt", "net", "pid", "user", "uts")
@@ -20,6 +23,8 @@ _LIMITS = (b"Max address space", b"Max file size")
 # The standard three, and the launcher's own two. A path such as /dev/fd/5 could name any other.
 _DESCRIPTORS = 5
 _LARGEST_CALL = 1 << 18  # more than the kernel takes in one message
+_LIBC = ctypes.CDLL(None)
+_POPULATE_READ, _POPULATE_WRITE = 22, 23
 
 Traits = dict[str, object]
 
@@ -41,6 +46,8 @@ def work(slot: str, own: Traits, tell_taken: int) -> None:
     """Wait at a socket of the working directory. A byte on `tell_taken` asks for a successor."""
     gc.disable()
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+    LogWriter.start_early()
+    _fault_memory_in()
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
         # A missing name would end the launcher's search, so the earlier one is renamed over.
         files.remove(f".{slot}")
@@ -55,12 +62,21 @@ def work(slot: str, own: Traits, tell_taken: int) -> None:
         os.dup2(descriptors[0], 0)
         os.close(descriptors[0])
         variables, _, arguments = os.fsdecode(message).partition("\0\0")
-        os.environ.clear()
-        os.environ.update(entry.partition("=")[::2] for entry in variables.split("\0"))
-        os.environ[CALLER] = str(pid)
+        entries = f"{variables}\0{CALLER}={pid}".split("\0")
+        posix.environ.clear()  # which is what `variable` reads, and quicker than os.environ
+        posix.environ.update(os.fsencode(entry).partition(b"=")[::2] for entry in entries)
         with suppress(BrokenPipeError):  # a call that has begun outlives the server
             os.write(tell_taken, b".")
         connection.send(answer(arguments.split("\0")[:-1]))
+
+
+def _fault_memory_in() -> None:
+    """After a fork, the first touch of each page is slow. Linux before 5.14 ignores this advice."""
+    for line in files.read_file("/proc/self/maps")[0].splitlines():
+        span, access, *_ = line.split()
+        start, end = (int(address, 16) for address in span.split(b"-"))
+        advice = _POPULATE_WRITE if access.startswith(b"rw") else _POPULATE_READ
+        _LIBC.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), advice)
 
 
 def _await_caller(listener: socket.socket, own: Traits, pipe: int) -> tuple[socket.socket, int]:

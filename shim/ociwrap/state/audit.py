@@ -41,7 +41,7 @@ def log_path(settings: Settings, state: str | None = None) -> str | None:
 
 def log_decision(verb: str, container_id: str, case: Case, error: str | None) -> str:
     """Append the case's line. Return what kept it from being written, if anything."""
-    with LogWriter() as writer:
+    with LogWriter.take() as writer:
         log_with(writer, verb, container_id, case, error)
     return "".join(writer.faults)
 

@@ -31,11 +31,25 @@ TALLY_OF_LOSSES = "audit-lost"
 class LogWriter:
     """A block in which lines can be appended. Its child writes one while the next is being made."""
 
+    _early: LogWriter | None = None
+
     def __init__(self) -> None:
         self.faults: list[str] = []  # why lines were lost, complete once the block has ended
         self._child = 0
         self._awaited = ""  # the log whose line has not been confirmed
         self._is_lost = False  # the child is stuck or dead
+        self._is_early = False  # then the engine is not its ancestor, and it need not be reaped
+
+    @classmethod
+    def start_early(cls) -> None:
+        """Fork the child of the writer that `take` will give, while there is time to spare."""
+        cls._early = early = cls()
+        early._child, early._is_early = early._start(), True
+
+    @classmethod
+    def take(cls) -> LogWriter:
+        early, cls._early = cls._early, None
+        return early or cls()
 
     def __enter__(self) -> LogWriter:
         return self
@@ -47,7 +61,7 @@ class LogWriter:
         self._await_answer()
         posix.close(self._answers)
         try:
-            posix.waitpid(self._child, posix.WNOHANG if self._is_lost else 0)
+            posix.waitpid(self._child, posix.WNOHANG if self._is_lost or self._is_early else 0)
         except ChildProcessError:  # the caller ignores SIGCHLD
             pass
 

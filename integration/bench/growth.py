@@ -1,0 +1,115 @@
+"""Whether ten times the items cost more than about ten times the work."""
+
+import json
+import os
+import resource
+import statistics
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from integration.bench.calls import INJECTING, Calls
+from integration.bench.timing import Command, medians, report
+from integration.lab.lab import open_lab
+from tests.support import specs
+from tests.support.programs import PROJECT
+
+# "About ten": the smaller time is a difference of two noisy times.
+_MOST = 12
+_COMMON = f'{INJECTING}defaults.tmpfs = "/tmp"\ndevices.keep-allocated = false\n'
+_GROWERS: dict[str, Callable[[specs.Json, int], object]] = {
+    "mounts": lambda spec, n: specs.with_bind(
+        spec, "/dev/full" if n % 2 else "/dev/kmsg", f"/m/{n}"
+    ),
+    "variables": lambda spec, n: specs.with_env(spec, f"V{n}=1"),
+    "devices": lambda spec, n: specs.with_device(spec, f"/dev/d{n}", "c", 62, n),
+}
+_RULES = {
+    "rules that set a variable": "defaults.env.N{n} = 1",
+    "rules that append to a list": 'devices.allow = "c 62:{n}"',
+}
+_MOUNT = """
+import ctypes, os, sys
+for number in range(int(sys.argv[1])):
+    os.makedirs(path := f"/run/m/{number}".encode())
+    assert ctypes.CDLL(None).mount(b"tmpfs", path, b"tmpfs", 0, None) == 0
+"""
+
+
+def compare(work: Path) -> None:
+    calls = Calls(work)
+    for number, kind in enumerate((*_GROWERS, *_RULES)):
+        few = 10_000 if kind == "variables" else 500  # enough to stand out from the noise
+        commands = {
+            str(count): calls.create(f"grown{number}-{count}", *_with_many(kind, count))
+            for count in (0, few, 10 * few)
+        }
+        none, some, many = medians(commands, 15).values()
+        _report(f"{10 * few} {kind}", many - none, some - none)
+    _compare_at_once(calls)
+
+
+def _with_many(kind: str, count: int) -> tuple[specs.Json, str]:
+    spec, policy = json.loads(json.dumps(specs.pod())), _COMMON
+    for n in range(count):
+        if kind in _GROWERS:
+            _GROWERS[kind](spec, n)
+        else:
+            policy += f'[[rule]]\nname = "r{n}"\nmatch.namespace = "team-*"\n'
+            policy += _RULES[kind].format(n=n) + "\n"
+    return spec, policy
+
+
+def _report(what: str, many: float, some: float) -> None:
+    report(what, many / some, "times a tenth's work", _MOST, f"{many:.1f} ms against {some:.1f}")
+
+
+def _compare_at_once(calls: Calls) -> None:
+    """Each pod is two creates, with one state directory and audit log. The work is CPU time."""
+
+    def cpu_milliseconds(pods: int) -> float:
+        commands = [calls.create("node", specs.pod(), INJECTING, f"c{n}") for n in range(2 * pods)]
+        for command in commands:
+            assert command.prepare
+            command.prepare()
+        unprepared = [Command(command.arguments, command.env) for command in commands]
+        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        with ThreadPoolExecutor(pods) as pool:
+            list(pool.map(Command.milliseconds, unprepared))
+        return (sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before) * 1000
+
+    rounds = [(cpu_milliseconds(110), cpu_milliseconds(11)) for _ in range(4)]
+    _report("110 pods at once", *map(statistics.median, zip(*rounds[1:], strict=True)))
+
+
+def compare_host_mounts() -> None:
+    """Each size has a mount namespace of its own, in which this module times a create."""
+    times: dict[int, list[float]] = {0: [], 500: [], 5000: []}
+    with open_lab() as lab:
+        for _ in range(3):
+            for mounts, taken in times.items():
+                script = f'"$0" -c "$1" {mounts}; cd "$2"; "$0" -m {__name__} {mounts // 50}'
+                words = (
+                    "sh",
+                    "-ec",
+                    f"mount -t tmpfs tmpfs /run; {script}",
+                    sys.executable,
+                    _MOUNT,
+                    PROJECT,
+                )
+                taken.append(float(lab.output("unshare", "--mount", *words)))
+    none, some, many = map(statistics.median, times.values())
+    _report("5000 host mounts with 100 binds", many - none, some - none)
+
+
+def _print_time_with_binds(count: int) -> None:
+    spec = specs.pod()
+    for number in range(count):
+        specs.with_bind(spec, f"/run/m/{number}", f"/v/{number}")
+    os.mkdir(work := Path("/run/work"))
+    print(medians({"": Calls(work).create("binds", spec, INJECTING)}, 25)[""])
+
+
+if __name__ == "__main__":
+    _print_time_with_binds(int(sys.argv[1]))

@@ -1,0 +1,82 @@
+"""What a user feels, on a real node: a pod's start, and the CPU that exec probes take."""
+
+import json
+import statistics
+import time
+from pathlib import Path
+
+import psutil
+
+from integration.bench.calls import INJECTING, serving
+from integration.lab.cluster import Cluster
+from integration.lab.containerd import IMAGE, Containerd
+from integration.lab.images import build_rootfs
+from integration.lab.lab import open_lab
+from tests.support.programs import OCIWRAP
+
+_STARTS = 15
+_PODS, _CONTAINERS_IN_EACH = 10, 10
+_PROBE_SECONDS, _WINDOWS = 10, 3
+
+
+def compare(peer: Path | None) -> None:
+    with open_lab() as lab:
+        (lab.etc / "policy.toml").write_text(INJECTING)
+        engine = Containerd(lab, build_rootfs(lab.work / "image"), ("bare", "ociwrap", "peer"))
+        programs = {"bare": engine.runc, "ociwrap": OCIWRAP} | ({"peer": peer} if peer else {})
+        for handler, program in programs.items():
+            (lab.work / handler).unlink()
+            (lab.work / handler).symlink_to(program)
+        cluster = Cluster(engine)
+        handlers = list(programs)
+        rounds = []
+        for number in range(_STARTS + 1):
+            rounds.append([_start(cluster, f"{name}-{number}", name) for name in handlers])
+            with serving("/run/ociwrap", lab.command):
+                rounds[-1].append(_start(cluster, f"served-{number}", "ociwrap"))
+        starts = map(statistics.median, zip(*rounds[1:], strict=True))
+        _print("a pod's start", [*handlers, "with serve"], list(starts), "ms")
+        loads = [_cpu_under_probes(cluster, name) for name in handlers]
+        _print("CPU under 100 probed containers", handlers, loads, "thousandths of a core")
+
+
+def _print(what: str, names: list[str], figures: list[float], unit: str) -> None:
+    each = zip(names, figures, strict=True)
+    told = ", ".join(f"{name} {figure:.0f} ({figure / figures[0]:.2f})" for name, figure in each)
+    print(f"{what}, in {unit}: {told}", flush=True)
+
+
+def _start(cluster: Cluster, name: str, handler: str) -> float:
+    """Time a pod from when the API server has it until its program reads the clock."""
+    container = {"command": ["cat", "/proc/uptime"]}
+    pod = cluster.start_pod(
+        name, container, runtimeClassName=handler, automountServiceAccountToken=False
+    )
+    asked = time.clock_gettime(time.CLOCK_BOOTTIME)
+    time.sleep(1.5)  # asking for its status would take the CPU that it needs
+    ran = float(pod.output().split()[0])
+    pod.kubectl("delete", "pod", name)
+    return (ran - asked) * 1000
+
+
+def _cpu_under_probes(cluster: Cluster, handler: str) -> float:
+    """Measure the whole machine, which must have nothing else to do."""
+    probe = {"exec": {"command": ["true"]}, "periodSeconds": _PROBE_SECONDS, "timeoutSeconds": 9}
+    one = {"image": IMAGE, "command": ["sleep", "3000"], "readinessProbe": probe}
+    containers = [one | {"name": f"c{number}"} for number in range(_CONTAINERS_IN_EACH)]
+    for number in range(_PODS):
+        cluster.start_pod(
+            f"p{number}", {}, handler, runtimeClassName=handler, containers=containers
+        )
+
+    def all_are_ready() -> bool:
+        time.sleep(2)
+        pods = json.loads(cluster.kubectl("-n", handler, "get", "pods", "-o", "json"))["items"]
+        statuses = [one for pod in pods for one in pod["status"].get("containerStatuses", ())]
+        return sum(one["ready"] for one in statuses) == _PODS * _CONTAINERS_IN_EACH
+
+    cluster.lab.wait_for("the probed containers", all_are_ready)
+    time.sleep(_PROBE_SECONDS)
+    busy = [psutil.cpu_percent(_PROBE_SECONDS) for _ in range(_WINDOWS)]
+    cluster.kubectl("-n", handler, "delete", "pods", "--all")
+    return statistics.median(busy) * 10 * (psutil.cpu_count() or 1)
