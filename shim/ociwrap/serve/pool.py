@@ -15,7 +15,7 @@ from ociwrap.base import files
 from ociwrap.base.errors import complain
 from ociwrap.serve.worker import Traits, traits_of, work
 
-_PACKAGES = ("steps", "nvidia", "judge", "verbs")
+_PACKAGES = ("linux", "oci", "decision", "steps", "nvidia", "judge", "verbs")
 _MODULES = (
     "host.ld_cache",
     "state.audit",
