@@ -38,7 +38,7 @@ soak: export OCIWRAP_TEST_EFFORT := 25
 soak: export OCIWRAP_TEST_SEED ?= $(shell date +%j%H%M | sed 's/^0*//')
 soak:
 	@echo "soak: OCIWRAP_TEST_SEED=$$OCIWRAP_TEST_SEED"
-	@$(MAKE) --no-print-directory test TESTS="tests/judge/test_properties.py tests/judge/test_advice.py tests/test_fuzz.py tests/verbs/test_faults.py integration/test_endurance.py integration/test_routes.py"
+	@$(MAKE) --no-print-directory test TESTS="tests/judge/test_properties.py tests/judge/test_advice.py tests/test_fuzz.py tests/verbs/test_faults.py tests/serve integration/test_endurance.py integration/test_routes.py"
 
 dist: $(BUILD)/ociwrap.done $(BUILD)/bundled.done
 	$(BIN)/python -m build --outdir dist

@@ -11,12 +11,13 @@ from integration.bench.calls import INJECTING, serving
 from integration.lab.cluster import Cluster
 from integration.lab.containerd import IMAGE, Containerd
 from integration.lab.images import build_rootfs
-from integration.lab.lab import open_lab
+from integration.lab.lab import Lab, open_lab
+from ociwrap.install.changes import replace_link
 from tests.support.programs import OCIWRAP
 
 _STARTS = 15
 _PODS, _CONTAINERS_IN_EACH = 10, 10
-_PROBE_SECONDS, _WINDOWS = 10, 3
+_PROBE_SECONDS, _WINDOWS = 10, 4
 
 
 def compare(peer: Path | None) -> None:
@@ -25,8 +26,7 @@ def compare(peer: Path | None) -> None:
         engine = Containerd(lab, build_rootfs(lab.work / "image"), ("bare", "ociwrap", "peer"))
         programs = {"bare": engine.runc, "ociwrap": OCIWRAP} | ({"peer": peer} if peer else {})
         for handler, program in programs.items():
-            (lab.work / handler).unlink()
-            (lab.work / handler).symlink_to(program)
+            replace_link(lab.work / handler, program)
         cluster = Cluster(engine)
         handlers = list(programs)
         rounds = []
@@ -36,8 +36,12 @@ def compare(peer: Path | None) -> None:
                 rounds[-1].append(_start(cluster, f"served-{number}", "ociwrap"))
         starts = map(statistics.median, zip(*rounds[1:], strict=True))
         _print("a pod's start", [*handlers, "with serve"], list(starts), "ms")
-        loads = [_cpu_under_probes(cluster, name) for name in handlers]
+        _start_probed_containers(cluster)
+        rounds = [[_cpu_with(lab, one) for one in programs.values()] for _ in range(_WINDOWS)]
+        loads = list(map(statistics.median, zip(*rounds, strict=True)))
         _print("CPU under 100 probed containers", handlers, loads, "thousandths of a core")
+        logged = lab.path("/var/log/ociwrap/audit.jsonl").read_text().count('"verb":"exec"')
+        print(f"their probes have {logged} lines in the audit log", flush=True)
 
 
 def _print(what: str, names: list[str], figures: list[float], unit: str) -> None:
@@ -59,24 +63,25 @@ def _start(cluster: Cluster, name: str, handler: str) -> float:
     return (ran - asked) * 1000
 
 
-def _cpu_under_probes(cluster: Cluster, handler: str) -> float:
-    """Measure the whole machine, which must have nothing else to do."""
+def _start_probed_containers(cluster: Cluster) -> None:
     probe = {"exec": {"command": ["true"]}, "periodSeconds": _PROBE_SECONDS, "timeoutSeconds": 9}
     one = {"image": IMAGE, "command": ["sleep", "3000"], "readinessProbe": probe}
     containers = [one | {"name": f"c{number}"} for number in range(_CONTAINERS_IN_EACH)]
     for number in range(_PODS):
-        cluster.start_pod(
-            f"p{number}", {}, handler, runtimeClassName=handler, containers=containers
-        )
+        cluster.start_pod(f"p{number}", {}, containers=containers)
 
     def all_are_ready() -> bool:
         time.sleep(2)
-        pods = json.loads(cluster.kubectl("-n", handler, "get", "pods", "-o", "json"))["items"]
+        pods = json.loads(cluster.kubectl("get", "pods", "-o", "json"))["items"]
         statuses = [one for pod in pods for one in pod["status"].get("containerStatuses", ())]
         return sum(one["ready"] for one in statuses) == _PODS * _CONTAINERS_IN_EACH
 
     cluster.lab.wait_for("the probed containers", all_are_ready)
     time.sleep(_PROBE_SECONDS)
-    busy = [psutil.cpu_percent(_PROBE_SECONDS) for _ in range(_WINDOWS)]
-    cluster.kubectl("-n", handler, "delete", "pods", "--all")
-    return statistics.median(busy) * 10 * (psutil.cpu_count() or 1)
+
+
+def _cpu_with(lab: Lab, program: Path) -> float:
+    """Send the same containers' probes to a program. The machine must have nothing else to do."""
+    replace_link(lab.work / "ociwrap", program)
+    time.sleep(0.5)
+    return psutil.cpu_percent(_PROBE_SECONDS) * 10 * (psutil.cpu_count() or 1)

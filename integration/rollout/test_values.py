@@ -37,6 +37,20 @@ def test_a_node_that_loses_its_agent_no_longer_says_enforcing(enforcing):
     assert who(enforcing, left) == "judged"
 
 
+def test_with_serve_a_waiting_interpreter_judges_each_pod(enforcing):
+    fleet = enforcing
+
+    def sockets(node):
+        found = node.lab.path("/run/ociwrap/serve").glob("[0-9]")
+        return {(path.name, path.stat().st_ctime_ns) for path in found}
+
+    fleet.roll_out(**USUAL | {"serve": True, "maxUnavailable": 2})
+    for node in fleet.nodes:
+        node.lab.wait_for("the workers", lambda: len(sockets(node)) == 4)  # noqa: B023
+        before = sockets(node)
+        assert who(fleet, node) == "judged" and sockets(node) != before
+
+
 def test_the_default_is_given_up_and_the_agent_gets_a_class_of_its_own(enforcing):
     fleet, node = enforcing, enforcing.nodes[0]
     fleet.roll_out(**USUAL | {"default": False, "agentHandler": "runc", "maxUnavailable": 2})

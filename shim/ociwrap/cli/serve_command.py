@@ -54,6 +54,7 @@ def main(arguments: list[str]) -> int:
     if os.geteuid():
         raise Failure("only calls by root are served, and only by root; run this as root")
     state = os.environ["OCIWRAP_STATE_DIR"] = os.path.abspath(variable("OCIWRAP_STATE_DIR") or "")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # a worker puts its caller's there
     own = launcher()
     serve(f"{state}/serve", str(own), options.workers, lambda: program.resolve() == own)
     _start_again(program)

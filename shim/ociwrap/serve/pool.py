@@ -17,6 +17,7 @@ from ociwrap.serve.worker import Traits, traits_of, work
 
 _PACKAGES = ("linux", "oci", "decision", "steps", "nvidia", "judge", "verbs")
 _MODULES = (
+    "host.image",
     "host.ld_cache",
     "state.audit",
     "state.handoff",
