@@ -20,6 +20,14 @@ _NEEDED_BY = {name: needs for needs, names in _LIBRARIES.items() for name in nam
 UNVERSIONED = ("libnvidia-nvvm70.so.", "libnvidia-egl-")
 # Some distributions' ICD files name these by their path on the host.
 NAMED_BY_PATH = ("libGLX_nvidia", "libEGL_nvidia", "libnvidia-opencl", "libnvidia-egl-")
+# Programs are built against these, so a linker must find NAME.so. The others have it only in the
+# loader's cache.
+LINKED = frozenset((
+    "libcuda", "libcudadebugger", "libnvcuvid", "libnvidia-allocator", "libnvidia-cfg",
+    "libnvidia-encode", "libnvidia-fbc", "libnvidia-ml", "libnvidia-ngx", "libnvidia-nscq",
+    "libnvidia-nvvm", "libnvidia-opencl", "libnvidia-opticalflow", "libnvidia-ptxjitcompiler",
+    "libnvoptix", "libvdpau_nvidia",
+))  # fmt: skip
 # Names that programs load, besides a library's SONAME and its plain NAME.so.
 ALIASES = {
     "libGLX_nvidia": ("libGLX_indirect.so.0",),

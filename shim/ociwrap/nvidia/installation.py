@@ -124,14 +124,22 @@ class Installation:
         directories = self._existing(_PROGRAM_DIRECTORIES)
         found: Files = {}
         for name, needs in contents.PROGRAMS.items():
-            paths = (self._host.real_path(join_path(d, name), self.root) for d in directories)
-            if real := next(filter(None, paths), None):
+            for _, real in self._found(filter(self._has, (f"{d}/{name}" for d in directories)))[:1]:
                 found[f"/usr/bin/{name}"] = real, needs
         return found
 
     def _existing(self, places: tuple[str, ...]) -> list[str]:
-        paths = (clean_path(f"{self.root}/{place}") for place in places)
-        return list(dict.fromkeys(real for _, real in self._found(paths)))
+        """Resolve those of the root's directories that exist. The last "/" of each is left out."""
+        paths = (f"{self.root}/{place}" for place in places if self._may_have(self.root, place))
+        return list(dict.fromkeys(real.rstrip("/") for _, real in self._found(paths)))
+
+    def _has(self, path: str) -> bool:
+        return bool(self._host.stat(path) or self._host.read_link(path))
+
+    def _may_have(self, directory: str, path: str) -> bool:
+        """Look only at the first part. Most are absent, and this is quicker than resolving them."""
+        first = f"{directory}/{path.partition('/')[0]}"
+        return self._host.once((Installation, first), lambda: self._has(first))
 
     def interpreter_of(self, program: str) -> str | None:
         from ociwrap.linux.elf import interpreter
@@ -144,9 +152,9 @@ class Installation:
     def data_files(self) -> Files:
         """List the firmware, and the files by which Vulkan, EGL, OpenCL and X find the driver."""
         found: Files = {}
-        tops = [top.rstrip("/") for top in self._existing(contents.SETTINGS_DIRECTORIES)]
+        tops = self._existing(contents.SETTINGS_DIRECTORIES)
         for (target, pattern), needs in contents.SETTINGS.items():
-            for top in tops:
+            for top in (top for top in tops if self._may_have(top, pattern)):
                 for path, real in self._found(self._host.expand(pattern, top, with_links=True)):
                     found.setdefault(target + path.removeprefix(top), (real, needs))
         for directory in self._directories:

@@ -60,7 +60,8 @@ def _mount_libraries(case: Case, driver: Driver, wanted: set[str], placement: Pl
         stem, by_soname = file_name.partition(".so")[0], f"{LIBRARY_DIRECTORY}/{soname}"
         # The names for programs that look in the usual directory themselves. Of an image's own
         # library, each is a link to the next.
-        names = [*contents.ALIASES.get(stem, ()), f"{stem}.so", soname, file_name]
+        plain = [f"{stem}.so"] if stem in contents.LINKED else []
+        names = [*contents.ALIASES.get(stem, ()), *plain, soname, file_name]
         if is_covered:
             path, is_added = by_soname, placement.bind(by_soname, source, READ_ONLY)
         else:
@@ -74,6 +75,7 @@ def _mount_libraries(case: Case, driver: Driver, wanted: set[str], placement: Pl
         ):  # a link of its name might lead to itself
             names = [name for name in names if name.rpartition("/")[2] != file_name]
         plan.links |= dict.fromkeys(names, path)
+        plan.libraries[f"{stem}.so"] = by_soname
         plan.libraries |= {name: name for name in names if "/" not in name and name != file_name}
         plan.libraries[soname] = by_soname
         added += [soname] * is_added
