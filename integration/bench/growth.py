@@ -7,11 +7,13 @@ import statistics
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 from integration.bench.calls import INJECTING, Calls
 from integration.bench.timing import Command, medians, report
-from integration.lab.lab import open_lab
+from integration.lab.lab import Lab, open_lab
 from tests.support import specs
 from tests.support.programs import PROJECT
 
@@ -62,6 +64,9 @@ def _with_many(kind: str, count: int) -> tuple[specs.Json, str]:
 
 
 def _report(what: str, many: float, some: float) -> None:
+    if some <= 0:
+        print(f"{what}: not measured, since a tenth's work was lost in the noise", flush=True)
+        return
     report(what, many / some, "times a tenth's work", _MOST, f"{many:.1f} ms against {some:.1f}")
 
 
@@ -84,32 +89,36 @@ def _compare_at_once(calls: Calls) -> None:
 
 
 def compare_host_mounts() -> None:
-    """Each size has a mount namespace of its own, in which this module times a create."""
-    times: dict[int, list[float]] = {0: [], 500: [], 5000: []}
-    with open_lab() as lab:
-        for _ in range(3):
-            for mounts, taken in times.items():
-                script = f'"$0" -c "$1" {mounts}; cd "$2"; "$0" -m {__name__} {mounts // 50}'
-                words = (
-                    "sh",
-                    "-ec",
-                    f"mount -t tmpfs tmpfs /run; {script}",
-                    sys.executable,
-                    _MOUNT,
-                    PROJECT,
-                )
-                taken.append(float(lab.output("unshare", "--mount", *words)))
-    none, some, many = map(statistics.median, times.values())
+    """Each size has a mount namespace of its own, in which this module times a create in turn."""
+    with open_lab() as lab, ExitStack() as stack:
+        timers = [stack.enter_context(_start_timer(lab, mounts)) for mounts in (0, 500, 5000)]
+        rounds = [list(map(_ask_for_time, timers)) for _ in range(100)]
+    none, some, many = map(statistics.median, zip(*rounds[2:], strict=True))
     _report("5000 host mounts with 100 binds", many - none, some - none)
 
 
-def _print_time_with_binds(count: int) -> None:
+def _start_timer(lab: Lab, mounts: int) -> Popen[str]:
+    script = f'mount -t tmpfs tmpfs /run; "$0" -c "$1" {mounts}; cd "$2"; '
+    script += f'"$0" -m {__name__} {mounts // 50}'
+    words = "unshare", "--mount", "sh", "-ec", script, sys.executable, _MOUNT, PROJECT
+    return Popen(lab.command(*words), env=lab.env, stdin=PIPE, stdout=PIPE, text=True)
+
+
+def _ask_for_time(timer: Popen[str]) -> float:
+    assert timer.stdin and timer.stdout
+    print(file=timer.stdin, flush=True)
+    return float(timer.stdout.readline())
+
+
+def _time_a_create_for_each_line(binds: int) -> None:
     spec = specs.pod()
-    for number in range(count):
+    for number in range(binds):
         specs.with_bind(spec, f"/run/m/{number}", f"/v/{number}")
     os.mkdir(work := Path("/run/work"))
-    print(medians({"": Calls(work).create("binds", spec, INJECTING)}, 25)[""])
+    create = Calls(work).create("binds", spec, INJECTING)
+    for _ in sys.stdin:
+        print(create.milliseconds(), flush=True)
 
 
 if __name__ == "__main__":
-    _print_time_with_binds(int(sys.argv[1]))
+    _time_a_create_for_each_line(int(sys.argv[1]))
