@@ -82,6 +82,30 @@ def test_a_kubelet_that_asks_containerd_for_its_driver_is_not_held_to_its_config
     ] * 2
 
 
+def test_whether_a_server_answers_the_engine(cluster):
+    lab = cluster.lab
+
+    def said():
+        return [(one["status"], one["message"]) for one in diagnose(lab) if one["check"] == "serve"]
+
+    def said_beside_a_server(*prefix):
+        pid_file, socket = lab.work / "serve.pid", lab.path("/run/ociwrap/serve/0")
+        script = f'echo $$ >{pid_file}; exec "$0" serve --workers=1'
+        socket.unlink(missing_ok=True)
+        lab.start("serve", *prefix, "sh", "-c", script, OCIWRAP)
+        lab.wait_for("the worker", socket.exists)
+        try:
+            return said()
+        finally:
+            lab.output("sh", "-c", "while kill $0; do sleep 0.1; done", int(pid_file.read_text()))
+
+    assert said() == []
+    assert ("ok", "it answers containerd's handler ociwrap") in said_beside_a_server()
+    apart = "containerd's handler ociwrap has another uts namespace, and is not served"
+    assert ("warning", apart) in said_beside_a_server("unshare", "--uts")
+    assert said() == [("ok", "it is not running, so each create starts its own Python")]
+
+
 def test_a_missing_capability_is_named(labs):
     lab = labs("host")
     result = lab.run("setpriv", "--bounding-set=-mknod", OCIWRAP, "doctor")

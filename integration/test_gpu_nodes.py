@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import sys
 from contextlib import contextmanager
 from itertools import count
@@ -169,3 +170,13 @@ def test_the_operators_path(gpu_node):
     with gpu_node.plugin("cdi-annotations,cdi-cri"):
         assert (gpu_node.tenant(), gpu_node.faults()) == (sees(0), "")
     assert gpu_node.tenant(gpus=0).startswith("/dev/nvidia? ")
+
+
+def test_the_pages_trial_pod_asks_for_a_gpu_and_keeps_its_image(gpu_node):
+    command = re.search(r"^kubectl (run .*?) -- ", PAGE.replace("\\\n", ""), re.MULTILINE)[1]
+    command = command.replace("IMAGE", CUDA_IMAGE)
+    words = [word for word in shlex.split(command) if word not in ("--attach", "--rm")]
+    pod = json.loads(gpu_node.cluster.kubectl(*words, "--dry-run=server", "-o=json", "--", "smi"))
+    [container] = pod["spec"]["containers"]
+    assert (container["image"], container["args"]) == (CUDA_IMAGE, ["smi"])
+    assert container["resources"]["limits"] == {"nvidia.com/gpu": "1"}

@@ -20,6 +20,15 @@ from ociwrap.install.node import crio_runs_the_pods
 from ociwrap.install.program import policy_of
 
 
+@dataclass(frozen=True)
+class Caller:
+    """A handler of a running engine."""
+
+    name: str
+    pid: int
+    program: str
+
+
 @dataclass
 class Handlers:
     """What the other checks need to know of the engines."""
@@ -27,6 +36,7 @@ class Handlers:
     programs: set[str] = field(default_factory=set)
     search_path: str | None = None  # of the engine that runs the pods
     foreign_defaults: dict[str, str] = field(default_factory=dict)  # by engine
+    callers: list[Caller] = field(default_factory=list)
 
 
 def check_engines(handlers: Handlers) -> Iterator[Diagnosis]:
@@ -70,8 +80,11 @@ def _check_engine(name: str, config: EngineConfig, handlers: Handlers) -> Iterat
         yield warning("engine", f"{name} does not know ociwrap ({config.path})", install)
         return
     for handler, program in own.items():
-        if os.access(program, os.X_OK) or shutil.which(program, path=path):
+        if found := program if os.access(program, os.X_OK) else shutil.which(program, path=path):
             handlers.programs.add(program)
+            if config.daemon:
+                caller = Caller(f"{name}'s handler {handler}", config.daemon.pid, found)
+                handlers.callers.append(caller)
             yield ok("engine", f"{name} has the handler {handler}: {program}")
         else:
             message = f"{name}'s handler {handler} names {program}, which is missing"

@@ -28,6 +28,7 @@ class Daemon:
     directory: Path
     service: str | None
     started: float
+    pid: int
 
     def flag(self, *names: str) -> str | None:
         """Return the last value of a flag, which may go by several names."""
@@ -48,7 +49,8 @@ def running(name: str) -> list[Daemon]:
                 arguments, service = process.cmdline()[1:], _service_of(process.pid)
                 if _is_the_hosts(process.pid, service) and _QUESTIONS.isdisjoint(arguments):
                     place = process.environ(), Path(process.cwd()), service
-                    found.append(Daemon(process.exe(), arguments, *place, process.create_time()))
+                    identity = process.create_time(), process.pid
+                    found.append(Daemon(process.exe(), arguments, *place, *identity))
     return found
 
 

@@ -42,6 +42,10 @@ def traits_of(pid: int, launcher: str) -> Traits:
     }
 
 
+def first_difference(own: Traits, theirs: Traits) -> str | None:
+    return next((name for name in own if own[name] != theirs[name]), None)
+
+
 def work(slot: str, own: Traits, tell_taken: int) -> None:
     """Wait at a socket of the working directory. A byte on `tell_taken` asks for a successor."""
     gc.disable()
@@ -103,7 +107,7 @@ def _difference(pid: int, own: Traits) -> str | None:
     theirs = traits_of(pid, f"/proc/{pid}/exe")
     if len(os.listdir(f"/proc/{pid}/fd")) > _DESCRIPTORS:
         return "open file"
-    return next((name for name in own if own[name] != theirs[name]), None)
+    return first_difference(own, theirs)
 
 
 def _die_with_caller(connection: socket.socket) -> bool:

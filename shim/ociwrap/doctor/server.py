@@ -1,0 +1,44 @@
+"""`doctor`: whether `ociwrap serve` answers the engines' calls."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+
+import psutil
+
+from ociwrap.base.call import variable
+from ociwrap.doctor.diagnosis import Diagnosis, ok, warning
+from ociwrap.doctor.engines import Caller
+from ociwrap.serve.worker import Traits, first_difference, traits_of
+
+_REMEDY = (
+    "start `ociwrap serve` from the same installation, and with the limits of the engine's unit"
+)
+
+
+def check_server(callers: list[Caller]) -> Iterator[Diagnosis]:
+    """It is optional, so nothing is said where it has never run."""
+    state = variable("OCIWRAP_STATE_DIR")
+    if not state or not os.path.isdir(directory := f"{state}/serve"):
+        return
+    if not (own := _traits_of_server(directory)):
+        yield ok("serve", "it is not running, so each create starts its own Python")
+        return
+    yield ok("serve", f"it is running, in {directory}")
+    for caller in callers:
+        with suppress(OSError):  # the engine has ended
+            if difference := first_difference(own, traits_of(caller.pid, caller.program)):
+                yield warning(
+                    "serve", f"{caller.name} has another {difference}, and is not served", _REMEDY
+                )
+            else:
+                yield ok("serve", f"it answers {caller.name}")
+
+
+def _traits_of_server(directory: str) -> Traits | None:
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError, KeyError):
+            is_there = os.path.samefile(f"/proc/{process.pid}/cwd", directory)
+            if is_there and "serve" in process.cmdline():
+                return traits_of(process.pid, process.environ()["OCIWRAP_LAUNCHER"])
+    return None
