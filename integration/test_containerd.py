@@ -1,6 +1,7 @@
 """containerd 2, driven by ctr."""
 
 from integration.lab.containerd import IMAGE
+from integration.lab.server import serving
 from tests.support.programs import OCIWRAP
 
 
@@ -27,3 +28,10 @@ def test_a_broken_policy_is_reported_with_its_line(containerd, node_policy):
     assert (
         'ociwrap: broken policy: /etc/ociwrap/policy.toml:2: unknown key "devics"' in result.stderr
     )
+
+
+def test_a_server_takes_its_creates(containerd, node_policy):
+    node_policy.write_text('defaults.env.TZ = "UTC"')
+    with serving(containerd.lab) as taken:
+        assert [run(containerd, f"served{n}", "echo $TZ").stdout for n in range(3)] == ["UTC\n"] * 3
+        containerd.lab.wait_for("three calls", lambda: taken() >= 3)

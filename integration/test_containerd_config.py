@@ -18,6 +18,7 @@ from integration.lab.containerd_configs import (
 )
 from integration.lab.lab import open_lab
 from integration.lab.node import CONFIG, V2, V3, default, handler
+from integration.lab.server import serving
 from tests.support.programs import OCIWRAP, copy_installation
 from tests.support.wrapper import refusal
 
@@ -202,11 +203,14 @@ def test_a_pod_under_containerd_1(rootfs, version):
     with open_lab() as lab:
         containerd = Containerd(lab, rootfs, (), version)
         (lab.etc / "policy.toml").write_text('defaults.env.TZ = "UTC"')
-        lab.output(copy_installation(lab.work / "prefix"), "install", "containerd", "--default")
+        program = copy_installation(lab.work / "prefix")
+        lab.output(program, "install", "containerd", "--default")
         containerd.restart()
-        container = {"command": ["sh", "-c", "echo $TZ"]}
-        pod = Cluster(containerd).start_pod("a", container, runtimeClassName=None)
-        assert pod.output() == "UTC\n"
+        container, cluster = {"command": ["sh", "-c", "echo $TZ"]}, Cluster(containerd)
+        assert cluster.start_pod("a", container, runtimeClassName=None).output() == "UTC\n"
+        with serving(lab, program) as taken:
+            assert cluster.start_pod("b", container, runtimeClassName=None).output() == "UTC\n"
+            lab.wait_for("both creates", lambda: taken() == 2)
         # containerd 1 cannot tell the kubelet its driver.
         containerd.config.write_text(
             containerd.config.read_text().replace("Cgroup = false", "Cgroup = true")

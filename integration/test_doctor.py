@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from integration.lab.server import serving
 from tests.support import cdi_files
 from tests.support.programs import OCIWRAP, copy_installation
 from tests.support.stand_in_driver import StandInDriver
@@ -88,21 +89,13 @@ def test_whether_a_server_answers_the_engine(cluster):
     def said():
         return [(one["status"], one["message"]) for one in diagnose(lab) if one["check"] == "serve"]
 
-    def said_beside_a_server(*prefix):
-        pid_file, socket = lab.work / "serve.pid", lab.path("/run/ociwrap/serve/0")
-        script = f'echo $$ >{pid_file}; exec "$0" serve --workers=1'
-        socket.unlink(missing_ok=True)
-        lab.start("serve", *prefix, "sh", "-c", script, OCIWRAP)
-        lab.wait_for("the worker", socket.exists)
-        try:
-            return said()
-        finally:
-            lab.output("sh", "-c", "while kill $0; do sleep 0.1; done", int(pid_file.read_text()))
-
-    assert said() == []
-    assert ("ok", "it answers containerd's handler ociwrap") in said_beside_a_server()
-    apart = "containerd's handler ociwrap has another uts namespace, and is not served"
-    assert ("warning", apart) in said_beside_a_server("unshare", "--uts")
+    handler = "containerd's handler ociwrap"
+    with serving(lab):
+        assert ("ok", f"it has the release, user and namespaces of {handler}") in said()
+    with serving(lab, OCIWRAP, "unshare", "--uts"):
+        found = said()
+    assert ("warning", f"{handler} has another uts namespace, and is not served") in found
+    assert found[0][1].startswith("it is running; calls taken: ")
     assert said() == [("ok", "it is not running, so each create starts its own Python")]
 
 

@@ -8,6 +8,7 @@ from integration.lab.components import RUNTIMES, need
 from integration.lab.container import Container
 from integration.lab.lab import open_lab
 from integration.lab.podman import Podman
+from integration.lab.server import serving
 from tests.support import specs
 from tests.support.stand_in_driver import CUDA_VERSION, StandInDriver
 from tests.support.wrapper import refusal
@@ -40,6 +41,13 @@ def test_run_and_exec(podman):
     absent = podman("exec", container, "/absent")
     assert absent.returncode == 127 and "no such file or directory" in absent.stderr
     podman("rm", "--force", "--time=0", container).check_returncode()
+
+
+def test_a_server_takes_only_roots_creates(podman):
+    set_policy(podman, 'force.env.TZ = "UTC"')
+    with serving(podman.lab, podman.program) as taken:
+        assert podman.run("echo $TZ", "--rm").stdout == "UTC\n"
+        podman.lab.wait_for("the call", lambda: bool(taken()) != podman.is_rootless)
 
 
 def test_a_build_needs_writable_cgroups_only_as_root(podman):

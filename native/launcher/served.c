@@ -85,9 +85,9 @@ const char *ask_served(const char *state_directory, char *const *variables, char
     int directory = open(format("%s/serve", state_directory), O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (directory < 0)
         return NULL;
-    /* With any other number, the caller has closed or added descriptors, which a path may name. */
+    /* With a lower number, the caller has closed a standard descriptor, which a path may name. */
     struct stat status;
-    bool is_usable = directory == FIRST_FREE_DESCRIPTOR && fstat(directory, &status) == 0
+    bool is_usable = directory >= FIRST_FREE_DESCRIPTOR && fstat(directory, &status) == 0
         && status.st_uid == 0 && !(status.st_mode & (S_IWGRP | S_IWOTH));
 
     const char *reply = NULL;

@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -88,6 +89,29 @@ def test_a_caller_with_another_descriptor_or_release_is_not_served(wrapper, serv
     assert is_served(wrapper, server)
     wrapper.program = copy_installation(wrapper.directory / "other")
     assert not is_served(wrapper, server)
+
+
+def test_the_first_free_descriptor_counts_too_unless_it_is_a_socket(wrapper, server):
+    def is_served_with(source):
+        launcher, wrapper.program = wrapper.program, wrapper.directory / "with-3"
+        wrapper.program.write_text(f'#!/bin/sh\nexec {launcher} "$@" 3<&0 </dev/null\n')
+        wrapper.program.chmod(0o755)
+        before = server.workers()
+        command = wrapper.program, "create", "--bundle", wrapper.bundle, "c1"
+        subprocess.run(command, env=wrapper.env, stdin=source, capture_output=True, check=True)
+        wrapper.program = launcher
+        return server.workers() != before
+
+    with socket.socket(socket.AF_UNIX) as leaked, wrapper.policy.open() as file:
+        assert is_served_with(leaked) and not is_served_with(file)
+    assert server.log.read_text().endswith("since it has another open file\n")
+
+
+def test_a_worker_whose_writer_has_died_starts_another(wrapper, server):
+    [writer] = server.workers()[0].children()
+    writer.kill()
+    wait_until(lambda: has_ended(writer))
+    assert is_served(wrapper, server) and len(wrapper.audit_records) == 1
 
 
 def test_a_directory_that_another_user_could_fill_is_not_used(wrapper, server):
@@ -177,6 +201,21 @@ def test_a_second_server_waits_for_the_first(wrapper, server):
         server.process.kill()
         wait_until(lambda: len(psutil.Process(second.pid).children()) == 4)
         second.kill()
+
+
+def test_it_names_its_program_when_that_has_gone(wrapper):
+    wrapper.program = copy_installation(wrapper.directory / "prefix")
+    with serving(wrapper) as server:
+        wrapper.program.unlink()
+        wait_until(lambda: has_ended(server.process))
+    assert f"cannot start {wrapper.program} again: No such file" in server.log.read_text()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="a user's state directory is not the unit's")
+def test_the_unit_keeps_another_state_directory(wrapper):
+    wrapper.env["OCIWRAP_STATE_DIR"] = '/run/a "5%"'
+    unit = wrapper("serve", "--print-unit").stdout
+    assert '\nEnvironment="OCIWRAP_STATE_DIR=/run/a \\"5%%\\""\nRestart=' in unit
 
 
 def test_a_bad_number_of_workers(wrapper):

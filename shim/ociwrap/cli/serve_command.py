@@ -1,6 +1,7 @@
 """`ociwrap serve`."""
 
 import argparse
+import json
 import os
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ from ociwrap.base.errors import Failure
 from ociwrap.cli.arguments import new_parser
 from ociwrap.install.program import launcher, stable_program
 from ociwrap.serve.pool import serve
+from ociwrap.state.audit import SYSTEM_STATE
 
 _MOST_WORKERS = 64
 _UNIT = """\
@@ -19,7 +21,8 @@ Before=containerd.service crio.service docker.service
 
 # With a namespace of its own, as from PrivateTmp, it would serve no call.
 [Service]
-ExecStart="{program}" serve --workers {workers}
+ExecStart={program} serve --workers {workers}
+{environment}\
 Restart=always
 RestartSec=2
 
@@ -37,7 +40,8 @@ def parser() -> argparse.ArgumentParser:
         "0 the unit was printed, 2 it cannot run",
     )
     add = parser.add_argument
-    add("--workers", type=int, default=4, metavar="N", help="how many wait; by default 4")
+    how_many = f"how many wait, from 1 to {_MOST_WORKERS}; by default 4"
+    add("--workers", type=int, default=4, metavar="N", help=how_many)
     add("--print-unit", action="store_true", help="print a systemd unit that runs this, and exit")
     return parser
 
@@ -46,14 +50,13 @@ def main(arguments: list[str]) -> int:
     options, program = parser().parse_args(arguments), stable_program()
     if not 1 <= options.workers <= _MOST_WORKERS:
         raise Failure(f"--workers is {options.workers}; give a number from 1 to {_MOST_WORKERS}")
+    state = os.path.abspath(variable("OCIWRAP_STATE_DIR") or "")
     if options.print_unit:
-        print(
-            _UNIT.format(program=str(program).replace("%", "%%"), workers=options.workers), end=""
-        )
+        print(_unit(program, options.workers, state), end="")
         return 0
     if os.geteuid():
         raise Failure("only calls by root are served, and only by root; run this as root")
-    state = os.environ["OCIWRAP_STATE_DIR"] = os.path.abspath(variable("OCIWRAP_STATE_DIR") or "")
+    os.environ["OCIWRAP_STATE_DIR"] = state
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # a worker puts its caller's there
     own = launcher()
     serve(f"{state}/serve", str(own), options.workers, lambda: program.resolve() == own)
@@ -61,7 +64,20 @@ def main(arguments: list[str]) -> int:
     return 2
 
 
+def _unit(program: Path, workers: int, state: str) -> str:
+    is_usual = state == SYSTEM_STATE or os.geteuid()  # a user's own is not the unit's
+    environment = "" if is_usual else f"Environment={_quoted(f'OCIWRAP_STATE_DIR={state}')}\n"
+    return _UNIT.format(program=_quoted(str(program)), workers=workers, environment=environment)
+
+
+def _quoted(word: str) -> str:
+    return json.dumps(word, ensure_ascii=False).replace("%", "%%")
+
+
 def _start_again(program: Path) -> None:
     """Become the release that is installed now. Until its launcher is back, exec fails."""
     os.chdir("/")
-    os.execv(program, [str(program), *sys.argv[1:]])
+    try:
+        os.execv(program, [str(program), *sys.argv[1:]])
+    except OSError as error:
+        raise Failure(f"cannot start {program} again: {error.strerror}; reinstall it") from None

@@ -3,12 +3,14 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
 from ociwrap.base.call import variable
 from ociwrap.doctor.diagnosis import Diagnosis, ok, warning
 from ociwrap.doctor.engines import Caller
+from ociwrap.serve.pool import COUNT
 from ociwrap.serve.worker import Traits, first_difference, traits_of
 
 _REMEDY = (
@@ -24,7 +26,8 @@ def check_server(callers: list[Caller]) -> Iterator[Diagnosis]:
     if not (own := _traits_of_server(directory)):
         yield ok("serve", "it is not running, so each create starts its own Python")
         return
-    yield ok("serve", f"it is running, in {directory}")
+    with suppress(OSError):
+        yield ok("serve", f"it is running; calls taken: {Path(directory, COUNT).read_text()}")
     for caller in callers:
         with suppress(OSError):  # the engine has ended
             if difference := first_difference(own, traits_of(caller.pid, caller.program)):
@@ -32,7 +35,7 @@ def check_server(callers: list[Caller]) -> Iterator[Diagnosis]:
                     "serve", f"{caller.name} has another {difference}, and is not served", _REMEDY
                 )
             else:
-                yield ok("serve", f"it answers {caller.name}")
+                yield ok("serve", f"it has the release, user and namespaces of {caller.name}")
 
 
 def _traits_of_server(directory: str) -> Traits | None:

@@ -10,6 +10,7 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from ociwrap.base import files
 from ociwrap.base.errors import complain
@@ -25,6 +26,8 @@ _MODULES = (
     "host.runtime",
     "host.cdi_registry",
 )
+# Beside the sockets, for `doctor`: how many calls this server has taken.
+COUNT = "taken"
 _LOOK_SECONDS = 1
 _USUAL_CALL_SECONDS = _PAUSE_AFTER_FAILURE = 0.05
 
@@ -45,16 +48,24 @@ def serve(directory: str, launcher: str, count: int, is_current: Callable[[], bo
         os.close(tell_taken)
         slots[taken] = slot
 
+    _publish(calls := 0)
     for number in range(count):
         start(str(number))
     while os.fstat(lock).st_nlink and stamp == files.stamp_of(launcher) and is_current():
         for taken in select.select(slots, [], [], _LOOK_SECONDS)[0]:
             if os.read(taken, 1):  # preparing the next would slow this call down
                 select.select([taken], [], [], _USUAL_CALL_SECONDS)
+                _publish(calls := calls + 1)
             else:  # it died without a call, and so might the next
                 time.sleep(_PAUSE_AFTER_FAILURE)
             os.close(taken)
             start(slots.pop(taken))
+
+
+def _publish(calls: int) -> None:
+    with suppress(OSError):  # a full disk must not end the server
+        Path(f".{COUNT}").write_text(str(calls))
+        os.rename(f".{COUNT}", COUNT)
 
 
 def _import_the_judged_verbs() -> None:

@@ -20,8 +20,6 @@ from ociwrap.verbs.answer import answer
 _NAMESPACES = ("cgroup", "ipc", "mnt", "net", "pid", "user", "uts")
 _CREDENTIALS = (b"Uid:", b"Gid:", b"CapEff:")
 _LIMITS = (b"Max address space", b"Max file size")
-# The standard three, and the launcher's own two. A path such as /dev/fd/5 could name any other.
-_DESCRIPTORS = 5
 _LARGEST_CALL = 1 << 18  # more than the kernel takes in one message
 _LIBC = ctypes.CDLL(None)
 _POPULATE_READ, _POPULATE_WRITE = 22, 23
@@ -105,9 +103,15 @@ def _difference(pid: int, own: Traits) -> str | None:
     if not pid:
         return "pid namespace"
     theirs = traits_of(pid, f"/proc/{pid}/exe")
-    if len(os.listdir(f"/proc/{pid}/fd")) > _DESCRIPTORS:
-        return "open file"
-    return first_difference(own, theirs)
+    return "open file" if _has_another_file(pid) else first_difference(own, theirs)
+
+
+def _has_another_file(pid: int) -> bool:
+    """Whether a path such as /dev/fd/5 could name something that only the caller can read."""
+    more = (fd for fd in os.listdir(f"/proc/{pid}/fd") if int(fd) > 2)
+    # A socket cannot be opened by its path, and containerd's shim leaks one into a create.
+    others = sum(not os.readlink(f"/proc/{pid}/fd/{fd}").startswith("socket:") for fd in more)
+    return others > 1  # the launcher holds the directory of our sockets
 
 
 def _die_with_caller(connection: socket.socket) -> bool:

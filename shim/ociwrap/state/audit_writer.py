@@ -49,7 +49,8 @@ class LogWriter:
     @classmethod
     def take(cls) -> LogWriter:
         early, cls._early = cls._early, None
-        return early or cls()
+        has_died = early and select.select([early._answers], [], [], 0)[0]
+        return cls() if has_died or not early else early
 
     def __enter__(self) -> LogWriter:
         return self
