@@ -23,6 +23,7 @@ _LIMITS = (b"Max address space", b"Max file size")
 _LARGEST_CALL = 1 << 18  # more than the kernel takes in one message
 _LIBC = ctypes.CDLL(None)
 _POPULATE_READ, _POPULATE_WRITE = 22, 23
+_LARGEST_MAPPING = 32 << 20  # a larger one is only reserved, as by a preloaded allocator
 
 Traits = dict[str, object]
 
@@ -78,7 +79,8 @@ def _fault_memory_in() -> None:
         span, access, *_ = line.split()
         start, end = (int(address, 16) for address in span.split(b"-"))
         advice = _POPULATE_WRITE if access.startswith(b"rw") else _POPULATE_READ
-        _LIBC.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), advice)
+        if end - start <= _LARGEST_MAPPING:
+            _LIBC.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), advice)
 
 
 def _await_caller(listener: socket.socket, own: Traits, pipe: int) -> tuple[socket.socket, int]:
