@@ -109,9 +109,10 @@ def test_with_rro_it_does(container):
         ({"hostname": "a b"}, "", "gates.invalid-hostname = true"),
         ({"hostnam": "a"}, 'unknown-fields = "refuse"', 'unknown-fields = "warn"'),
         (
-            {"hooks": {"poststop": [{"path": "/bin/true"}]}},
+            # crun complains of a hook that ends before it has been sent the state.
+            {"hooks": {"poststop": [{"path": "/bin/sh", "args": ["sh", "-c", "read _; :"]}]}},
             "gates.allow-hooks = []",
-            'gates.allow-hooks = ["/bin/true"]',
+            'gates.allow-hooks = ["/bin/sh"]',
         ),
     ],
     ids=["hostname", "unknown-field", "hook"],

@@ -271,6 +271,10 @@ def test_four_installs_at_once_and_one_on_a_full_disk(lab):
 def test_a_loader_edit_that_fails_names_the_file_and_the_cause(new_pod):
     container = new_pod(0)
     container.prelude = f"mount -o bind,ro {container.rootfs} {container.rootfs}"
+    assert f"the image at {container.rootfs} is read-only on the host" in refusal(create(container))
+    container = new_pod(0)
+    (libraries := container.rootfs / "usr/lib").mkdir(parents=True, exist_ok=True)
+    container.prelude = f"mount -o bind,ro {libraries} {libraries}"
     line = refusal(create(container))
     assert f"cannot set up the driver's libraries in the image at {container.rootfs}: /" in line
     assert line.endswith("libcuda.so.1: Read-only file system; make it writable")

@@ -39,13 +39,11 @@ def test_a_pod_in_the_guest(rootfs):
         assert (report["restart"], report["notes"]) == ("systemctl restart containerd", [])
         guest.output("sh", "-c", report["restart"])
         unit = guest.output(OCIWRAP, "serve", "--print-unit")
+        unit += "[Unit]\nDefaultDependencies=no\n"  # the guest never reaches sysinit.target
         guest.output("tee", "/etc/systemd/system/ociwrap.service", input=unit)
         guest.output("systemctl", "enable", "--now", "ociwrap")
-
-        def sockets():
-            return guest.run("sh", "-c", "stat -c %z /run/ociwrap/serve/[0-3]").stdout.splitlines()
-
-        before = guest.wait_for("the workers", lambda: len(found := sockets()) == 4 and found)
+        last_worker = "test", "-S", "/run/ociwrap/serve/3"
+        guest.wait_for("the workers", lambda: not guest.run(*last_worker).returncode)
 
         (manifests := guest.work / "manifests").mkdir()
         (manifests / "gpu.json").write_text(json.dumps(static_pod()))
@@ -74,4 +72,4 @@ def test_a_pod_in_the_guest(rootfs):
         guest.output("systemctl", "daemon-reload")
         assert look() == ["UTC", "ENXIO", "ENOENT"]
         guest.output("systemctl", "is-active", f"cri-containerd-{name}.scope")
-        assert sockets() != before
+        assert int(guest.output("cat", "/run/ociwrap/serve/taken")) > 0

@@ -37,6 +37,7 @@ class Wrapper:
         self.directory = directory
         self.runtime = runtime
         self.program = OCIWRAP
+        self.server = None
         self.policy = directory / "policy.toml"
         self.state = directory / "state"
         self.log = directory / "log.json"

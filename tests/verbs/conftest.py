@@ -9,5 +9,5 @@ def wrapper(request, wrapper):
     if request.param == "cold":
         yield wrapper
     else:
-        with serving(wrapper):
+        with serving(wrapper) as wrapper.server:
             yield wrapper

@@ -33,6 +33,8 @@ def test_a_kill_at_any_system_call_leaves_a_whole_config_and_admits_nothing_unju
         for directory in (wrapper.bundle, wrapper.state / "containers"):
             shutil.rmtree(directory)
         wrapper.set_spec(old)
+        if wrapper.server:  # or the call might go cold, and make other system calls
+            wrapper.server.workers()
         wrapper.program = killer
         result = wrapper(number, OCIWRAP, "create", "--bundle", wrapper.bundle, "c1")
         wrapper.program = OCIWRAP
@@ -48,7 +50,7 @@ def test_a_kill_at_any_system_call_leaves_a_whole_config_and_admits_nothing_unju
         has_written = (wrapper.state / "containers").exists()
         recorded(wrapper("create", "--bundle", wrapper.bundle, "c1"))
         assert wrapper.spec == new
-        if not has_written and FACTOR == 1:
+        if not has_written and True in seen and FACTOR == 1:
             break
     assert seen == {True, False}
 
