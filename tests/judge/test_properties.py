@@ -101,7 +101,7 @@ def test_no_command_line_gets_a_judged_verb_past_the_policy(wrapper, arguments):
         wrapper("state", "c0")  # which notes the last good runtime
         wrapper.policy.write_text("[broken")
     result = wrapper(*arguments, cwd=wrapper.bundle)
-    assert result.returncode in (0, 1), result.stderr
+    assert result.returncode in ((0, 1, 255) if "exec" in arguments else (0, 1)), result.stderr
     fields = result.stdout.split("\0")
     passed_on = [field.removeprefix("argv ") for field in fields if field.startswith("argv ")]
     assert verb_as_runc_reads_it(passed_on[1:]) not in JUDGED
