@@ -36,6 +36,12 @@ def test_however_a_gpu_arrived(judge, driver, spec, policy, limit, rule):
     assert set(ids(judge(spec, f"{top}nvidia.{limit}").found.violations)) == {rule}
 
 
+@pytest.mark.parametrize(("asked", "has"), [("1", "1 GPU"), ("0,1", "2 GPUs")])
+def test_too_many_says_how_many(judge, driver, asked, has):
+    decision = judge(specs.asking_for(asked), f"{driver.policy}{BY_VARIABLE}nvidia.max-gpus = 0")
+    assert [one.message for one in decision.found.violations] == [f"has {has}, and may have 0"]
+
+
 def test_all_means_all_that_are_allowed(judge, driver):
     policy = f'{driver.policy}{BY_VARIABLE}nvidia.allow-gpus = ["{GPUS[2].uuid}", "GPU-elsewhere"]'
     decision = judge(specs.asking_for("all"), policy)

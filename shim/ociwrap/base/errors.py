@@ -52,5 +52,9 @@ def summarise(items: list[str], shown: int, separator: str = ", ") -> str:
     return separator.join(items[:shown] + ([f"and {hidden} more"] if hidden > 0 else []))
 
 
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number} {noun if number == 1 else plural or noun + 's'}"
+
+
 def complain(message: str) -> None:
     print(f"ociwrap: {printable(message)}", file=sys.stderr)

@@ -3,10 +3,10 @@
 import argparse
 import json
 
-from ociwrap.base.errors import Failure, complain
+from ociwrap.base.errors import Failure, complain, count
 from ociwrap.base.types import Json
 from ociwrap.cli.arguments import POLICY_HELP, add_format, new_parser
-from ociwrap.cli.terminal import count, paint
+from ociwrap.cli.terminal import paint
 from ociwrap.policy.check import policy_warnings
 from ociwrap.policy.importing import import_policy, why_not_carried
 from ociwrap.policy.loader import BrokenPolicy, LoadedPolicy, load_chosen_policy

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ociwrap.base.errors import Failure
+from ociwrap.base.errors import Failure, count
 from ociwrap.cli.checking import Checker
 from ociwrap.cli.report import Report, print_text, print_workload, worst_verdict
-from ociwrap.cli.terminal import Progress, count, paint
+from ociwrap.cli.terminal import Progress, paint
 from ociwrap.manifests.cases import BrokenCases, PolicyCase, read_cases
 from ociwrap.policy.current import locate
 from ociwrap.policy.loader import BrokenPolicy, load_policy

@@ -4,9 +4,9 @@ import difflib
 from collections import Counter
 from dataclasses import dataclass
 
-from ociwrap.base.errors import shorten, summarise
+from ociwrap.base.errors import count, shorten, summarise
 from ociwrap.base.lean import dump_json, load_json
-from ociwrap.cli.terminal import count, paint, print_table
+from ociwrap.cli.terminal import paint, print_table
 from ociwrap.decision.case import Case
 from ociwrap.decision.findings import Finding, Findings
 from ociwrap.oci.reader import with_guesses

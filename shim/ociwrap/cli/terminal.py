@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 
 from ociwrap.base.call import variable
-from ociwrap.base.errors import printable
+from ociwrap.base.errors import count, printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,10 +24,6 @@ def paint(text: str, *styles: str) -> str:
     if not (styles and _has_colour()):
         return printable(text)
     return f"\033[{';'.join(_STYLES[style] for style in styles)}m{printable(text)}\033[0m"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Final
 
+from ociwrap.base.errors import count
 from ociwrap.doctor.diagnosis import Diagnosis, from_failure, ok, warning
 from ociwrap.host.cdi_registry import cdi_registry
 from ociwrap.host.host import Host
@@ -49,15 +50,15 @@ def check_driver(policy: Policy, host: Host) -> Iterator[Diagnosis]:
     yield from (from_failure("driver", fault) for fault in driver.kernel.faults)
     if not driver.device("nvidia-uvm"):
         yield warning("driver", "nvidia-uvm is not loaded, so CUDA fails", "modprobe nvidia-uvm")
+    found = f"{count(len(driver.gpus), 'GPU')} and {count(len(libraries), 'library', 'libraries')}"
     root = driver.installation.root
-    found = f"{len(driver.gpus)} GPUs and {len(libraries)} libraries under {root}"
-    yield ok("driver", f"NVIDIA {driver.kernel.version}, with {found}")
+    yield ok("driver", f"NVIDIA {driver.kernel.version}, with {found} under {root}")
 
 
 def check_cdi(policy: Policy, host: Host) -> Iterator[Diagnosis]:
     """Check each CDI device by applying it to an empty spec, as a request would."""
     registry = cdi_registry(host, policy["settings"])
-    faults, count = [], 0
+    faults, devices = [], 0
     for file in registry.files:
         file.load()
         faults += [f"{file.path}: {file.fault}"] if file.fault else []
@@ -65,9 +66,9 @@ def check_cdi(policy: Policy, host: Host) -> Iterator[Diagnosis]:
             case, name = blank_case(policy, host), f"{file.document['kind']}={device['name']}"
             NvidiaCdiEditor(case).apply_devices([name], "")
             faults += [violation.message for violation in case.found.violations[:1]]
-            count += 1
+            devices += 1
     for own in (file for file in registry.files if file.is_own and file.document):
-        count += len(own.document["devices"])
+        devices += len(own.document["devices"])
         for other in registry.files:  # ociwrap passes its own file over, but no engine does
             is_beside = other is not own and other.directory == own.directory
             if is_beside and other.document.get("kind") == GPU_KIND:
@@ -75,7 +76,7 @@ def check_cdi(policy: Policy, host: Host) -> Iterator[Diagnosis]:
                 faults.append(f"{GPU_KIND} is defined by both {both}; remove one")
     yield from (from_failure("cdi", fault) for fault in dict.fromkeys(faults))
     if not faults:
-        yield ok("cdi", f"{count} devices in {len(registry.files)} files")
+        yield ok("cdi", f"{count(devices, 'device')} in {count(len(registry.files), 'file')}")
 
 
 def check_cdi_hooks(policy: Policy, host: Host, defaults: dict[str, str]) -> Iterator[Diagnosis]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ociwrap.base.errors import summarise
+from ociwrap.base.errors import count, summarise
 from ociwrap.base.lean import clean_path, is_within, join_path
 from ociwrap.host.host import Unreadable, unless_absent
 from ociwrap.host.loader import LoaderPlan, carry_out, system_directory
@@ -58,8 +58,8 @@ def prepare_loader(case: Case) -> None:
         return
     if plan.links or plan.libraries or plan.files:
         message = (
-            f"gave the image {len(plan.links)} links, "
-            f"and its loader {len(plan.libraries)} libraries"
+            f"gave the image {count(len(plan.links), 'link')}, "
+            f"and its loader {count(len(plan.libraries), 'library', 'libraries')}"
         )
         work = (
             f"set up the driver's libraries in the image at {root}",

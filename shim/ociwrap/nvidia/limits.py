@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ociwrap.base.errors import count
 from ociwrap.base.lean import join_path
 from ociwrap.decision.findings import Remedy
 from ociwrap.host.host import Unreadable
@@ -65,7 +66,7 @@ def _judge(case: Case, units: list[Gpu | Mig], driver: Driver, nodes: _GpuNodes)
             case.refuse("nvidia.not-allowed", _RULES, f"{unit} is not allowed", remedy)
     most = settings["nvidia.max-gpus"]
     if most is not None and len(units) > most:
-        message = f"has {len(units)} GPUs, and may have {most}"
+        message = f"has {count(len(units), 'GPU')}, and may have {most}"
         case.refuse("nvidia.too-many", _RULES, message, Remedy("nvidia.max-gpus", len(units)))
     quota = settings["nvidia.max-gpus-per-namespace"]
     if quota is None or not namespace:
