@@ -64,6 +64,15 @@ def test_with_no_config_at_all(node):
     )
 
 
+def test_pods_are_told_to_name_the_class_only_if_the_handler_is_not_the_default(node):
+    node.write(CONFIG, CONFIGS["stock"])
+    assert "give pods runtimeClassName: ociwrap" in node.call("install").stdout
+    for flags in (["--default"], []):  # it stays the default
+        said = node.call("install", *flags).stdout
+        assert "Pods that name no RuntimeClass get ociwrap" in said and "kind: RuntimeClass" in said
+        assert "give pods" not in said
+
+
 def test_every_file_is_put_back_if_the_real_ones_mean_something_else(node):
     """This containerd reports one value differently, and only of the real, changed files."""
     node.write(CONFIG, CONFIGS["stock"])

@@ -75,6 +75,11 @@ def test_a_gpu_by_its_cdi_name_once_the_offered_file_is_written(podman):
         image_says = "--env=NVIDIA_VISIBLE_DEVICES=all"
         return podman.run(GPU_SCRIPT, "--rm", "--device=nvidia.com/gpu=1", image_says, *flags)
 
+    def uninstall_says(*flags):
+        result = podman.as_its_user(podman.program, "uninstall", "podman", "--dry-run", *flags)
+        result.check_returncode()
+        return result.stdout
+
     set_policy(podman, 'extends = "nvidia"')
     assert "unresolvable CDI devices" in run().stderr
     offer = podman.as_its_user(podman.program, *INSTALL).stdout
@@ -85,8 +90,12 @@ def test_a_gpu_by_its_cdi_name_once_the_offered_file_is_written(podman):
         result = run()
         assert result.stdout == f"/dev/nvidia0\nlibcuda.so.1 loaded, version {CUDA_VERSION}\n"
         assert "this-GPU-needs-the-ociwrap-runtime" in run("--runtime=runc").stderr
+        assert "/etc/cdi/nvidia.yaml work only under ociwrap" in uninstall_says()
+        assert "/etc/cdi" not in uninstall_says("--handler=another")
+        assert "/etc/cdi" in uninstall_says("--handler=ociwrap")
     finally:
         podman.lab.output("rm", "-r", "/etc/cdi")
+    assert "/etc/cdi" not in uninstall_says()
 
 
 @pytest.mark.usefixtures("host_nodes")

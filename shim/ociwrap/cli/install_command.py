@@ -191,5 +191,10 @@ def _print_changes(options: argparse.Namespace, verb: str, plan: Plan, lines: li
     if restart:
         print(f"\n{paint('Then run:', 'bold')}\n  {restart}")
     if wanted_class:
-        print("\n" + paint(f"Create this once, and give pods runtimeClassName: {handler}", "bold"))
+        advice = (
+            f"Pods that name no RuntimeClass get {handler}. Only pods that name it need this:"
+            if plan.is_default
+            else f"Create this once, and give pods runtimeClassName: {handler}"
+        )
+        print("\n" + paint(advice, "bold"))
         print(install_kubernetes.as_yaml([wanted_class]), end="")

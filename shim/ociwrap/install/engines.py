@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ociwrap.base.errors import Failure, cause_of
@@ -12,7 +12,7 @@ from ociwrap.install import crio, docker, podman
 from ociwrap.install.changes import Changes
 from ociwrap.install.containerd import config as containerd
 from ociwrap.install.containerd.search import find_containerd
-from ociwrap.install.gpus import offer_cdi_file
+from ociwrap.install.gpus import note_idle_cdi_files, offer_cdi_file
 from ociwrap.install.handlers import EngineConfig, Wanted
 from ociwrap.install.program import MAIN_POLICY, policy_name, policy_of, program_for
 from ociwrap.live.survey import refused_namespaces
@@ -63,6 +63,7 @@ class Plan:
     policy_name: str = ""
     # The running containers that the policy would refuse. If there are any, change nothing.
     refused: dict[str, Counter[str]] = field(default_factory=dict)
+    is_default: bool = False  # containers that name no handler will get this one
 
 
 def plan_install(config: EngineConfig, request: Request) -> Plan:
@@ -87,17 +88,22 @@ def plan_install(config: EngineConfig, request: Request) -> Plan:
         docker.link_gpu_hook(program, policy, request.bin_dir, changes)
     if not isinstance(config, PodEngine):
         offer_cdi_file(policy, changes)
-    if isinstance(config, PodEngine) and changes and request.spares_running:
-        is_default = request.as_default or config.default_handler == handler
-        if is_default and (refused := refused_namespaces(config.bundles, policy)):
+    is_default = request.as_default or config.default_handler == handler
+    if isinstance(config, PodEngine) and changes and request.spares_running and is_default:
+        refused = refused_namespaces(config.bundles, policy)
+        if refused:
             return Plan(handler, changes, None, policy["name"], refused)
-    return _rehearsed(config, handler, changes)
+    return replace(_rehearsed(config, handler, changes), is_default=is_default)
 
 
 def plan_uninstall(config: EngineConfig, handler: str | None) -> Plan:
     """Plan the removal of one of ociwrap's handlers, or of all if none is named."""
     changes = Changes()
     config.uninstall(handler, changes)
+    if changes and not isinstance(config, PodEngine):
+        takes_the_last = handler is None or [*config.own_handlers] == [handler]
+        if takes_the_last:
+            note_idle_cdi_files(changes)
     return _rehearsed(config, handler, changes)
 
 

@@ -181,6 +181,8 @@ def _hooked(name: str, meaning: str, loosens: Callable[[Any, Any], bool]) -> Key
     return _restriction(options.HOOK_OPTIONS[name], meaning, loosens=loosens)
 
 
+USUAL_CDI_DIRS = ["/etc/cdi", "/var/run/cdi"]  # where engines look
+
 KEYS: dict[str, Key] = {
     "mode": Key(
         choice("enforce", "audit", "off"),
@@ -362,7 +364,7 @@ KEYS: dict[str, Key] = {
     "nvidia.dev-root": _driver_path("Holds the driver's dev/"),
     "nvidia.proc-root": _driver_path("Holds the driver's proc/ and sys/", "/"),
     "cdi.spec-dirs": _search_list(
-        absolute_path, "Where CDI files are", ["/etc/cdi", "/var/run/cdi"], trusts="directory"
+        absolute_path, "Where CDI files are", USUAL_CDI_DIRS, trusts="directory"
     ),
     "cdi.annotations": _channel("Honour requests made by annotations", False),
     "cdi.annotation-prefixes": _search_list(
