@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from integration.lab.lab import open_lab
 from integration.lab.server import serving
 from tests.support import cdi_files
 from tests.support.programs import OCIWRAP, copy_installation
@@ -91,12 +92,22 @@ def test_whether_a_server_answers_the_engine(cluster):
 
     handler = "containerd's handler ociwrap"
     with serving(lab):
-        assert ("ok", f"it has the release, user and namespaces of {handler}") in said()
+        assert ("ok", f"it has the installation, user and namespaces of {handler}") in said()
     with serving(lab, OCIWRAP, "unshare", "--uts"):
         found = said()
     assert ("warning", f"{handler} has another uts namespace, and is not served") in found
     assert found[0][1].startswith("it is running; calls taken: ")
     assert said() == [("ok", "it is not running, so each create starts its own Python")]
+
+
+def test_a_server_that_has_turned_every_call_away():
+    create = 'exec "$0" create --bundle /absent c1'
+    with open_lab() as lab, serving(lab) as taken:
+        lab.run("sh", "-c", f"{create} 3</etc/passwd", OCIWRAP)
+        assert "turned one away that had another open file" in faults(diagnose(lab), "serve")
+        lab.run("sh", "-c", create, OCIWRAP)
+        lab.wait_for("the call", taken)
+        assert faults(diagnose(lab), "serve") == ""
 
 
 def test_a_missing_capability_is_named(labs):

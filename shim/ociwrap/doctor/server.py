@@ -11,11 +11,13 @@ from ociwrap.base.call import variable
 from ociwrap.doctor.diagnosis import Diagnosis, ok, warning
 from ociwrap.doctor.engines import Caller
 from ociwrap.serve.pool import COUNT
-from ociwrap.serve.worker import Traits, first_difference, traits_of
+from ociwrap.serve.worker import DECLINED, OPEN_FILE, Traits, first_difference, traits_of
 
 _REMEDY = (
-    "start `ociwrap serve` from the same installation, and with the limits of the engine's unit"
+    "start `ociwrap serve` from the same installation, "
+    "and with the user, namespaces and limits of the engine's unit"
 )
+_LEAK_REMEDY = "start the engine with only the standard three files open, as systemd does"
 
 
 def check_server(callers: list[Caller]) -> Iterator[Diagnosis]:
@@ -27,7 +29,12 @@ def check_server(callers: list[Caller]) -> Iterator[Diagnosis]:
         yield ok("serve", "it is not running, so each create starts its own Python")
         return
     with suppress(OSError):
-        yield ok("serve", f"it is running; calls taken: {Path(directory, COUNT).read_text()}")
+        taken = Path(directory, COUNT).read_text()
+        yield ok("serve", f"it is running; calls taken: {taken}")
+        # Only a call shows which files its engine leaves open in it.
+        if taken == "0" and (trait := Path(directory, DECLINED).read_text()):
+            message = f"it has taken no call, and turned one away that had another {trait}"
+            yield warning("serve", message, _LEAK_REMEDY if trait == OPEN_FILE else _REMEDY)
     for caller in callers:
         with suppress(OSError):  # the engine has ended
             if difference := first_difference(own, traits_of(caller.pid, caller.program)):
@@ -35,7 +42,7 @@ def check_server(callers: list[Caller]) -> Iterator[Diagnosis]:
                     "serve", f"{caller.name} has another {difference}, and is not served", _REMEDY
                 )
             else:
-                yield ok("serve", f"it has the release, user and namespaces of {caller.name}")
+                yield ok("serve", f"it has the installation, user and namespaces of {caller.name}")
 
 
 def _traits_of_server(directory: str) -> Traits | None:

@@ -10,6 +10,7 @@ import signal
 import socket
 import struct
 from contextlib import suppress
+from pathlib import Path
 
 from ociwrap.base import files
 from ociwrap.base.call import CALLER
@@ -25,6 +26,10 @@ _LIBC = ctypes.CDLL(None)
 _POPULATE_READ, _POPULATE_WRITE = 22, 23
 _LARGEST_MAPPING = 32 << 20  # a larger one is only reserved, as by a preloaded allocator
 
+# Beside the sockets, for `doctor`: how some caller differed that was turned away.
+DECLINED = "declined"
+OPEN_FILE = "open file"
+
 Traits = dict[str, object]
 
 
@@ -33,7 +38,7 @@ def traits_of(pid: int, launcher: str) -> Traits:
     status, limits = (files.read_file(f"/proc/{pid}/{name}")[0] for name in ("status", "limits"))
     root = os.stat(f"/proc/{pid}/root")
     return {
-        "release of ociwrap": files.stamp_of(launcher),
+        "installation of ociwrap": files.stamp_of(launcher),
         "user": [line for line in status.splitlines() if line.startswith(_CREDENTIALS)],
         "root directory": (root.st_dev, root.st_ino),
         "resource limit": [line for line in limits.splitlines() if line.startswith(_LIMITS)],
@@ -97,6 +102,8 @@ def _await_caller(listener: socket.socket, own: Traits, pipe: int) -> tuple[sock
             if difference not in told:
                 complain(f"a call starts its own Python, since it has another {difference}")
                 told.add(difference)
+                with suppress(OSError):
+                    Path(DECLINED).write_text(difference)
             connection.send(b"n")
         connection.close()
 
@@ -105,7 +112,7 @@ def _difference(pid: int, own: Traits) -> str | None:
     if not pid:
         return "pid namespace"
     theirs = traits_of(pid, f"/proc/{pid}/exe")
-    return "open file" if _has_another_file(pid) else first_difference(own, theirs)
+    return OPEN_FILE if _has_another_file(pid) else first_difference(own, theirs)
 
 
 def _has_another_file(pid: int) -> bool:
