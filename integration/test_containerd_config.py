@@ -69,8 +69,17 @@ def test_pods_are_told_to_name_the_class_only_if_the_handler_is_not_the_default(
     assert "give pods runtimeClassName: ociwrap" in node.call("install").stdout
     for flags in (["--default"], []):  # it stays the default
         said = node.call("install", *flags).stdout
-        assert "Pods that name no RuntimeClass get ociwrap" in said and "kind: RuntimeClass" in said
+        assert "no RuntimeClass get the handler ociwrap" in said and "kind: RuntimeClass" in said
         assert "give pods" not in said
+
+
+def test_doctors_remedy_for_another_handler_works_as_printed(node):
+    node.write(CONFIG, CONFIGS["stock"])
+    node.change("install", "--default")
+    command = node.faults("bypass").partition("; ociwrap ")[2].partition(", or")[0]
+    said = node.lab.output(node.program, *command.split())
+    assert "Pods of the handler runc keep their class" in said
+    assert node.faults("bypass") == ""
 
 
 def test_every_file_is_put_back_if_the_real_ones_mean_something_else(node):

@@ -106,6 +106,22 @@ def test_the_hook_is_linked_only_while_it_is_needed(driver, has_gpu):
         assert link.is_symlink() == has_gpu
 
 
+def test_a_hook_in_a_bin_dir_lasts_as_long_as_any_handler(rootfs):
+    with open_lab() as lab:
+        lab.output("mount", "-t", "tmpfs", "tmpfs", "/sys/bus")
+        (lab.etc / "nvidia.toml").write_text(f'nvidia.proc-root = "{lab.work}"')
+        program, (path, address) = copy_installation(lab.work / "prefix"), configure(lab, rootfs)
+        link, usual = lab.work / "bin/nvidia-container-runtime-hook", lab.env["PATH"]
+        lab.output(program, "install", "docker", "--config", path, "--bin-dir", link.parent)
+        lab.env["PATH"] += f":{link.parent}"
+        start(lab, path, address)
+        lab.output(program, "install", "docker", "--handler=second")
+        assert link.is_symlink()
+        lab.env["PATH"] = usual  # so only dockerd's has that directory
+        report = json.loads(lab.output(program, "uninstall", "docker", "--format=json"))
+        assert str(link) in report["files"] and not link.is_symlink()
+
+
 def test_the_containerd_that_dockerd_starts_is_passed_over(rootfs):
     with open_lab() as lab:
         lab.output("rm", "-rf", "/etc/containerd")

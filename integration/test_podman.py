@@ -92,7 +92,8 @@ def test_a_gpu_by_its_cdi_name_once_the_offered_file_is_written(podman):
         assert "this-GPU-needs-the-ociwrap-runtime" in run("--runtime=runc").stderr
         assert "/etc/cdi/nvidia.yaml work only under ociwrap" in uninstall_says()
         assert "/etc/cdi" not in uninstall_says("--handler=another")
-        assert "/etc/cdi" in uninstall_says("--handler=ociwrap")
+        podman.lab.output("touch", saved := "/etc/cdi/nvidia.yaml.before-ociwrap")
+        assert f"move {saved} back" in uninstall_says("--handler=ociwrap")
     finally:
         podman.lab.output("rm", "-r", "/etc/cdi")
     assert "/etc/cdi" not in uninstall_says()
@@ -105,6 +106,18 @@ def test_a_gpu(podman):
     assert result.stdout == f"/dev/nvidia0\nlibcuda.so.1 loaded, version {CUDA_VERSION}\n", (
         result.stderr
     )
+
+
+def test_the_offered_command_names_the_handlers_policy(podman):
+    set_policy(podman, "not TOML")
+    (path := podman.lab.etc / "gpus.toml").write_text(podman.driver.policy)
+    flags = "--dry-run", f"--policy=/etc/ociwrap/{path.name}"
+    offer = podman.as_its_user(podman.program, "install", "podman", *flags).stdout
+    command = offer.partition("run as root: ociwrap ")[2].partition("\n")[0]
+    try:
+        assert "name: '2'" in podman.lab.output(podman.program, *command.split(), "--output=-")
+    finally:
+        set_policy(podman, "")
 
 
 def test_install_says_when_the_main_policy_will_not_hold(podman):

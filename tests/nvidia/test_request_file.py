@@ -1,12 +1,14 @@
 """`ociwrap cdi generate`, and the requests that an engine makes from its file."""
 
 import json
+import shlex
 
 import pytest
 import yaml
 
 from ociwrap.doctor.devices import check_cdi
 from ociwrap.host.cdi_document import parse
+from ociwrap.host.machine import Machine
 from tests.support import cdi_files, specs
 from tests.support.findings import everything, ids
 from tests.support.stand_in_driver import BY_VARIABLE, GPUS, MIGS, VERSION
@@ -44,6 +46,35 @@ def test_before_the_driver_is_loaded_only_all_is_defined(wrapper):
     result = wrapper("cdi", "generate")
     assert [device["name"] for device in yaml.safe_load(result.stdout)["devices"]] == ["all"]
     assert result.returncode == 0 and "no NVIDIA driver is loaded" in result.stderr
+
+
+def test_a_whole_file_is_kept_while_the_driver_is_away(wrapper, driver, tmp_path):
+    away, generate = f'nvidia.proc-root = "{tmp_path}"', ("cdi", "generate", "--output")
+    path = tmp_path / "nvidia.yaml"
+    for policy in (away, away, driver.policy):
+        wrapper.set_policy(policy)
+        assert wrapper(*generate, path).returncode == 0
+    whole = path.read_text()
+    wrapper.set_policy(away)
+    message = refusal(wrapper(*generate, path), 2)
+    assert "was kept" in message and "no NVIDIA driver is loaded" in message
+    assert path.read_text() == whole and GPUS[0].uuid in whole
+
+
+def test_doctor_finds_a_file_from_before_the_gpus_changed(wrapper, load, own_driver, tmp_path):
+    text, path = f'{own_driver.policy}cdi.spec-dirs = "{tmp_path}/cdi"', tmp_path / "cdi/a.yaml"
+    wrapper.set_policy(text)
+
+    def found():
+        return list(check_cdi(load(text), Machine("/")))
+
+    wrapper("cdi", "generate", "--output", path)
+    assert [one.message for one in found()] == ["7 devices in 1 file"]
+    own_driver.split_last_gpu()
+    [outdated] = found()
+    assert outdated.status == "warning"
+    assert wrapper(*shlex.split(outdated.remedy)[1:]).returncode == 0
+    assert [one.message for one in found()] == ["11 devices in 1 file"]
 
 
 def test_on_wsl2_it_points_to_nvidias_generator(wrapper, tmp_path):

@@ -9,12 +9,12 @@ import yaml
 from ociwrap.base.errors import Failure, complain
 from ociwrap.cli.arguments import POLICY_HELP, new_parser
 from ociwrap.cli.terminal import paint
-from ociwrap.host.cdi_registry import Registry
+from ociwrap.host.cdi_registry import CdiFile, Registry
 from ociwrap.host.host import Unreadable
 from ociwrap.host.machine import Machine
 from ociwrap.install.changes import Changes, backup_of, read_text
 from ociwrap.nvidia.request import GPU_KIND
-from ociwrap.nvidia.request_file import USUAL_PATH, request_file
+from ociwrap.nvidia.request_file import USUAL_PATH, device_names, request_file
 from ociwrap.oci import request_hook
 from ociwrap.policy.loader import load_chosen_policy
 
@@ -49,7 +49,12 @@ def main(arguments: list[str]) -> int:
         raise Failure(f"{output} would be read as JSON; leave --format out, or name it *.yaml")
     settings = load_chosen_policy(options.policy).compile()["settings"]
     try:
-        document = request_file(Machine("/"), settings)
+        names, gap = device_names(Machine("/"), settings)
+        if gap and output and _would_lose_devices(output.absolute(), names):
+            raise Failure(f"{output} was kept, because it has devices that would be lost: {gap}")
+        if gap:
+            complain(gap)
+        document = request_file(names)
         if named_json or options.format == "json":
             text = json.dumps(document, indent=2) + "\n"
         else:
@@ -62,6 +67,12 @@ def main(arguments: list[str]) -> int:
     except Unreadable as error:
         raise Failure(f"{error}; run this as root") from None
     return 0
+
+
+def _would_lose_devices(path: Path, names: list[str]) -> bool:
+    """As when a script runs this at boot, before the driver is up."""
+    earlier = CdiFile(Machine("/"), str(path), str(path.parent))
+    return earlier.is_own and not earlier.device_names().issubset(names)
 
 
 def _write(path: Path, text: str) -> None:

@@ -49,7 +49,9 @@ def parser(verb: str = "install") -> argparse.ArgumentParser:
         ]
         if installs
         else ["uninstall containerd", "uninstall kubernetes --image IMAGE | kubectl apply -f -"],
-        "0 done, or nothing to do; 1 --default would refuse running containers; 2 not done",
+        "0 done, or nothing to do; "
+        + "1 --default would refuse running containers; " * installs
+        + "2 not done",
     )
     add = parser.add_argument
     add("engine", choices=[*ENGINES, "kubernetes", *["files"] * installs])
@@ -191,10 +193,15 @@ def _print_changes(options: argparse.Namespace, verb: str, plan: Plan, lines: li
     if restart:
         print(f"\n{paint('Then run:', 'bold')}\n  {restart}")
     if wanted_class:
-        advice = (
-            f"Pods that name no RuntimeClass get {handler}. Only pods that name it need this:"
-            if plan.is_default
-            else f"Create this once, and give pods runtimeClassName: {handler}"
-        )
-        print("\n" + paint(advice, "bold"))
+        print("\n" + paint(_about_the_class(plan, options.replace), "bold"))
         print(install_kubernetes.as_yaml([wanted_class]), end="")
+
+
+def _about_the_class(plan: Plan, replaces: bool) -> str:
+    name = plan.handler
+    if plan.is_default:
+        judged = f"Pods with no RuntimeClass get the handler {name}, and are judged."
+        return f"{judged} To name it anyway, use:"
+    if replaces:
+        return f"Pods of the handler {name} keep their class, and are judged. If it has none, use:"
+    return f"Create this once, and give pods runtimeClassName: {name}"

@@ -4,17 +4,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Final
 
-from ociwrap.base.errors import count
+from ociwrap.base.errors import Failure, count
 from ociwrap.doctor.diagnosis import Diagnosis, from_failure, ok, warning
-from ociwrap.host.cdi_registry import cdi_registry
+from ociwrap.host.cdi_registry import CdiFile, cdi_registry
 from ociwrap.host.host import Host
 from ociwrap.host.machine import Machine
+from ociwrap.install.gpus import generate_command
 from ociwrap.judge.run import blank_case
 from ociwrap.nvidia.cdi import NvidiaCdiEditor
 from ociwrap.nvidia.driver import find_driver, has_module
 from ociwrap.nvidia.hooks import is_cdi_hook
 from ociwrap.nvidia.kernel import NeedsCdiFile, NoDriver
 from ociwrap.nvidia.request import GPU_KIND
+from ociwrap.nvidia.request_file import device_names
 from ociwrap.policy.types import Policy
 
 
@@ -74,9 +76,23 @@ def check_cdi(policy: Policy, host: Host) -> Iterator[Diagnosis]:
             if is_beside and other.document.get("kind") == GPU_KIND:
                 both = " and ".join(sorted((own.path, other.path)))
                 faults.append(f"{GPU_KIND} is defined by both {both}; remove one")
+    outdated = [file for file in registry.files if _is_outdated(file, policy, host)]
     yield from (from_failure("cdi", fault) for fault in dict.fromkeys(faults))
-    if not faults:
+    for file in outdated:
+        message = f"{file.path} does not list the GPUs that this host has now"
+        yield warning("cdi", message, generate_command(file.path, policy))
+    if not faults and not outdated:
         yield ok("cdi", f"{count(devices, 'device')} in {count(len(registry.files), 'file')}")
+
+
+def _is_outdated(file: CdiFile, policy: Policy, host: Host) -> bool:
+    if not file.is_own or file.fault:
+        return False
+    try:
+        names, gap = device_names(host, policy["settings"])
+    except Failure:  # the driver has a check of its own
+        return False
+    return not gap and file.device_names() != set(names)
 
 
 def check_cdi_hooks(policy: Policy, host: Host, defaults: dict[str, str]) -> Iterator[Diagnosis]:

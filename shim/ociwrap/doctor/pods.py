@@ -20,7 +20,9 @@ def check_pod_bypass(config: PodEngine) -> Iterator[Diagnosis]:
         yield warning("bypass", message, remedy)
     if others := [name for name in config.handlers if name not in (*own, config.default_handler)]:
         message = f"a RuntimeClass for {', '.join(others)} would go round ociwrap"
-        remedy = "take the handler over with --replace, or let nobody use such a class"
+        named = others[0] if len(others) == 1 else "NAME for each"
+        command = f"ociwrap install {config.name} --replace --handler {named}"
+        remedy = f"{command}, or let nobody use such a class"
         yield warning("bypass", message, remedy)
 
 

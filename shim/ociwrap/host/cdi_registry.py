@@ -46,6 +46,10 @@ class CdiFile:
     def is_own(self) -> bool:
         return request_hook.PATH.encode() in (self._data or b"")
 
+    def device_names(self) -> set[str]:
+        self.load()
+        return {device["name"] for device in self.document.get("devices", ())}
+
     def may_define(self, kind: str) -> bool:
         """Test whether the text mentions a kind, so that an unrelated file is never parsed."""
         text = (self._data or b"").replace(b"\\/", b"/").replace(b"\0", b"")

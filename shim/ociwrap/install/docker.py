@@ -15,7 +15,6 @@ from ociwrap.install.gpus import has_nvidia_gpu
 from ociwrap.install.handlers import Wanted, change_of_runtime, not_ours
 from ociwrap.install.program import is_ociwrap, stable_program
 from ociwrap.live import systemd
-from ociwrap.policy.types import Policy
 
 USUAL_CONFIG = Path("/etc/docker/daemon.json")
 _USUAL_BIN = Path("/usr/local/bin")
@@ -90,29 +89,29 @@ class Config:
         if is_restored:
             changes.write(backup_of(self.path), None)
         if len(names) == len(self.own_handlers):
-            _unlink_gpu_hook(changes)
+            self._unlink_gpu_hook(changes)
 
+    def link_gpu_hook(self, wanted: Wanted, directory: Path | None, changes: Changes) -> None:
+        """Link the hook program without which Docker refuses --gpus, where it is needed.
 
-def link_gpu_hook(program: Path, policy: Policy, directory: Path | None, changes: Changes) -> None:
-    """Link the hook program without which Docker refuses --gpus, where it is needed.
+        dockerd takes that name on its PATH to mean that --gpus is NVIDIA's, under every runtime.
+        """
+        if not directory and not has_nvidia_gpu(wanted.policy):
+            if self.own_handlers.keys() <= {wanted.name}:  # another handler may need it
+                self._unlink_gpu_hook(changes)
+            changes.note(
+                "no NVIDIA GPU is here, so --gpus is left alone; to set it up, name a --bin-dir"
+            )
+        elif not shutil.which(HOOK, path=STANDARD_PATH):
+            changes.link((directory or _USUAL_BIN) / HOOK, wanted.program.with_name(HOOK))
 
-    dockerd takes that name on its PATH to mean that --gpus is NVIDIA's, under every runtime.
-    """
-    if not directory and not has_nvidia_gpu(policy):
-        _unlink_gpu_hook(changes)
-        changes.note(
-            "no NVIDIA GPU is here, so --gpus is left alone; to set it up, name a --bin-dir"
-        )
-    elif not shutil.which(HOOK, path=STANDARD_PATH):
-        changes.link((directory or _USUAL_BIN) / HOOK, program.with_name(HOOK))
-
-
-def _unlink_gpu_hook(changes: Changes) -> None:
-    """Remove the link that `install` made. NVIDIA's own program stays."""
-    for directory in {Path(name).resolve() for name in search_path().split(":")}:
-        link = directory / HOOK
-        if link.is_symlink() and link.readlink() == stable_program().with_name(HOOK):
-            changes.links[link] = None
+    def _unlink_gpu_hook(self, changes: Changes) -> None:
+        """Remove the link that `install` made. NVIDIA's own program stays."""
+        names = f"{search_path()}:{search_path(self.daemon)}".split(":")
+        for directory in {Path(name).resolve() for name in names}:
+            link = directory / HOOK
+            if link.is_symlink() and link.readlink() == stable_program().with_name(HOOK):
+                changes.links[link] = None
 
 
 def _is_known(name: object, runtimes: Json) -> bool:

@@ -79,15 +79,16 @@ def plan_install(config: EngineConfig, request: Request) -> Plan:
     handler = handler or "ociwrap"
     program, policy = program_for(named, changes)
     flags = request.as_default, request.replaces, request.pod_annotations
-    config.install(Wanted(handler, program, policy, *flags), changes)
+    wanted = Wanted(handler, program, policy, *flags)
+    config.install(wanted, changes)
     if (earlier := config.own_handlers.get(handler)) and Path(earlier).name != program.name:
         changes.note(f"{handler} had the policy {policy_of(earlier)}, and gets {policy['name']}")
     if isinstance(config, PodEngine) and request.replaces and handler not in config.handlers:
         changes.note(f"there is no handler {handler} to take over, so it is a new one")
     if isinstance(config, docker.Config):
-        docker.link_gpu_hook(program, policy, request.bin_dir, changes)
+        config.link_gpu_hook(wanted, request.bin_dir, changes)
     if not isinstance(config, PodEngine):
-        offer_cdi_file(policy, changes)
+        offer_cdi_file(policy, isinstance(config, docker.Config), changes)
     is_default = request.as_default or config.default_handler == handler
     if isinstance(config, PodEngine) and changes and request.spares_running and is_default:
         refused = refused_namespaces(config.bundles, policy)

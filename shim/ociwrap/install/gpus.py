@@ -1,13 +1,15 @@
 """What `install` does for the GPUs of a host that runs Docker or podman."""
 
 import re
+import shlex
 from contextlib import suppress
 from pathlib import Path
 
 from ociwrap.host.cdi_registry import Registry, cdi_registry
 from ociwrap.host.host import Unreadable
 from ociwrap.host.machine import Machine
-from ociwrap.install.changes import Changes, read_text
+from ociwrap.install.changes import Changes, backup_of, read_text
+from ociwrap.install.program import policy_of
 from ociwrap.nvidia.driver import has_module
 from ociwrap.nvidia.request import GPU_KIND
 from ociwrap.nvidia.request_file import USUAL_PATH
@@ -26,13 +28,20 @@ def has_nvidia_gpu(policy: Policy) -> bool:
     return has_module(Machine("/"), policy["settings"]) or any(map(_NVIDIA_GPU.match, kinds))
 
 
-def offer_cdi_file(policy: Policy, changes: Changes) -> None:
+def generate_command(path: str, policy: Policy) -> str:
+    """Name the policy unless it is the node's own, since it may say where the driver is."""
+    flags = ["--policy", policy["name"]] * (policy["name"] != policy_of("ociwrap"))
+    return shlex.join(["ociwrap", "cdi", "generate", "--output", path, *flags])
+
+
+def offer_cdi_file(policy: Policy, is_for_docker: bool, changes: Changes) -> None:
     """The engine resolves a CDI name itself, so without a file it fails before we are called."""
     with suppress(Unreadable):
         files = cdi_registry(Machine("/"), policy["settings"]).files
         if has_nvidia_gpu(policy) and not any(file.may_define(GPU_KIND) for file in files):
-            command = f"ociwrap cdi generate --output {USUAL_PATH}"
-            changes.note(f"for --device {GPU_KIND}=all to work, run as root: {command}")
+            where = " where Docker has CDI on" if is_for_docker else ""
+            aim = f"for --device {GPU_KIND}=all to work{where}"
+            changes.note(f"{aim}, run as root: {generate_command(USUAL_PATH, policy)}")
 
 
 def note_idle_cdi_files(changes: Changes) -> None:
@@ -41,4 +50,6 @@ def note_idle_cdi_files(changes: Changes) -> None:
         for file in Registry(Machine("/"), USUAL_CDI_DIRS).files:
             if file.is_own:
                 cause = f"the devices of {file.path} work only under ociwrap"
-                changes.note(f"{cause}; remove that file, unless another engine still uses it")
+                saved = backup_of(Path(file.path))
+                remedy = f"move {saved} back in its place" if saved.exists() else "remove that file"
+                changes.note(f"{cause}; unless another engine still uses them, {remedy}")
