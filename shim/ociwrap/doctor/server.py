@@ -32,7 +32,8 @@ def check_server(callers: list[Caller]) -> Iterator[Diagnosis]:
         taken = Path(directory, COUNT).read_text()
         yield ok("serve", f"it is running; calls taken: {taken}")
         # Only a call shows which files its engine leaves open in it.
-        if taken == "0" and (trait := Path(directory, DECLINED).read_text()):
+        if taken == "0":
+            trait = Path(directory, DECLINED).read_text()
             message = f"it has taken no call, and turned one away that had another {trait}"
             yield warning("serve", message, _LEAK_REMEDY if trait == OPEN_FILE else _REMEDY)
     for caller in callers:

@@ -10,7 +10,6 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 from ociwrap.base import files
 from ociwrap.base.errors import complain
@@ -64,8 +63,7 @@ def serve(directory: str, launcher: str, count: int, is_current: Callable[[], bo
 
 def _publish(calls: int) -> None:
     with suppress(OSError):  # a full disk must not end the server
-        Path(f".{COUNT}").write_text(str(calls))
-        os.rename(f".{COUNT}", COUNT)
+        files.write_atomically(COUNT, str(calls).encode())
 
 
 def _import_the_judged_verbs() -> None:

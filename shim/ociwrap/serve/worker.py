@@ -10,7 +10,6 @@ import signal
 import socket
 import struct
 from contextlib import suppress
-from pathlib import Path
 
 from ociwrap.base import files
 from ociwrap.base.call import CALLER
@@ -103,7 +102,7 @@ def _await_caller(listener: socket.socket, own: Traits, pipe: int) -> tuple[sock
                 complain(f"a call starts its own Python, since it has another {difference}")
                 told.add(difference)
                 with suppress(OSError):
-                    Path(DECLINED).write_text(difference)
+                    files.write_atomically(DECLINED, difference.encode())
             connection.send(b"n")
         connection.close()
 
