@@ -72,7 +72,7 @@ def main(arguments: list[str]) -> int:
 def _would_lose_devices(path: Path, names: list[str]) -> bool:
     """As when a script runs this at boot, before the driver is up."""
     earlier = CdiFile(Machine("/"), str(path), str(path.parent))
-    return earlier.is_own and not earlier.device_names().issubset(names)
+    return earlier.is_own and not set(names).issuperset(earlier.device_names())
 
 
 def _write(path: Path, text: str) -> None:

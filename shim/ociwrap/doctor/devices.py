@@ -64,8 +64,8 @@ def check_cdi(policy: Policy, host: Host) -> Iterator[Diagnosis]:
     for file in registry.files:
         file.load()
         faults += [f"{file.path}: {file.fault}"] if file.fault else []
-        for device in () if file.is_own else file.document.get("devices", ()):
-            case, name = blank_case(policy, host), f"{file.document['kind']}={device['name']}"
+        for device in () if file.is_own else file.device_names():
+            case, name = blank_case(policy, host), f"{file.document['kind']}={device}"
             NvidiaCdiEditor(case).apply_devices([name], "")
             faults += [violation.message for violation in case.found.violations[:1]]
             devices += 1
@@ -92,7 +92,7 @@ def _is_outdated(file: CdiFile, policy: Policy, host: Host) -> bool:
         names, gap = device_names(host, policy["settings"])
     except Failure:  # the driver has a check of its own
         return False
-    return not gap and file.device_names() != set(names)
+    return not gap and set(file.device_names()) != set(names)
 
 
 def check_cdi_hooks(policy: Policy, host: Host, defaults: dict[str, str]) -> Iterator[Diagnosis]:

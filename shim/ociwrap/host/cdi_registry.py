@@ -46,9 +46,9 @@ class CdiFile:
     def is_own(self) -> bool:
         return request_hook.PATH.encode() in (self._data or b"")
 
-    def device_names(self) -> set[str]:
+    def device_names(self) -> list[str]:
         self.load()
-        return {device["name"] for device in self.document.get("devices", ())}
+        return [device["name"] for device in self.document.get("devices", ())]
 
     def may_define(self, kind: str) -> bool:
         """Test whether the text mentions a kind, so that an unrelated file is never parsed."""
@@ -77,7 +77,7 @@ class CdiFile:
         return [h["path"] for one in owners for h in one.get("containerEdits", {}).get("hooks", ())]
 
     def index_of(self, name: str) -> int | None:
-        names = [device["name"] for device in self.document.get("devices", ())]
+        names = self.device_names()
         return names.index(name) if name in names else None
 
 
@@ -122,9 +122,9 @@ class Registry:
         for file in self.files:
             file.load()
         known = [
-            f"{file.document['kind']}={device['name']}"
+            f"{file.document['kind']}={name}"
             for file in related or self.files
-            for device in file.document.get("devices", ())
+            for name in file.device_names()
         ]
         skipped = [f"{file.path}: {file.fault}" for file in self.files if file.fault]
         return (
