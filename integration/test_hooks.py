@@ -146,6 +146,25 @@ def test_mtu_rate_and_unreachable_destinations(wired):
     ]
 
 
+@pytest.mark.parametrize(
+    "networks",
+    [
+        ["192.0.2.0/24", "0.0.0.0/0"],
+        ["0.0.0.0/1", "128.0.0.0/1"],
+        ["0.0.0.0", "::", "::/1", "::/0", "::ffff:192.0.2.0/120", "198.51.100.2"],
+    ],
+    ids=" ".join,
+)
+@pytest.mark.parametrize("container", ["runc-new"], indirect=True)
+def test_networks_may_overlap_or_start_at_zero(wired, networks):
+    wired.set_policy(f"network.unreachable = {json.dumps(networks)}")
+    wired.words("true")  # under CRI-O, each container of a pod sets the same network up again
+    wired.start()
+    assert wired.exec("echo | nc 198.51.100.2 9 2>&1 | awk '{ print $NF }'") == ["unreachable"]
+    report = wired.inspect()
+    assert (len(report["unreachable"]), report["drift"]) == (len(networks), [])
+
+
 def test_a_failed_hook_fails_the_create_with_its_cause(wired):
     wired.lab.output(
         "ip", "-n", wired.id, "link", "add", "child", "link", "eth0", "type", "macvlan"

@@ -14,6 +14,8 @@ from ociwrap.base.types import Json
 # Routing rules block networks, since a route would lose to a more specific one.
 # They come right after the routing rule for the namespace's own addresses.
 _BLOCK_PRIORITY = 1
+# The kernel takes a routing rule with no destination for a repeat of any other of its priority.
+_BLOCK_ALL_PRIORITY = 2
 _UNREACHABLE = 7
 _LATENCY_SECONDS = 0.05
 _FAMILIES = {4: socket.AF_INET, 6: socket.AF_INET6}
@@ -55,10 +57,13 @@ def _limit_rate(netlink: Any, index: int, bytes_per_second: int, mtu: int) -> No
 def _block(netlink: Any, network: str) -> None:
     parsed = ipaddress.ip_network(network)
     family = _FAMILIES[parsed.version]
-    prefix = {"dst": str(parsed.network_address), "dst_len": parsed.prefixlen}
-    where = prefix if parsed.prefixlen else {}
+    if parsed.prefixlen:
+        # With its length, since pyroute2 takes a bare 0.0.0.0 or :: for no destination.
+        where = {"priority": _BLOCK_PRIORITY, "dst": str(parsed)}
+    else:
+        where = {"priority": _BLOCK_ALL_PRIORITY}
     try:
-        netlink.rule("add", family=family, priority=_BLOCK_PRIORITY, action="unreachable", **where)
+        netlink.rule("add", family=family, action="unreachable", **where)
     except NetlinkError as error:
         if error.code not in (errno.EEXIST, errno.EAFNOSUPPORT):  # the latter: there is no IPv6
             raise
