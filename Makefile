@@ -7,7 +7,7 @@ BIN := $(BUILD)/venv/bin
 DEBIAN := PYTHON=$(PYTHON) PATCHELF=$(BIN)/patchelf integration/setup/debian.sh
 CONDA := $(BIN)/python integration/setup/conda.py
 # The release that integration/test_upgrade.py upgrades from.
-RELEASED := 75c713a
+RELEASED := bcdd812
 SOURCES := CMakeLists.txt pyproject.toml $(shell find native shim hooks -not -path '*/__pycache__*')
 
 # python-prctl is built against the unpacked libcap.

@@ -1,8 +1,9 @@
-"""Write what follows from the table of keys: their types, and the built-in policy's values.
+"""Write what follows from the table of keys, and from the version in pyproject.toml.
 
 With --check, only say whether the files are up to date.
 """
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -19,6 +20,7 @@ from ociwrap.policy.values import choice
 
 _SETTINGS = SOURCE / "ociwrap/policy/settings.py"
 _DEFAULT = SOURCE / "ociwrap/policy/builtin/default.toml"
+_CHART = SOURCE.parent / "release/chart/Chart.yaml"
 _MODULE = '''"""The types of the policy's keys. `make generate` writes this file from keys.py."""
 
 from typing import Any, Literal, TypedDict
@@ -75,11 +77,17 @@ def default_policy() -> str:
     return tomlkit.dumps(document)
 
 
+def chart() -> str:
+    project: Any = tomlkit.parse((SOURCE.parent / "pyproject.toml").read_text())["project"]
+    return re.sub("(?m)^(version|appVersion): .*", rf"\1: {project['version']}", _CHART.read_text())
+
+
 def main(only_checks: bool) -> None:
-    for path, text in ((_SETTINGS, settings_module()), (_DEFAULT, default_policy())):
+    wanted = {_SETTINGS: settings_module(), _DEFAULT: default_policy(), _CHART: chart()}
+    for path, text in wanted.items():
         if path.read_text() != text:
             if only_checks:
-                sys.exit(f"{path} does not follow from keys.py; run 'make generate'")
+                sys.exit(f"{path} is out of date; run 'make generate'")
             path.write_text(text)
 
 

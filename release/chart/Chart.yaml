@@ -2,7 +2,8 @@ apiVersion: v2
 name: ociwrap
 description: Installs ociwrap on every node, keeps it there, and rolls its policy out node by node
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+# `make generate` takes both from pyproject.toml.
+version: 0.2.0
+appVersion: 0.2.0
 # ValidatingAdmissionPolicy, and tokens that name their node.
 kubeVersion: ">=1.30.0-0"
