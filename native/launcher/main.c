@@ -5,6 +5,7 @@
 #include "loop.h"
 #include "python.h"
 #include "report.h"
+#include "start.h"
 #include "state.h"
 
 #include <errno.h>
@@ -187,6 +188,13 @@ int main(int argc, char **argv)
         fail("the runtime leads back to ociwrap; set runtime in the policy to runc or crun itself");
     if (has_option(globals, "version"))
         return print_versions(&cmdline, &call);
+    if (equal(cmdline.verb, "check-start")) {
+        check_as_hook(&call, id);
+        return 0;
+    }
+    /* A runtime also runs an `exec` in a container that is created and not yet started. */
+    if (equal(cmdline.verb, "start") || equal(cmdline.verb, "exec"))
+        check_created(&call, id);
     if (equal(cmdline.verb, "exec") && admit_again(&call.state, id, &cmdline))
         cmdline.handling = PASSED;
     if (cmdline.handling == JUDGED)

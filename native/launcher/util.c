@@ -1,5 +1,6 @@
 #include "util.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -81,6 +82,25 @@ char *read_start(int fd, size_t limit, size_t *size)
     if (size)
         *size = length;
     return data;
+}
+
+char *read_to_end(int fd)
+{
+    if (fd < 0)
+        return NULL;
+    size_t size = 0, room = SMALL_FILE_BYTES;
+    char *data = grow(NULL, room + 1);
+    ssize_t got;
+    while ((got = read(fd, data + size, room - size)) > 0) {
+        size += (size_t)got;
+        if (size == room)
+            data = grow(data, (room *= 2) + 1);
+    }
+    int failure = errno;
+    close(fd);
+    errno = failure;
+    data[size] = '\0';
+    return got < 0 ? NULL : data;
 }
 
 char *read_small_file(const char *path)

@@ -26,6 +26,10 @@ const char *environment(const char *name);
 /* At most `limit` bytes from the descriptor's start, NUL-terminated. `size` may be NULL. */
 char *read_start(int fd, size_t limit, size_t *size);
 
+/* All of a file whose size is not known, as in /proc, NUL-terminated. It closes the descriptor.
+ * NULL with errno set on failure, also if the descriptor is -1. */
+char *read_to_end(int fd);
+
 /* The start of a small file; NULL with errno set when it cannot be opened. */
 char *read_small_file(const char *path);
 

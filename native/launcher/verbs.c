@@ -89,6 +89,7 @@ static const struct verb verbs[] = {
     {"spec", PASSED, spec_flags, false}, /* ours when it has --check */
     {"start", PASSED, no_flags, false},
     {"state", PASSED, no_flags, false},
+    {"check-start", PASSED, no_flags, false}, /* our hook under `run`; never passed on */
     {"device", LIVE, no_flags, false},
     {"inspect", LIVE, no_flags, false},
     {"tune", LIVE, no_flags, false},

@@ -1,0 +1,131 @@
+#include "start.h"
+
+#include "deny.h"
+#include "mounts.h"
+#include "report.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+struct checks {
+    const char *path;
+    struct strings states; /* the directories in which the runtime may keep its state */
+    struct strings mounts;
+    struct strings denials;
+    const char *root;
+};
+
+/* Each line is a word, and the rest. Returns false if `create` has left nothing. */
+static bool read_checks(const struct python_call *call, const char *id, struct checks *checks)
+{
+    if (!record_path(&call->state, id))
+        return false;
+    checks->path = format("%s.start/%s", call->state.records, id);
+    if (access(checks->path, F_OK) != 0)
+        return false;
+    char *text = read_to_end(open_private(checks->path, O_RDONLY));
+    if (!text)
+        fail(format("cannot read %s, which must be a private file; create the container again",
+                    checks->path));
+    for (char *line; (line = strsep(&text, "\n")) && *line;) {
+        const char *word = strsep(&line, " ");
+        if (line && equal(word, "state"))
+            append(&checks->states, unescape(line));
+        else if (line && equal(word, "root"))
+            checks->root = line;
+        else if (line && equal(word, "mount"))
+            append(&checks->mounts, line);
+        else if (line && equal(word, "deny"))
+            append(&checks->denials, line);
+    }
+    return true;
+}
+
+/* The runtimes write the pid before any text that a bundle chooses. */
+static int pid_after(const char *json, const char *key)
+{
+    const char *found = json ? strstr(json, key) : NULL;
+    return found ? atoi(found + strlen(key)) : 0;
+}
+
+static int pid_in_state(const struct strings *states)
+{
+    int pid = 0;
+    for (size_t i = 0; i < states->count && !pid; i++) {
+        const char *runcs = read_small_file(format("%s/state.json", states->items[i]));
+        const char *cruns = runcs ? NULL : read_small_file(format("%s/status", states->items[i]));
+        pid = runcs ? pid_after(runcs, "\"init_process_pid\":") : pid_after(cruns, "\"pid\":");
+    }
+    return pid;
+}
+
+static _Noreturn void refuse_swap(const struct python_call *call, const char *id, char *label)
+{
+    const char *path = strsep(&label, " ");
+    const char *message = format("the bind of %s is not mounted as it was judged; see what changes "
+                                 "the links or mounts on the way to its source or destination, "
+                                 "and start the container again", label ? label : "");
+    ask_python(call, (char *[]){"swapped", format("path=%s", path), format("message=%s", message),
+                                "--", (char *)id, NULL});
+    report_refusal(format("refused: [binds.swapped] %s: %s", path, message));
+}
+
+/* A refused container keeps its file, so every later `start` or `exec` is refused too. */
+static void check(const struct python_call *call, const char *id, const struct checks *checks,
+                  int pid, const char *root)
+{
+    char *table = read_to_end(open(format("/proc/%d/mountinfo", pid), O_RDONLY | O_CLOEXEC));
+    if (!table && (errno == ENOENT || errno == EINVAL))
+        return; /* its process has ended, which the runtime will say */
+    if (!table)
+        fail(format("cannot read the mounts of process %d: %s", pid, strerror(errno)));
+    char *missing = first_missing_mount(&checks->mounts, table, root);
+    if (missing)
+        refuse_swap(call, id, missing);
+    for (size_t i = 0; i < checks->denials.count; i++) {
+        unsigned major, minor;
+        if (sscanf(checks->denials.items[i], "%u %u", &major, &minor) == 2
+            && !deny_device(pid, id, major, minor))
+            fail(format("cannot deny the device c %u:%u, which the runtime allows by itself: %s; "
+                        "to allow it, add it to devices.allow", major, minor, strerror(errno)));
+    }
+    unlink(checks->path);
+}
+
+void check_created(const struct python_call *call, const char *id)
+{
+    struct checks checks = {0};
+    int pid = read_checks(call, id, &checks) ? pid_in_state(&checks.states) : 0;
+    if (pid > 0) /* otherwise there is no such container, which the runtime will say */
+        check(call, id, &checks, pid, "");
+}
+
+static bool is_same_file(const char *path, const char *other_path)
+{
+    struct stat one, other;
+    return stat(path, &one) == 0 && stat(other_path, &other) == 0 && one.st_dev == other.st_dev
+        && one.st_ino == other.st_ino;
+}
+
+void check_as_hook(const struct python_call *call, const char *id)
+{
+    /* crun gives a hook /dev/null, so borrow the stream that its user will see. */
+    if (is_same_file("/proc/self/fd/2", "/dev/null")) {
+        int flags = O_WRONLY | O_APPEND | O_NONBLOCK | O_NOCTTY;
+        dup2(open(format("/proc/%d/fd/2", getppid()), flags), STDERR_FILENO);
+    }
+    struct checks checks = {0};
+    int pid = pid_after(read_to_end(dup(STDIN_FILENO)), "\"pid\":");
+    if (!read_checks(call, id, &checks))
+        return;
+    if (pid <= 0 || !checks.root)
+        fail("check-start is a hook of ociwrap's own, and needs a container's state as its input");
+    /* Only a recent crun has changed the container's root by now. */
+    bool has_hosts_root = is_same_file(format("/proc/%d/root", pid), "/");
+    check(call, id, &checks, pid, has_hosts_root ? checks.root : "");
+}

@@ -1,0 +1,14 @@
+/* What `create` has left to be checked once the runtime has set a container up, before its program
+ * runs. state/records.py writes the file. Each function returns only if the container may start. */
+#ifndef OCIWRAP_START_H
+#define OCIWRAP_START_H
+
+#include "python.h"
+
+/* Before `start`. The container's process is found in the runtime's own state. */
+void check_created(const struct python_call *call, const char *id);
+
+/* As a createRuntime hook, which gets the container's state on standard input. */
+void check_as_hook(const struct python_call *call, const char *id);
+
+#endif
