@@ -22,7 +22,10 @@ _PACKAGES = (
 )
 _PATTERNS = (
     *(f"{package}/**/*.py" for package in _PACKAGES),
-    *(f"policy/{name}.py" for name in ("__init__", "current", "runtime", "select")),
+    *(
+        f"policy/{name}.py"
+        for name in ("__init__", "current", "runtime", "select", "risks", "key_risks")
+    ),
     "entry.py",
 )
 # Such a module is too slow for `create` anyway.

@@ -45,7 +45,7 @@ ALWAYS = names("""
     oci: access bundle device_rules reader schema subject
     policy: current runtime select
     host: host machine
-    decision: case device_scope exposure findings
+    decision: case device_scope exposure findings own_files
     steps:
     steps.gates: allow_lists binds exposure namespaces privilege users
     steps.devices: filter mounts requests

@@ -20,6 +20,7 @@ from ociwrap.policy.values import choice
 
 _SETTINGS = SOURCE / "ociwrap/policy/settings.py"
 _DEFAULT = SOURCE / "ociwrap/policy/builtin/default.toml"
+_RISKS = SOURCE / "ociwrap/policy/key_risks.py"
 _CHART = SOURCE.parent / "release/chart/Chart.yaml"
 _MODULE = '''"""The types of the policy's keys. `make generate` writes this file from keys.py."""
 
@@ -33,6 +34,24 @@ Settings = TypedDict("Settings", {{{members}}})
 KeyName = Literal{keys}
 TableName = Literal{tables}
 ResourceOption = Literal{options}
+'''
+_RISKS_MODULE = '''"""Each key's risk, for `create`, which cannot import keys.py.
+
+`make generate` writes this file.
+"""
+
+from __future__ import annotations
+
+from ociwrap.policy import risks
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from ociwrap.policy.types import Risk
+
+RISKS: dict[str, Callable[[Any], Risk | None]] = {{{members}}}
 '''
 
 
@@ -58,7 +77,16 @@ def settings_module() -> str:
         tables=sorted(TABLES),
         options=[name.removeprefix(prefix) for name in KEYS if name.startswith(prefix)],
     )
-    command = [sys.executable, "-m", "ruff", "format", "--stdin-filename", str(_SETTINGS)]
+    return formatted(text, _SETTINGS)
+
+
+def risks_module() -> str:
+    members = (f'"{name}": risks.{key.risk.__name__}' for name, key in KEYS.items() if key.risk)
+    return formatted(_RISKS_MODULE.format(members=", ".join(members)), _RISKS)
+
+
+def formatted(text: str, path: Path) -> str:
+    command = [sys.executable, "-m", "ruff", "format", "--stdin-filename", str(path)]
     return subprocess.check_output(command, input=text, text=True)
 
 
@@ -83,7 +111,12 @@ def chart() -> str:
 
 
 def main(only_checks: bool) -> None:
-    wanted = {_SETTINGS: settings_module(), _DEFAULT: default_policy(), _CHART: chart()}
+    wanted = {
+        _SETTINGS: settings_module(),
+        _RISKS: risks_module(),
+        _DEFAULT: default_policy(),
+        _CHART: chart(),
+    }
     for path, text in wanted.items():
         if path.read_text() != text:
             if only_checks:

@@ -64,6 +64,8 @@ extraEnv: []
 metrics:
   # By default 9743, or for another handler a port that follows from its name.
   port: 0
+  # Name each decision's namespace. Any pod that reaches a node can then read those.
+  namespaces: false
 podMonitor:
   enabled: false
   interval: 30s

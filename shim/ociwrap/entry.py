@@ -3,6 +3,8 @@
 import posix
 import sys
 
+_ANSWERED = ("create", "run", "restore", "checkpoint", "exec", "update", "runtime", "swapped")
+
 
 def main() -> None:
     arguments = sys.argv[1:]
@@ -12,7 +14,7 @@ def main() -> None:
         from ociwrap_hooks.main import run_hook
 
         sys.exit(run_hook(*arguments[1:]))
-    if arguments[0] not in ("create", "run", "restore", "checkpoint", "exec", "update", "runtime"):
+    if arguments[0] not in _ANSWERED:
         from ociwrap.cli.main import run_command
 
         posix._exit(run_command(arguments))

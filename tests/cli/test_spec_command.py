@@ -34,7 +34,7 @@ def test_the_report(wrapper):
         "",
         "Violations",
         "  gates.host-pid  shares the host's PID namespace  (linux.namespaces)",
-        "                  to allow: gates.host-pid = true",
+        "                  to allow: gates.host-pid = true  # ROOT ON THE NODE",
         "",
         "Edits",
         "  defaults.env  set TZ  (process.env)",
@@ -74,6 +74,7 @@ def test_json_has_a_line_for_each_input_and_the_worst_status(wrapper):
             "path": "linux.namespaces",
             "message": "shares the host's PID namespace",
             "remedy": "gates.host-pid = true",
+            "as_root": True,
         }
     ]
     assert "absent: No such file" in lines[2]["error"]

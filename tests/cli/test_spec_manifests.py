@@ -5,8 +5,11 @@ import os
 import pty
 import subprocess
 
+import pytest
+
 from integration.bench.timing import build_peak_meter
 from tests.support import specs
+from tests.support.findings import with_root_uncommented
 from tests.support.manifests import pod, pod_text
 
 SERVICE = "apiVersion: v1\nkind: Service\nmetadata: {name: a}\n"
@@ -26,7 +29,7 @@ def test_the_report(wrapper):
     violation = [
         "Violations",
         "  gates.host-pid  shares the host's PID namespace  (spec.hostPID)",
-        "                  to allow: gates.host-pid = true",
+        "                  to allow: gates.host-pid = true  # ROOT ON THE NODE",
     ]
     assert (result.returncode, result.stderr) == (2, "")
     assert result.stdout.splitlines() == [
@@ -143,3 +146,45 @@ def test_a_judged_pod_is_not_kept_in_memory(wrapper):
         )
         peaks.append(int(printed.split()[-1]))
     assert peaks[1] - peaks[0] < 10_000  # KiB
+
+
+def with_host_path(name, namespace, path):
+    mounts = [{"name": "v", "mountPath": "/m", "readOnly": True}]
+    spec = {"containers": [{"name": "main", "image": "a", "volumeMounts": mounts}]}
+    spec["volumes"] = [{"name": "v", "hostPath": {"path": path}}]
+    metadata = {"name": name, "namespace": namespace}
+    return json.dumps({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+
+
+CLUSTER = "\n---\n".join(
+    with_host_path(*pod)
+    for pod in (("a", "logs", "/var/log"), ("b", "shop", "/srv"), ("c", "kube-system", "/etc"))
+)
+
+
+def test_in_audit_mode_the_count_says_what_enforce_then_refuses(wrapper):
+    wrapper.set_policy('mode = "audit"')
+    results = [
+        wrapper("spec", "--check", *flags, "-", input=CLUSTER) for flags in ([], ["--enforce"])
+    ]
+    assert [(result.returncode, result.stdout.splitlines()[-1]) for result in results] == [
+        (0, "3 admitted (1 would be refused but for audit mode), 0 refused, 0 errors"),
+        (1, "2 admitted, 1 refused, 0 errors"),
+    ]
+
+
+def test_suggest_writes_the_rules_that_admit_them(wrapper):
+    result = wrapper("spec", "--check", "--suggest", "-", input=CLUSTER)
+    assert result.returncode == 1 and result.stdout.count("[[rule]]") == 1
+    assert '# gates.allow-system-binds = ["/var/log:ro"]' in result.stdout
+    wrapper.set_policy(with_root_uncommented(result.stdout))
+    assert wrapper("spec", "--check", "-", input=CLUSTER).returncode == 0
+
+
+@pytest.mark.parametrize("policy", ["default", "pss-baseline"])
+def test_advice_that_gives_the_node_away_is_marked(wrapper, policy):
+    arguments = "spec", "--check", "--policy", policy, "-"
+    text = wrapper(*arguments, input=with_host_path("a", "shop", "/run")).stdout
+    assert [line for line in text.splitlines() if "to allow" in line][-1].endswith(
+        "# ROOT ON THE NODE"
+    )

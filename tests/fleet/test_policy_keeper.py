@@ -92,6 +92,42 @@ def test_these_are_activated(node, text):
     assert node.keeper.facts("")["faults"] == []
 
 
+def test_a_line_with_no_effect_keeps_out_a_new_policy_but_not_one_that_the_node_has(node):
+    useless = 'gates.allow-capabilities = ["NET_BIND_SERVICE"]'
+    node.offer("")
+    assert "policy.toml:2: gates.allow-capabilities has no effect" in node.offer(useless)
+    text = f'runtime = "{node.runtime}"\n{useless}'
+    node.store.revision = Revision({"policy.toml": text.encode()}, False, 3)
+    node.start(default=True)
+    assert node.offer(useless) is None and node.store.revision.is_default
+    assert node.keeper.facts("")["faults"] == []
+
+
+class WaitingProgram:
+    """A stand-in for the keeper of the program, with the installed one as its candidate."""
+
+    candidate = str(OCIWRAP)
+
+    def switch(self):
+        self.candidate = None
+
+
+def test_a_new_program_is_tried_even_with_the_same_policy(node):
+    node.offer("")
+    program, tried = WaitingProgram(), []
+
+    def veto(path, revision, candidate):
+        tried.append(candidate)
+        raise Failure("vetoed")
+
+    node.keeper.follow("", veto, program)
+    assert node.keeper.rejection.text == "the new release is not activated: vetoed"
+    assert tried == [program.candidate] == [str(OCIWRAP)]
+    node.start()
+    node.keeper.follow("", lambda *_: None, program)
+    assert (program.candidate, node.keeper.rejection.text) == (None, None)
+
+
 def test_every_audit_log_is_followed(node):
     node.offer(RULE + 'audit.file = "/var/log/other"')
     assert node.keeper.facts("")["logs"] == ["/var/log/ociwrap/audit.jsonl", "/var/log/other"]

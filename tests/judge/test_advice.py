@@ -153,7 +153,8 @@ def test_a_name_that_a_policy_cannot_hold_gets_no_advice(judge, suggestion_for, 
         ("/run", ("rbind", "ro"), True),
         ("/run/containerd/containerd.sock", ("rbind", "ro"), True),
         ("/var", (), True),
-        ("/var/log", (), False),
+        ("/var/log", (), True),
+        ("/var/log/shop", (), False),
     ],
 )
 def test_a_bind_that_amounts_to_root_is_left_to_the_operator(
@@ -174,7 +175,7 @@ def test_a_read_only_bind_of_a_device_is_given_only_reading(judge):
 
 def test_what_was_only_masked_is_not_suggested(suggestion_for, load):
     spec = specs.with_bind(specs.pod(), "/", "/host", "rbind", "ro")
-    assert load(suggestion_for(spec, ""))["rules"] == []
+    assert load(suggestion_for(spec, 'gates.allow-system-binds = "/:ro"'))["rules"] == []
 
 
 def test_a_remedy_that_is_pasted_below_a_table_says_where_it_goes(load):

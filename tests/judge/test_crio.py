@@ -107,3 +107,9 @@ def test_its_sandbox_is_always_root_and_so_only_containers_have_a_least_uid(judg
 
     assert not is_refused("crio1.37-sharedpid-sandbox")
     assert is_refused("crio1.37-plain-container") and is_refused("plain-sandbox")
+
+
+def test_its_sandboxs_proc_is_masked_by_default_too(judge):
+    spec = specs.captured("crio1.37-sharedpid-sandbox")
+    assert "/proc/sys" in judge(spec, advisory=True).spec["linux"]["readonlyPaths"]
+    assert judge(spec, "gates.privileged = true", advisory=True).spec == spec

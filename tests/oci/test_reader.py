@@ -81,7 +81,7 @@ def test_what_is_unambiguous_is_read(text):
     "name",
     [
         *("ctr1.6-run", "docker20.10-run", "restricted-container", "annotations-sandbox"),
-        *(f"{a}-{b}" for a in ("plain", "limits", "hostnetwork") for b in ("container", "sandbox")),
+        *(f"{a}-{b}" for a in ("plain", "limits") for b in ("container", "sandbox")),
     ],
 )
 def test_ordinary_captured_bundles_have_no_finding(judge, name):

@@ -1,6 +1,7 @@
 """Captured specs, and short ways to vary them."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,10 @@ def captured_path(name: str) -> Path:
 
 
 def captured(name: str) -> Json:
-    spec: Json = json.loads(captured_path(name).read_text())
+    # No process has this pid. One of the real machine's might have that of the captured sandbox.
+    spec: Json = json.loads(
+        re.sub(r"/proc/\d+/ns/", "/proc/0/ns/", captured_path(name).read_text())
+    )
     return spec
 
 
@@ -32,6 +36,11 @@ def pod(name: str = "plain-container", namespace: str = "team-a", **facts: str) 
     spec["annotations"][CRI + "sandbox-namespace"] = namespace
     spec["annotations"] |= {f"{CRI}{fact}-name": value for fact, value in facts.items()}
     return spec
+
+
+def pods_directory(spec: Json) -> str:
+    """Where the kubelet keeps the files of a captured container's pod."""
+    return str(mount_at(spec, "/etc/hosts")["source"]).removesuffix("/etc-hosts")
 
 
 def rule(kind: str, major: int | None, minor: int | None, access: str = "rwm") -> Json:

@@ -7,7 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from ociwrap.base import files
+from ociwrap.base.files import LARGEST_FILE
 from ociwrap.host.host import Host
 from ociwrap.host.machine import Machine
 
@@ -101,9 +101,14 @@ class StandInHost(Host):
         runtime="runc",
         kernel="6.1.0",
         apparmor=None,
+        files=(),
+        links=(),
         **call,
     ):
-        """`apparmor` lists the loaded profiles, if the host is to have AppArmor."""
+        """`apparmor` lists the loaded profiles, if the host is to have AppArmor.
+
+        `files` and `links` are more of the host's, with their contents and their targets.
+        """
         flags = {"rootless": str(rootless).lower(), **call.pop("flags", {})}
         super().__init__(str(bundle), flags=flags, **call)
         self._own = os.path.realpath(own)
@@ -120,8 +125,10 @@ class StandInHost(Host):
                     f"{n} (enforce)\n" for n in apparmor
                 ),
             }
+        self._texts |= dict(files)
+        self._links = _LINKS | dict(links)
         self._directories = {"/", *_EMPTY_DIRECTORIES}
-        for path in (*NODES, *self._texts, *_EMPTY_DIRECTORIES, self._own):
+        for path in (*NODES, *self._texts, *self._links, *_EMPTY_DIRECTORIES, self._own):
             while (path := os.path.dirname(path)) != "/":
                 self._directories.add(path)
 
@@ -134,7 +141,7 @@ class StandInHost(Host):
         while pending:
             step = os.path.normpath(os.path.join(resolved, pending.pop(0)))
             is_link = self._is_own(step) and os.path.islink(step)
-            target = os.readlink(step) if is_link else _LINKS.get(step)
+            target = os.readlink(step) if is_link else self._links.get(step)
             if target and links_left:
                 links_left -= 1
                 pending[:0] = target.split("/")
@@ -153,8 +160,11 @@ class StandInHost(Host):
     def stat(self, path):
         if self._is_own(real := self._resolve(path)):
             return self._machine.stat(real)
-        kind, major, minor, permissions = NODES.get(real, ("", 0, 0, 0o755))
-        if kind:
+        usual = 0o600 if real.endswith(".key") else 0o755
+        kind, major, minor, permissions = NODES.get(real, ("", 0, 0, usual))
+        if real.endswith((".sock", "/socket")) and real in self._texts:
+            mode = stat.S_IFSOCK
+        elif kind:
             mode = stat.S_IFCHR if kind == "c" else stat.S_IFBLK
         elif real in self._directories or real in self._texts:
             mode = stat.S_IFREG if real in self._texts else stat.S_IFDIR
@@ -174,7 +184,7 @@ class StandInHost(Host):
     def list_directory(self, path):
         if self._is_own(real := self._resolve(path)):
             return self._machine.list_directory(real)
-        known = (*NODES, *_LINKS, *self._texts, *self._directories - {"/"}, self._own)
+        known = (*NODES, *self._links, *self._texts, *self._directories - {"/"}, self._own)
         return sorted(os.path.basename(one) for one in known if os.path.dirname(one) == real)
 
     def real_path(self, path, root="/"):
@@ -183,9 +193,9 @@ class StandInHost(Host):
         return self._resolve(path) if self.stat(path) else None
 
     def read_link(self, path):
-        return self._machine.read_link(path) if self._is_own(path) else _LINKS.get(path)
+        return self._machine.read_link(path) if self._is_own(path) else self._links.get(path)
 
-    def read_file(self, path, limit=files.LARGEST_FILE):
+    def read_file(self, path, limit=LARGEST_FILE):
         text = self._texts.get(self._resolve(path))
         if text is None:
             return self._machine.read_file(self._own_path(path), limit)
@@ -216,6 +226,15 @@ class StandInHost(Host):
 
     def own_hook(self, arguments):
         return {"path": "/stand-in/python", "args": ["python", "hook", *arguments], "env": []}
+
+    def start_hook(self):
+        return {"path": "/stand-in/ociwrap", "args": ["ociwrap", "check-start"], "env": []}
+
+    def own_programs(self):
+        return ["/opt/stand-in/bin"]
+
+    def own_state(self):
+        return ["/run/stand-in"]
 
     def device_rules_in(self, namespace):
         return []

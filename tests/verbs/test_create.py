@@ -67,7 +67,8 @@ def test_a_refusal_is_one_line_and_one_error_record(wrapper):
     line = refusal(wrapper.create())
     assert line == (
         f"refused by policy {wrapper.policy}: [gates.host-pid] linux.namespaces: "
-        "shares the host's PID namespace (to allow: gates.host-pid = true)"
+        "shares the host's PID namespace (to allow: gates.host-pid = true) "
+        "(that is ROOT ON THE NODE)"
     )
     [record] = wrapper.log_records
     assert (record["level"], record["msg"]) == ("error", f"ociwrap: {line}")

@@ -63,6 +63,9 @@ spec:
             - --taint={{ .Values.taint.key | default (printf "ociwrap/%s" $handler) }}
             {{- end }}
             - --metrics=$(NODE_IP):{{ include "ociwrap.port" . }}
+            {{- if .Values.metrics.namespaces }}
+            - --metrics-by-namespace
+            {{- end }}
             # This makes a new policy a new pod, and keeps it from the pods that are not yet replaced.
             - --revision={{ include "ociwrap.revision" . }}
             {{- range .Values.acceptRefusalsIn }}

@@ -10,6 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+SYSTEM_STATE = "/run/ociwrap"  # unless OCIWRAP_STATE_DIR names another
 _ID_PUNCTUATION = "_+-."
 CALLER = "OCIWRAP_CALLER"  # set only by `serve`, whose workers are not the launcher's children
 

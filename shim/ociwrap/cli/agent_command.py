@@ -20,7 +20,15 @@ def parser() -> argparse.ArgumentParser:
         parser.add_argument(f"--{name}")
     for name in ("pod-annotations", "accept-refusals-in"):
         parser.add_argument(f"--{name}", action="append", default=[])
-    for name in ("default", "replace", "serve", "uninstall", "retire", "is-ready"):
+    for name in (
+        "default",
+        "replace",
+        "serve",
+        "uninstall",
+        "retire",
+        "is-ready",
+        "metrics-by-namespace",
+    ):
         parser.add_argument(f"--{name}", action="store_true")
     return parser
 
@@ -54,4 +62,6 @@ def main(arguments: list[str]) -> int:
     readiness.set_obstacle("the agent is starting")
     options = Options(**{one.name: getattr(given, one.name) for one in fields(Options)})
     node_name = variable("NODE_NAME") or ""
-    return uninstall(options, node_name) if given.uninstall else Agent(options, node_name).run()
+    if given.uninstall:
+        return uninstall(options, node_name)
+    return Agent(options, node_name, given.metrics_by_namespace).run()

@@ -9,6 +9,7 @@ from ociwrap.base.call import variable
 from ociwrap.base.errors import Failure
 from ociwrap.cli import install_kubernetes
 from ociwrap.cli.arguments import POLICY_HELP, add_format, new_parser
+from ociwrap.cli.report import paint_remedy
 from ociwrap.cli.terminal import paint
 from ociwrap.decision.findings import Remedy
 from ociwrap.fleet.manifests import NAMESPACE, runtime_class
@@ -169,9 +170,9 @@ def _print_refused(plan: Plan, output_format: str) -> None:
         print(paint(f"  {namespace or '(not a pod)'}: {tally}"))
     namespaces = sorted(filter(None, plan.refused))
     remedy = namespaces and Remedy.listing("exempt-namespaces", namespaces)
-    print("Give them rules" + (", or add this to the top of the policy:" if remedy else "."))
+    print("Give them rules, which 'ociwrap spec --check --live --suggest' writes.")
     if remedy:
-        print(paint(f"  {remedy}", "bold"))
+        print(f"Or add this to the top of the policy:\n  {paint_remedy(remedy)}")
 
 
 def _print_changes(options: argparse.Namespace, verb: str, plan: Plan, lines: list[str]) -> None:

@@ -13,6 +13,7 @@ from ociwrap.policy.loader import BrokenPolicy, LoadedPolicy, load_chosen_policy
 from ociwrap.policy.schema import policy_schema
 from ociwrap.policy.show import policy_json, policy_lines
 from ociwrap.policy.toml_text import toml_value
+from ociwrap.policy.useless import useless_lines
 
 
 def parser() -> argparse.ArgumentParser:
@@ -27,8 +28,8 @@ def parser() -> argparse.ArgumentParser:
             "policy test cases.toml",
             "policy schema > ociwrap.schema.json",
         ],
-        "0 the policy loads, 1 it does not. For test: 0 all cases hold, 1 some do not, 2 some "
-        "could not be run",
+        "0 the policy loads, 1 it does not, or check finds a line with no effect. For test: 0 all "
+        "cases hold, 1 some do not, 2 some could not be run",
     )
     parser.add_argument("action", choices=("show", "check", "import", "schema", "test"))
     parser.add_argument("named", nargs="*", metavar="P", help=POLICY_HELP)
@@ -59,6 +60,7 @@ def main(arguments: list[str]) -> int:
     except Failure as failure:
         errors = failure.faults if isinstance(failure, BrokenPolicy) else [str(failure)]
     if options.action == "check":
+        errors = useless_lines(loaded) if loaded else errors
         _check(loaded, errors, options.format)
     elif not loaded:
         for error in errors:
@@ -92,7 +94,7 @@ def _check(loaded: LoadedPolicy | None, errors: list[str], output_format: str) -
     for warning in warnings:
         label = paint("warning:", "bold", "yellow")
         print(label, paint(warning.message), paint(f"[{warning.id}]", "dim"))
-    if loaded:
+    if loaded and not errors:
         tally = f"{count(len(loaded.rules), 'rule')}, {count(len(warnings), 'warning')}"
         print(paint("ok:", "bold", "green"), paint(f"{loaded.name}: {tally}"))
 

@@ -5,10 +5,11 @@ from collections import Counter
 from dataclasses import dataclass
 
 from ociwrap.base.errors import count, shorten, summarise
+from ociwrap.base.globs import matches_any
 from ociwrap.base.lean import dump_json, load_json
 from ociwrap.cli.terminal import paint, print_table
 from ociwrap.decision.case import Case
-from ociwrap.decision.findings import Finding, Findings
+from ociwrap.decision.findings import AS_ROOT, Finding, Findings, Remedy
 from ociwrap.oci.reader import with_guesses
 from ociwrap.oci.subject import FACTS
 
@@ -52,6 +53,18 @@ class Report:
         if not self.case:
             return "error"
         return "refuse" if self.case.found.violations else "admit"
+
+    @property
+    def is_exempt(self) -> bool:
+        if not (self.case and (namespace := self.case.subject.namespace)):
+            return False
+        return matches_any(self.case.settings["exempt-namespaces"], namespace)
+
+    @property
+    def would_be_refused(self) -> bool:
+        """Whether only audit mode admits it. An exempt namespace is never held to the policy."""
+        is_spared = any(one.audited == "violation" for one in self.findings["warning"])
+        return is_spared and not self.is_exempt
 
     @property
     def findings(self) -> dict[str, list[Finding]]:
@@ -133,8 +146,9 @@ def print_workload(reports: list[Report], with_diff: bool, verbose: bool) -> Non
     print(end="\n" if told else "")
 
 
-def print_tally(verdicts: Counter[str], passed_over: Counter[str]) -> None:
-    tally = f"{verdicts['admit']} admitted, {verdicts['refuse']} refused"
+def print_tally(verdicts: Counter[str], spared: int, passed_over: Counter[str]) -> None:
+    in_audit = f" ({spared} would be refused but for audit mode)" if spared else ""
+    tally = f"{verdicts['admit']} admitted{in_audit}, {verdicts['refuse']} refused"
     print(paint(f"{tally}, {count(verdicts['error'], 'error')}", "bold"))
     if passed_over:
         kinds = [f"{number} {shorten(kind)}" for kind, number in passed_over.most_common()]
@@ -197,6 +211,11 @@ def print_overview(reports: list[Report]) -> None:
         found = report.findings["violation" if report.running == "refused" else "edit"]
         rule_ids = [] if report.running == "same" else [finding.rule_id for finding in found]
         why = report.error or ", ".join(dict.fromkeys(rule_ids))
+        if report.would_be_refused:
+            spared = (
+                one.rule_id for one in report.findings["warning"] if one.audited == "violation"
+            )
+            why = f"refused but for audit mode: {', '.join(dict.fromkeys(spared))}"
         rows.append((report.running or report.verdict, name if facts else report.source, why))
     print_table(("WOULD BE", "CONTAINER", "RULES"), sorted(rows))
 
@@ -217,6 +236,12 @@ def _context(case: Case) -> str:
     return ", ".join(parts)
 
 
+def paint_remedy(remedy: Remedy) -> str:
+    """Write it as a line that can be pasted, so its mark is a comment."""
+    mark = "  " + paint(f"# {AS_ROOT}", "red") if remedy.as_root else ""
+    return paint(str(remedy), "bold") + mark
+
+
 def _print_findings(findings: list[Finding], style: str, verbose: bool) -> None:
     by_rule_id: dict[str, list[Finding]] = {}
     for finding in findings:
@@ -233,6 +258,6 @@ def _print_findings(findings: list[Finding], style: str, verbose: bool) -> None:
                 message = message.removeprefix("not judged: ")
             print(f"  {label}  {paint(message)}  {paint(f'({finding.path})', 'dim')}")
             if finding.remedy and not (following and str(following.remedy) == str(finding.remedy)):
-                print(indent + paint("to allow:", "dim"), paint(str(finding.remedy), "bold"))
+                print(indent + paint("to allow:", "dim"), paint_remedy(finding.remedy))
         if hidden := len(group) - len(shown):
             print(indent + paint(f"and {hidden} more; --verbose lists them", "dim"))

@@ -6,12 +6,11 @@ import os
 import sys
 from pathlib import Path
 
-from ociwrap.base.call import variable
+from ociwrap.base.call import SYSTEM_STATE, variable
 from ociwrap.base.errors import Failure
 from ociwrap.cli.arguments import new_parser
 from ociwrap.install.program import launcher, stable_program
 from ociwrap.serve.pool import serve
-from ociwrap.state.audit import SYSTEM_STATE
 
 _MOST_WORKERS = 64
 _UNIT = """\

@@ -1,11 +1,13 @@
 """`ociwrap spec --check`: judges each input as `create` would, and changes nothing."""
 
 import argparse
+import json
 import os
 import re
 from collections import Counter
+from itertools import chain
 
-from ociwrap.base.errors import Failure
+from ociwrap.base.errors import Failure, complain
 from ociwrap.cli.arguments import POLICY_HELP, new_parser
 from ociwrap.cli.checking import Checker
 from ociwrap.cli.report import (
@@ -31,7 +33,8 @@ def parser() -> argparse.ArgumentParser:
         [
             "spec --check --diff BUNDLE",
             "spec --check --policy pss-baseline --namespace shop deploy/",
-            "spec --check --live --policy new.toml",
+            "spec --check --live --enforce --policy new.toml",
+            "spec --check --live --suggest",
         ],
         "0 all admitted, 1 some refused, 2 some could not be judged",
     )
@@ -46,6 +49,8 @@ def parser() -> argparse.ArgumentParser:
     add("-n", "--namespace", metavar="NS", type=_namespace, default="default", help=unnamed)
     add("--format", choices=("text", "json"), default="text", help="json gives one line for each")
     add("--live", action="store_true", help="containerd's and CRI-O's containers, a line each")
+    add("--enforce", action="store_true", help="judge as if the top-level mode were enforce")
+    add("--suggest", action="store_true", help="print only rules that would admit what is refused")
     add("--diff", action="store_true", help="also show the change to config.json")
     add("--verbose", action="store_true", help="list every finding, however many a rule has")
     return parser
@@ -60,21 +65,29 @@ def _namespace(text: str) -> str:
 def main(arguments: list[str]) -> int:
     options = parser().parse_intermixed_args(arguments)
     try:
-        checker = Checker(load_chosen_policy(options.policy).compile(), options.namespace)
+        policy = load_chosen_policy(options.policy).compile()
     except Failure as failure:
-        if options.format == "text":
+        if options.format == "text" or options.suggest:
             raise
         for source, _ in _sources(options):  # a program still gets its line for each input
             print_json(Report(source, error=str(failure)), options.diff)
         return EXIT_STATUS["error"]
+    if options.enforce:
+        policy["settings"]["mode"] = "enforce"
+    checker = Checker(policy, options.namespace)
+    if options.suggest:
+        return _suggest(checker, {rule["name"] for rule in policy["rules"]}, options)
 
     verdicts: Counter[str] = Counter()
+    spared = 0  # by audit mode
     progress, bundles, has_manifests = Progress("workload"), list[Report](), False
     for source, is_bundle in _sources(options):
         for reports in checker.check(source, is_bundle):
             progress.clear()
             _print(reports, options, is_first=not verdicts)
             verdicts[worst_verdict(reports)] += 1
+            if worst_verdict(reports) == "admit" and any(one.would_be_refused for one in reports):
+                spared += 1
             if reports[0].origin:
                 has_manifests = True
                 progress.advance()
@@ -84,8 +97,26 @@ def main(arguments: list[str]) -> int:
     if options.format == "text" and options.live:
         print_overview(bundles)
     if options.format == "text" and (has_manifests or checker.passed_over):
-        print_tally(verdicts, checker.passed_over)
+        print_tally(verdicts, spared, checker.passed_over)
     return max((EXIT_STATUS[verdict] for verdict in verdicts), default=0)
+
+
+def _suggest(checker: Checker, taken: set[str], options: argparse.Namespace) -> int:
+    """Print what `audit --suggest` would, had each container been started."""
+    from ociwrap.state.audit import line_of
+    from ociwrap.state.audit_suggestion import rule_lines, suggest
+
+    lines, status = [], 0
+    for source, is_bundle in _sources(options):
+        for report in chain.from_iterable(checker.check(source, is_bundle)):
+            status = max(status, EXIT_STATUS[report.verdict])
+            if report.error:
+                complain(report.error)
+            elif report.case and not report.is_exempt:
+                lines.append(line_of("create", "", report.case, None))
+    rules = suggest(lines, taken)
+    print(json.dumps(rules) if options.format == "json" else "\n".join(rule_lines(rules)))
+    return status
 
 
 def _sources(options: argparse.Namespace) -> list[tuple[str, bool]]:

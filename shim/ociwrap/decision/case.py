@@ -40,8 +40,10 @@ class Question:
         unknown_fields: Sequence[UnknownField] = (),
         outline: Outline | None = None,
         runtime: str = "",
+        command: str = "",
     ) -> None:
         self.verb = verb
+        self.command = command  # "create", "run" or "restore", if a runtime is about to be called
         self.subject = subject
         self.selection = selection
         self.is_advisory = (
@@ -86,6 +88,11 @@ class Plan:
         self.own_hooks: dict[OwnHook, Json] = {}  # the options of each that was injected
         # Mounts that are admitted only because they are read-only, or have masks.
         self.guarded_mounts: list[Mount] = []
+        # Binds of the system that are admitted only because they are read-only.
+        self.kept_read_only: list[Mount] = []
+        # Binds whose source or destination could be swapped before the runtime mounts them.
+        self.checked_mounts: list[Mount] = []
+        self.denied_at_start: list[Devices] = []  # those that the runtime allows by itself
         # Judges the namespace's quota again. It is called under a lock, so it does nothing slow.
         self.recount: Callable[[], None] | None = None
 

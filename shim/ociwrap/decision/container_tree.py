@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ociwrap.base.lean import clean_path
+from ociwrap.decision.exposure import real_source
 from ociwrap.oci.access import bind_sources, is_bind, root_path
 
 TYPE_CHECKING = False
@@ -18,15 +19,23 @@ class ContainerTree:
 
     def __init__(self, case: Case) -> None:
         self._host = case.host
-        # For each mount point, its turn and the host's directory. A new filesystem has none.
+        # For each mount point, its turn and the host's directory that has the same links, if any.
         self._mounts: dict[str, tuple[int, str | None]] = {
             "": (0, root_path(case.spec, case.host.bundle))
         }
         self._turn = 0
+        self._links: dict[str, str | None] = {}
 
     def mount(self, place: str, mount: Mount) -> None:
+        source: str | None
+        if is_bind(mount):
+            source = real_source(self._host, bind_sources(mount, self._host.bundle)[0])
+        elif "tmpcopyup" in (mount.get("options") or ()):  # it starts with what it covers
+            directory, below = self.origin(place)
+            source = directory and directory + below
+        else:
+            source = "/sys" if mount.get("type") == "sysfs" else None
         self._turn += 1
-        source = bind_sources(mount, self._host.bundle)[0] if is_bind(mount) else None
         self._mounts[place] = self._turn, source
 
     def resolve(self, path: str) -> str:
@@ -55,4 +64,6 @@ class ContainerTree:
         if directory is None or below == "/":
             return None
         on_host = directory + below
-        return self._host.once((ContainerTree, on_host), lambda: self._host.read_link(on_host))
+        if on_host not in self._links:
+            self._links[on_host] = self._host.read_link(on_host)
+        return self._links[on_host]

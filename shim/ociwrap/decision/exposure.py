@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from ociwrap.base.errors import shorten
 from ociwrap.base.lean import clean_path, is_within
-from ociwrap.oci.access import bind_sources, destination, is_read_only
+from ociwrap.host.host import Unreadable
+from ociwrap.oci.access import bind_sources, destination, is_bind, is_read_only, items
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -90,8 +91,9 @@ def obstacle_to_read_only(case: Case) -> str:
 
 def _places(case: Case, mount: Mount) -> list[Place]:
     host, places = case.host, []
-    table, sources = host.mount_table(), bind_sources(mount, host.bundle)
-    for real in dict.fromkeys(host.real_path(source) or clean_path(source) for source in sources):
+    host.once(_resolve_all, lambda: _resolve_all(case))
+    table = host.mount_table()
+    for real in dict.fromkeys(real_source(host, one) for one in bind_sources(mount, host.bundle)):
         origins = table.other_names(real) if SUBPATHS in real else []
         names = [name for name in origins if SUBPATHS not in name] or [real]
         places.append(Place(host, real, names, "", table.holder(real)))
@@ -99,6 +101,26 @@ def _places(case: Case, mount: Mount) -> list[Place]:
             top = real.rstrip("/")
             places += [Place(host, real, names, m.point.removeprefix(top), m) for m in below]
     return places
+
+
+def real_source(host: Host, source: str) -> str:
+    """Follow a source's links once, so that a swap cannot show each step another place."""
+
+    def follow() -> str:
+        # With a slash at its end, a directory's automount is set off, as it is by the runtime.
+        return host.real_path(f"{source}/") or host.real_path(source) or clean_path(source)
+
+    return host.once((real_source, source), follow)
+
+
+def _resolve_all(case: Case) -> None:
+    """Have every automount made before the mount table is read."""
+    for mount in filter(is_bind, items(case.spec, "mounts")):
+        try:
+            for source in bind_sources(mount, case.host.bundle):
+                real_source(case.host, source)
+        except Unreadable:  # the step that comes to this mount says so
+            continue
 
 
 def _is_recursive(case: Case, mount: Mount) -> bool:

@@ -14,10 +14,18 @@ if TYPE_CHECKING:
     from ociwrap.policy.settings import KeyName, TableName
 
 
+AS_ROOT = "ROOT ON THE NODE"
+
+
+def to_allow(remedy: str, as_root: bool) -> str:
+    """Write a remedy as it follows a message on the same line."""
+    return f"(to allow: {remedy})" + (f" (that is {AS_ROOT})" if as_root else "")
+
+
 class Remedy:
     """A key, and the value that would allow what was denied. `reset` takes a list of keys."""
 
-    __slots__ = ("_separator", "key", "value")
+    __slots__ = ("_as_root", "_separator", "key", "value")
 
     def __init__(
         self, key: KeyName | Literal["reset"], value: object, separator: str = ", "
@@ -25,6 +33,22 @@ class Remedy:
         self.key = key
         self.value = value
         self._separator = separator
+        self._as_root: bool | None = None
+
+    def mark(self, as_root: bool) -> None:
+        """Say what it grants, where the node shows that better than the value alone does."""
+        self._as_root = as_root
+
+    @property
+    def as_root(self) -> bool:
+        """Whether it amounts to root on the node, or to other pods' files."""
+        if self._as_root is not None:
+            return self._as_root
+        from ociwrap.policy.key_risks import RISKS
+
+        risk_of = RISKS.get(self.key)
+        items = self.value if isinstance(self.value, list) else [self.value]
+        return risk_of is not None and any(risk_of(item) == "root" for item in items)
 
     @classmethod
     def reset(cls, *keys: KeyName | TableName) -> Remedy:
@@ -78,8 +102,13 @@ class Finding:
         return self.path == "process.env" and self.rule_id.startswith(("nvidia.", "cdi."))
 
     def as_json(self) -> Json:
-        remedy = self.remedy and str(self.remedy)
-        return {"rule": self.rule_id, "path": self.path, "message": self.message, "remedy": remedy}
+        return {
+            "rule": self.rule_id,
+            "path": self.path,
+            "message": self.message,
+            "remedy": self.remedy and str(self.remedy),
+            "as_root": bool(self.remedy and self.remedy.as_root),
+        }
 
 
 class Findings:

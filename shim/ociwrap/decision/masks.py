@@ -10,7 +10,7 @@ from ociwrap.base.globs import can_be_written
 from ociwrap.base.lean import is_within
 from ociwrap.decision.device_scope import DeviceScope
 from ociwrap.decision.findings import Remedy
-from ociwrap.linux.devices import TERMINALS, UNDENIABLE
+from ociwrap.linux.devices import CONSOLE, TERMINALS, TUN
 from ociwrap.oci import access
 from ociwrap.oci.access import items, lookup
 
@@ -21,8 +21,7 @@ if TYPE_CHECKING:
     from ociwrap.linux.devices import Devices
     from ociwrap.oci.types import Mount, Spec
 
-_, _CONSOLE, _TUN = UNDENIABLE
-_NODES = {"/console": _CONSOLE, "/net/tun": _TUN}
+_NODES = {"/console": CONSOLE, "/net/tun": TUN}
 _SHOWN = 8
 
 

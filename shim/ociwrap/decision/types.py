@@ -11,13 +11,14 @@ RuleId = Literal[
     "gates.host-mount", "gates.shared-mounts", "gates.unmasked-proc", "gates.invalid-hostname",
     "gates.min-uid", "gates.min-gid", "gates.bind", "gates.mount-type", "gates.hook",
     "gates.net-device", "gates.sysctl", "gates.runtime-annotation", "gates.read-only-bind",
-    "gates.sub-path", "gates.destination", "identity.conflict",
+    "gates.sub-path", "gates.destination", "identity.conflict", "gates.system-binds",
+    "binds.private", "binds.source", "binds.hook", "binds.swapped",
     "gates.capability", "gates.unconfined-seccomp", "gates.unconfined-apparmor",
     "gates.privilege-escalation", "gates.apparmor-profile", "gates.selinux-type",
     "rule.refuse",
     "engine.unsupported", "restore.differs", "restore.unknown",
     "spec.unknown-field",
-    "capabilities.unset",
+    "capabilities.unset", "capabilities.net-raw",
     "host.unreadable", "manifest.not-judged",
     "devices.node", "devices.rule", "devices.bind", "devices.mount", "devices.deny-all",
     "devices.mask", "devices.allow-bind", "devices.add", "devices.missing", "devices.bind-unusable",
@@ -71,6 +72,7 @@ class Outline(TypedDict, total=False):
     process: Process
     linux: Linux
     swap: int | None
+    host_namespaces: list[str]
     # As the runtime got them.
     cpu: Cpu | None
     device_rules: list[DeviceRule] | None

@@ -11,7 +11,6 @@ from ociwrap.base.call import variable
 from ociwrap.doctor.diagnosis import Diagnosis, error, ok
 from ociwrap.install.program import launcher, stable_program
 from ociwrap.policy.current import CONFIG_DIRECTORY
-from ociwrap.policy.keys import KEYS
 from ociwrap.policy.types import Policy
 
 _MOST_SHOWN = 10
@@ -26,14 +25,8 @@ def check_permissions(policies: list[Policy], programs: Iterable[str]) -> Iterat
     trees.append(stable_program().parent.with_name("agents"))  # it says which pod is not judged
     for policy in policies:
         named += [source["path"] for source in policy["sources"]]
-        for values in (dict(policy["settings"]), *(rule["values"] for rule in policy["rules"])):
-            for key, value in values.items():
-                if KEYS[key].trusts == "hook" and isinstance(value, list):
-                    named += [hook["path"] for hook in value if hook["stage"] != "startContainer"]
-                elif KEYS[key].trusts == "directory" and isinstance(value, list):
-                    trees += value
-                elif KEYS[key].trusts == "file" and isinstance(value, str):
-                    named.append(value)
+        named += [path for kind, path in policy["trusted"] if kind in ("file", "hook")]
+        trees += [path for kind, path in policy["trusted"] if kind == "directory"]
     paths = {part for path in (*named, *filter(None, trees)) for part in _way_to(Path(path))}
     paths |= {path for tree in filter(None, trees) for path in _below(Path(tree))}
     exposed = sorted(filter(_is_exposed, paths))

@@ -33,7 +33,7 @@ class _EngineIsSilent(Exception):
 
 
 class Agent:
-    def __init__(self, options: Options, node_name: str) -> None:
+    def __init__(self, options: Options, node_name: str, names_namespaces: bool) -> None:
         self._options = options
         self._client = api.connect()
         self._reporter = Reporter(self._client, node_name, options)
@@ -42,7 +42,7 @@ class Agent:
         self._policy = PolicyKeeper(options, store)
         self._engine = EngineKeeper(options, store)
         self._pods = RunningPods(options, store, self._client.namespace)
-        self._relay = Relay(options, node_name)
+        self._relay = Relay(options, node_name, names_namespaces)
         self._status: Status | None = None
         self._engine_answered = time.monotonic()
         self._rival, self._news = Remark(), Remark()
@@ -100,7 +100,7 @@ class Agent:
         is_default = loaded.default == handler
         if engine.has_handler(loaded):
             policy.adopt(is_default)
-        policy.follow(search_path, partial(pods.veto, engine.running, is_default))
+        policy.follow(search_path, partial(pods.veto, engine.running, loaded), self._program)
         facts = policy.facts(search_path)
         self._mark_own_pods(facts.get("runtime"))
         if "hash" in facts:
@@ -116,6 +116,7 @@ class Agent:
         parts = [f"the policy {facts['hash']} holds for {whom}, in the mode {facts['mode']}"]
         remarks = policy.rejection, self._rival, engine.trouble, engine.delay, pods.unjudged
         parts += (remark.text for remark in remarks if remark.text)
+        parts += (f"a new node would not take it: {line}" for line in facts.get("useless", [])[:1])
         return Status(STATE_OF_MODE[facts["mode"]], "; ".join(parts), facts["hash"])
 
     @property
@@ -162,6 +163,6 @@ class Agent:
         status = self._status
         if not (status and status.is_in_force):
             return status.message if status else "the engine does not answer"
-        if not self._policy.has_own_revision:
+        if self._program.candidate or not self._policy.has_own_revision:
             return self._policy.rejection.text or "the ConfigMap has not been read yet"
         return self._rival.text or self._engine.delay.text or self._reporter.obstacle()

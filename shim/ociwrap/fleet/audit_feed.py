@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from typing import IO
 
+from ociwrap.base.call import SYSTEM_STATE
 from ociwrap.base.lean import digest
 from ociwrap.base.types import Json
 from ociwrap.fleet import metrics, node
-from ociwrap.state.audit import SYSTEM_STATE
 from ociwrap.state.audit_reading import parse_line
 from ociwrap.state.audit_writer import TALLY_OF_LOSSES
 

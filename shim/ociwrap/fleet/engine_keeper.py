@@ -75,7 +75,7 @@ class EngineKeeper:
         if is_known and time.monotonic() < self._asked_at + pause:
             return
         try:
-            facts = errands.send(replace(self._options, default=is_default), "engine", **work)
+            facts = errands.send(replace(self._options, default=is_default), "engine", None, **work)
         except Failure as failure:
             self.trouble(f"cannot keep the engine's config: {failure}")
         else:

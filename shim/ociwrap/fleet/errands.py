@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import Any, Literal, TypedDict
 
+from ociwrap.base.call import SYSTEM_STATE
 from ociwrap.base.errors import Failure
 from ociwrap.base.types import Json
 from ociwrap.fleet import node
@@ -28,7 +29,8 @@ from ociwrap.policy.runtime import find_runtime
 from ociwrap.policy.select import apply_change
 from ociwrap.policy.settings import Settings
 from ociwrap.policy.types import Policy
-from ociwrap.state.audit import SYSTEM_STATE, log_path
+from ociwrap.policy.useless import useless_lines
+from ociwrap.state.audit import log_path
 
 _SECONDS = 30
 # Refusals that no container can avoid, because the node lacks what the policy names.
@@ -73,6 +75,7 @@ class PolicyFacts(TypedDict, total=False):
     """A policy as the node sees it. One that does not load has only `faults`."""
 
     faults: list[str]
+    useless: list[str]  # lines that keep a new policy out, though it loads
     hash: str
     mode: str
     runtime: str
@@ -83,10 +86,18 @@ class PolicyFacts(TypedDict, total=False):
     needs: list[str]  # only their being there matters
 
 
-def send(options: Options, errand: Literal["engine", "policy", "survey"], **more: object) -> Any:
-    """Have the node's own program run one of the functions below, and return its answer."""
+def send(
+    options: Options,
+    errand: Literal["engine", "policy", "survey"],
+    program: str | None = None,
+    **more: object,
+) -> Any:
+    """Have the node's own program, or another, run one of the functions below for its answer.
+
+    During an upgrade the node's program is the last release's, which must understand the request.
+    """
     request = json.dumps({"errand": errand, "options": vars(options), **more})
-    command = [f"{options.prefix}/bin/ociwrap", "agent", "--errand", request]
+    command = [program or f"{options.prefix}/bin/ociwrap", "agent", "--errand", request]
     return json.loads(node.run(command, _SECONDS))
 
 
@@ -113,7 +124,9 @@ def engine(
         annotations = options.pod_annotations if config.name == "containerd" else []
         flags = options.default, options.replace or (owns_name and is_taken), annotations
         # A pod that runs already must not be able to keep the node from enforcing.
-        request = Request(name, options.policy_file, *flags, spares_running=False)
+        request = Request(
+            name, options.policy_file, *flags, spares_running=False, vets_policy=False
+        )
         plans.append(make_changes(choice, lambda now: plan_install(now, request)))
     has_changed = any(plan.changes for plan in plans)
     config = _pod_engine(options) if has_changed else config
@@ -144,9 +157,10 @@ def policy(options: Options, path: str, search_path: str, own_files: str) -> Pol
     """Load a policy, and find out whether this node has all that it names."""
     os.environ["PATH"] = search_path
     try:
-        loaded = load_policy(path).compile()
+        files = load_policy(path)
     except BrokenPolicy as broken:
         return {"faults": broken.faults}
+    loaded = files.compile()
     settings, sources = loaded["settings"], [source["path"] for source in loaded["sources"]]
     variants = list(_variants(loaded))
     faults = [message for _, message in _lacking(loaded, settings)]
@@ -166,6 +180,7 @@ def policy(options: Options, path: str, search_path: str, own_files: str) -> Pol
     hooks = *settings["defaults.hooks"], *settings["force.hooks"]
     return {
         "faults": list(dict.fromkeys(faults)),
+        "useless": useless_lines(files),
         "hash": loaded["hash"],
         "mode": settings["mode"],
         "runtime": runtime,

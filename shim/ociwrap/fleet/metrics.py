@@ -39,7 +39,9 @@ for _part in ("program", "policy", "engine"):
 class Decisions:
     """Counts audit lines. Past a number of series, new namespaces share one label."""
 
-    def __init__(self) -> None:
+    def __init__(self, names_namespaces: bool) -> None:
+        """Any pod can read the metrics, so the operator must ask for the namespaces."""
+        self._names_namespaces = names_namespaces
         self._series: set[tuple[str, str, str]] = set()
 
     def count(self, line: Json) -> None:
@@ -49,8 +51,9 @@ class Decisions:
                 finding["audited"] or kind
             ]
             kinds.add((verdict, finding["rule"] if finding["rule"] in _RULE_IDS else OTHER))
+        namespace = line["namespace"] if self._names_namespaces else None
         for verdict, rule_id in kinds:
-            series = verdict, rule_id, line["namespace"] or ""
+            series = verdict, rule_id, namespace or ""
             if len(self._series) < MOST_SERIES:
                 self._series.add(series)
             DECISIONS.labels(

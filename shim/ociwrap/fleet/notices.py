@@ -6,6 +6,7 @@ from typing import Literal
 from ociwrap.base.errors import printable, shorten, summarise
 from ociwrap.base.globs import matches_any
 from ociwrap.base.types import Json
+from ociwrap.decision.findings import to_allow
 from ociwrap.state.audit_reading import findings_of, reason_of
 
 # An Event's reason. These never change.
@@ -54,7 +55,9 @@ def notices(line: Json, exempt: list[str]) -> Iterator[tuple[Reason, str]]:
             text = f"{who}: {reason_of(finding)} [{finding['rule']}]"
             # Where the message is withheld, the remedy may repeat a variable too.
             if finding["remedy"] and finding["message"] and reason != "GPURequestIgnored":
-                text += f" (to allow: {finding['remedy']})"
+                advised = f"{text} {to_allow(finding['remedy'], bool(finding.get('as_root')))}"
+                # A remedy is never cut off from its mark.
+                text = advised if len(printable(advised)) <= _LONGEST_TEXT else text
             yield reason, shorten(printable(text), _LONGEST_TEXT)
 
 

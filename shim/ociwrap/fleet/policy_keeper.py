@@ -15,6 +15,7 @@ from ociwrap.fleet import errands, metrics, node
 from ociwrap.fleet.errands import PolicyFacts
 from ociwrap.fleet.manifests import MOUNTED_POLICY
 from ociwrap.fleet.options import Options
+from ociwrap.fleet.program_keeper import ProgramKeeper
 from ociwrap.fleet.status import Lapse, Remark
 from ociwrap.fleet.store import POLICY, Revision, Store
 from ociwrap.policy.current import LARGEST_POLICY
@@ -22,8 +23,9 @@ from ociwrap.policy.current import LARGEST_POLICY
 _RELEASE = "helm-release"  # in the chart's ConfigMap: the release's number, and the digest
 _RETRY_SECONDS = 20
 _LOOK_SECONDS = 600
-# Gets the candidate's file and revision, and raises a Failure if it is not to be activated.
-Veto = Callable[[str, Revision], None]
+# Gets the candidate's file and revision, and its program if that is new too. It raises a Failure
+# if they are not to be activated.
+Veto = Callable[[str, Revision, str | None], None]
 
 
 class PolicyKeeper:
@@ -60,22 +62,29 @@ class PolicyKeeper:
                 text, _ = files.read_file(str(node.path(self._options.policy_file)), LARGEST_POLICY)
                 self._store.revision = Revision({POLICY: text}, is_default)
 
-    def follow(self, search_path: str, veto: Veto) -> None:
-        """Activate the ConfigMap's revision, if it is this pod's to activate, new and good."""
+    def follow(self, search_path: str, veto: Veto, program: ProgramKeeper | None = None) -> None:
+        """Activate the ConfigMap's revision, if it is this pod's to activate, new and good.
+
+        A new program goes with it, since either may refuse pods that run without the other.
+        """
+        candidate = program.candidate if program else None
         (wanted, remark), active = self._wanted(), self._store.revision
         if wanted is None:
             self.rejection(remark or self.rejection.text)
             return
-        if wanted == active:
+        if wanted == active and not candidate:
             self._store.revision = wanted  # for its number
             self.rejection(remark)
         elif wanted != self._rejected or time.monotonic() > self._next_try:
             try:
-                self._try_out(wanted, search_path, veto)
+                self._try_out(wanted, candidate, search_path, veto)
             except Failure as failure:
                 self._rejected, self._next_try = wanted, time.monotonic() + _RETRY_SECONDS
-                self.rejection(f"the new policy is not activated: {failure}")
+                what = "release" if candidate else "policy"
+                self.rejection(f"the new {what} is not activated: {failure}")
             else:
+                if program and candidate:  # first, since the policy may have its new keys
+                    program.switch()
                 self._activate(wanted)
 
     @property
@@ -105,7 +114,7 @@ class PolicyKeeper:
             return replace(active, is_default=options.default), edited if is_edited else None
         return None, edited if is_edited else "the ConfigMap does not hold this pod's revision yet"
 
-    def _try_out(self, wanted: Revision, search_path: str, veto: Veto) -> None:
+    def _try_out(self, wanted: Revision, program: str | None, search_path: str, veto: Veto) -> None:
         """Check a copy on the node, which names copies of the policy's files."""
         policy, own = self._options.policy_file, f"{self._options.files_directory}/"
         staged_policy, staged = (f"{p.parent}/.{p.name}.new" for p in map(Path, (policy, own)))
@@ -118,14 +127,16 @@ class PolicyKeeper:
                 if name == POLICY:
                     data = re.sub(relative.encode(), rf"\1{staged}".encode(), data)
                 node.write(staged_policy if name == POLICY else staged + name, data)
-            facts = self._check(staged_policy, search_path, staged)
+            facts = self._check(staged_policy, search_path, staged, program)
+            if facts.get("useless") and self._is_new(wanted):
+                raise Failure(summarise(facts["useless"], 3, "; "))
             if facts["faults"]:
                 faults = summarise(facts["faults"], 3, "; ")
                 hint = " (the chart's value files, or keys of the ConfigMap, fill that directory)"
                 raise Failure(faults + hint * (staged in faults))
             if any(os.path.normpath(source).startswith(own) for source in facts["sources"]):
                 raise Failure(f"it extends a file of its own; give the whole path, from {own}")
-            veto(staged_policy, wanted)
+            veto(staged_policy, wanted, program)
         except Failure as failure:
             raise Failure(
                 str(failure).replace(staged_policy, policy).replace(staged, own)
@@ -133,6 +144,10 @@ class PolicyKeeper:
         finally:
             node.entry(staged_policy).unlink(missing_ok=True)
             shutil.rmtree(node.entry(staged), ignore_errors=True)
+
+    def _is_new(self, wanted: Revision) -> bool:
+        active = self._store.revision
+        return not active or (wanted.files != active.files and wanted.number >= active.number)
 
     def _activate(self, wanted: Revision) -> None:
         store, earlier = self._store, self._store.revision
@@ -145,11 +160,14 @@ class PolicyKeeper:
         for name in earlier.files.keys() - wanted.files.keys() if earlier else ():
             node.entry(self._place_of(name)).unlink(missing_ok=True)
         self.rejection(None)
+        self._seen = None  # another program may give the same files another hash
         complain("activated the policy")
 
-    def _check(self, path: str, search_path: str, own_files: str) -> PolicyFacts:
+    def _check(
+        self, path: str, search_path: str, own_files: str, program: str | None = None
+    ) -> PolicyFacts:
         more = {"path": path, "search_path": search_path, "own_files": own_files}
-        facts: PolicyFacts = errands.send(self._options, "policy", **more)
+        facts: PolicyFacts = errands.send(self._options, "policy", program, **more)
         return facts
 
     def facts(self, search_path: str) -> PolicyFacts:

@@ -1,8 +1,9 @@
-"""Keeps the node's program the same as the image's."""
+"""Keeps the node's program the same as the image's, once that release has been let in."""
 
 import filecmp
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from ociwrap.fleet.store import Store
 from ociwrap.install.releases import install_release, own_release
 
 _LOOK_SECONDS = 20
+_TRIAL_SECONDS = 120
 
 
 class ProgramKeeper:
@@ -30,6 +32,8 @@ class ProgramKeeper:
         self._launcher: list[str] = []
         self._whole = 0  # a hash of the files' stamps, when they were last found whole
         self._next_look = 0.0
+        # This release's program, while it waits beside the one that the node still runs.
+        self.candidate: str | None = None
 
     def doubt(self) -> None:
         self._next_look = 0
@@ -39,15 +43,41 @@ class ProgramKeeper:
         launcher = [f"{self._options.prefix}/bin/ociwrap"]
         if time.monotonic() < self._next_look and node.stamps(launcher) == self._launcher:
             return
+        self._put(self._stage if self._must_be_tried() else self._install)
+        self._launcher, self._next_look = node.stamps(launcher), time.monotonic() + _LOOK_SECONDS
+
+    def switch(self) -> None:
+        """Make the candidate the node's program."""
+        self._put(self._install)
+
+    def _put(self, work: Callable[[Path], None]) -> None:
         try:
-            self._install()
+            work(node.path(self._options.prefix))
         except (Failure, OSError) as error:
             cause = node.describe(error)
             raise Lapse("broken-program", f"cannot install the program: {cause}") from None
-        self._launcher, self._next_look = node.stamps(launcher), time.monotonic() + _LOOK_SECONDS
 
-    def _install(self) -> None:
-        prefix = node.path(self._options.prefix)
+    def _must_be_tried(self) -> bool:
+        """Under the chart, a program that works is replaced only as a policy is: after a check."""
+        current = f"{self._options.prefix}/bin/ociwrap"
+        if self._has_installed or not (self._options.revision and self._store.revision):
+            return False
+        if node.path(current).parent.parent.name == self._release:
+            return False
+        if not self.candidate or self._next_look == 0:  # at first, and when it is in doubt
+            try:
+                node.run([current, "policy", "schema"], _TRIAL_SECONDS)
+            except Failure:  # it starts no container, so nothing is lost
+                return False
+        return True
+
+    def _stage(self, prefix: Path) -> None:
+        copy = prefix / "releases" / self._release
+        is_damaged = copy.exists() and not self._is_whole(copy)
+        install_release(prefix, copies_again=is_damaged, switches=False)
+        self.candidate = f"{self._options.prefix}/releases/{self._release}/bin/ociwrap"
+
+    def _install(self, prefix: Path) -> None:
         if self._has_installed and self._is_another_agents(prefix):
             return
         copy, link = prefix / "releases" / self._release, prefix / "bin/ociwrap"
@@ -59,7 +89,7 @@ class ProgramKeeper:
                 f"{'repaired' if was_ours else 'installed'} the program in {self._options.prefix}"
             )
             metrics.REPAIRS.labels("program").inc(was_ours)
-        self._store.release, self._has_installed = self._release, True
+        self._store.release, self._has_installed, self.candidate = self._release, True, None
 
     def _is_another_agents(self, prefix: Path) -> bool:
         """Agents of two handlers may share a prefix. The last to start chooses the release."""

@@ -15,9 +15,9 @@ from ociwrap.fleet.options import Options, policy_name
 
 
 class Relay:
-    def __init__(self, options: Options, node_name: str) -> None:
+    def __init__(self, options: Options, node_name: str, names_namespaces: bool) -> None:
         self._node_name, self._feed = node_name, AuditFeed(options.own_directory)
-        self._decisions, self._events = metrics.Decisions(), Events(node_name)
+        self._decisions, self._events = metrics.Decisions(names_namespaces), Events(node_name)
         # Other handlers write to the same log. With its file gone, ours takes a built-in.
         name = policy_name(options.handler)
         self._policies = options.policy_file, "default" if name == "policy" else name

@@ -35,6 +35,10 @@ class Unreadable(Exception):
         super().__init__(f"cannot read {path}: {error.strerror}")
 
 
+class Gone(Unreadable):
+    """A namespace whose process has ended. The runtime cannot join it either."""
+
+
 def unless_absent(read: Callable[[str], _Fact], path: str) -> _Fact | None:
     """Turn the OSError of a missing file into None, and any other into Unreadable."""
     try:
@@ -104,6 +108,18 @@ class Host(ABC):
     @abstractmethod
     def own_hook(self, arguments: list[str]) -> Hook:
         """Build a hook that runs ociwrap_hooks with these arguments."""
+
+    @abstractmethod
+    def start_hook(self) -> Hook:
+        """Build the hook in which the launcher makes the checks that `start` would."""
+
+    @abstractmethod
+    def own_programs(self) -> list[str]:
+        """List ociwrap's installation, the engine's PATH, and the files of each policy in use."""
+
+    @abstractmethod
+    def own_state(self) -> list[str]:
+        """List where ociwrap and the runtime keep their state, and the calling engine's sockets."""
 
     @abstractmethod
     def device_rules_in(self, namespace: str) -> list[list[DeviceRule]]:
@@ -201,7 +217,7 @@ class Host(ABC):
         # Compare inodes: a hostPID pod's containers join the host's by the sandbox's pid.
         path = join_path(self.bundle, path)
         if not self.stat(path):
-            raise Unreadable(path, OSError(errno.ENOENT, "its process is gone"))
+            raise Gone(path, OSError(errno.ENOENT, "its process is gone"))
         return self.is_same_file(path, f"/proc/self/ns/{kind}")
 
     def mount_table(self) -> MountTable:

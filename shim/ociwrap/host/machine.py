@@ -7,11 +7,11 @@ import posix
 import sys
 
 from ociwrap.base import cache, files
-from ociwrap.base.call import variable
+from ociwrap.base.call import SYSTEM_STATE, variable
 from ociwrap.base.errors import Failure, shorten
 from ociwrap.base.lean import STANDARD_PATH, absolute_path, real_path
 from ociwrap.host.host import Host, unless_absent
-from ociwrap.policy.runtime import locate_runtime
+from ociwrap.policy.runtime import locate_runtime, noted_files
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -135,6 +135,30 @@ class Machine(Host):
         passed["OCIWRAP_LOG_FORMAT"] = self.flags.get("log-format")
         env = [f"PATH={STANDARD_PATH}", "LC_ALL=C", *(f"{k}={v}" for k, v in passed.items() if v)]
         return {"path": sys.executable, "args": command + arguments, "env": env}
+
+    def start_hook(self) -> Hook:
+        root = ["--root", absolute_path(self.flags["root"])] if self.flags.get("root") else []
+        return {
+            "path": variable("OCIWRAP_LAUNCHER") or "",
+            "args": ["ociwrap", *root, "check-start", self.container_id],
+            "env": [f"OCIWRAP_STATE_DIR={absolute_path(variable('OCIWRAP_STATE_DIR') or '')}"],
+        }
+
+    def own_programs(self) -> list[str]:
+        programs = (variable("OCIWRAP_LAUNCHER") or sys.executable).rpartition("/")[0]
+        paths = [programs, f"{programs}/../pyvenv.cfg", sys.executable, *sys.path]
+        prefix, is_archives, _ = programs.rpartition("/releases/")
+        if is_archives:
+            paths += [f"{prefix}/{name}" for name in ("agents", "bin", "releases")]
+        paths += (variable("PATH") or "").split(":")
+        return paths + noted_files(variable("OCIWRAP_STATE_DIR") or SYSTEM_STATE)
+
+    def own_state(self) -> list[str]:
+        given = variable("OCIWRAP_STATE_DIR"), self.flags.get("root")
+        paths = [absolute_path(path) for path in given if path]
+        if address := variable("TTRPC_ADDRESS"):  # containerd's second socket, beside its first
+            paths += [address, address.removesuffix(".ttrpc")]
+        return paths
 
     def device_rules_in(self, namespace: str) -> list[list[DeviceRule]]:
         others = self.containers

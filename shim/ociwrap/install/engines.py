@@ -17,6 +17,9 @@ from ociwrap.install.handlers import EngineConfig, Wanted
 from ociwrap.install.program import MAIN_POLICY, policy_name, policy_of, program_for
 from ociwrap.live.survey import refused_namespaces
 from ociwrap.policy.current import locate
+from ociwrap.policy.loader import BrokenPolicy, load_policy
+from ociwrap.policy.types import Policy
+from ociwrap.policy.useless import useless_lines
 
 ENGINES = ("containerd", "crio", "docker", "podman")
 PodEngine = containerd.Config | crio.Config
@@ -53,6 +56,7 @@ class Request:
     pod_annotations: list[str] = field(default_factory=list)
     bin_dir: Path | None = None
     spares_running: bool = True  # change nothing if a running pod would be refused
+    vets_policy: bool = True  # change nothing if the policy is new, and has a line with no effect
 
 
 @dataclass
@@ -78,6 +82,8 @@ def plan_install(config: EngineConfig, request: Request) -> Plan:
         handler = handler or f"ociwrap-{policy_name(named)}"
     handler = handler or "ociwrap"
     program, policy = program_for(named, changes)
+    if request.vets_policy:
+        _vet(policy, program.name in {Path(p).name for p in config.own_handlers.values()}, changes)
     flags = request.as_default, request.replaces, request.pod_annotations
     wanted = Wanted(handler, program, policy, *flags)
     config.install(wanted, changes)
@@ -95,6 +101,15 @@ def plan_install(config: EngineConfig, request: Request) -> Plan:
         if refused:
             return Plan(handler, changes, None, policy["name"], refused)
     return replace(_rehearsed(config, handler, changes), is_default=is_default)
+
+
+def _vet(policy: Policy, is_in_use: bool, changes: Changes) -> None:
+    """Turn a new policy away for a line that has no effect. One that the engine has stays."""
+    faults = useless_lines(load_policy(policy["name"]))
+    if faults and not is_in_use:
+        raise BrokenPolicy(faults)
+    for fault in faults:
+        changes.note(fault)
 
 
 def plan_uninstall(config: EngineConfig, handler: str | None) -> Plan:

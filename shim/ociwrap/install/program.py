@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from ociwrap.base.call import variable
@@ -32,12 +33,12 @@ def is_ociwrap(program: object) -> bool:
     return isinstance(program, str) and bool(re.fullmatch("ociwrap(-.+)?", Path(program).name))
 
 
-def policy_of(program: str) -> str:
+def policy_of(program: str, reach: Callable[[str], Path] = Path) -> str:
     """Name the policy that ociwrap would choose when it is called by this path."""
     name = Path(program).name.removeprefix("ociwrap").removeprefix("-")
-    path = Path(CONFIG_DIRECTORY, f"{name or 'policy'}.toml")
-    if path.is_symlink() or path.exists() or name not in ("", *BUILT_INS):
-        return str(path)
+    path = f"{CONFIG_DIRECTORY}/{name or 'policy'}.toml"
+    if os.path.lexists(reach(path)) or name not in ("", *BUILT_INS):
+        return path
     return name or "default"
 
 

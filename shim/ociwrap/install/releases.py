@@ -32,15 +32,19 @@ def own_release() -> tuple[Path, str]:
     return source, (source / "RELEASE").read_text().strip()
 
 
-def install_release(prefix: Path, copies_again: bool = False) -> bool:
-    """Copy this release below `prefix` and make it current. Return whether anything changed."""
+def install_release(prefix: Path, copies_again: bool = False, switches: bool = True) -> bool:
+    """Copy this release below `prefix` and make it current. Return whether anything changed.
+
+    Without `switches` it is only copied, so that it can be tried.
+    """
     source, release_id = own_release()
     release = prefix / "releases" / release_id
     link = prefix / "bin" / "ociwrap"
     target = Path("..", "releases", release.name, "bin", "ociwrap")
     if link.exists() and not link.is_symlink():
         raise Failure(f"{link} was installed another way; remove it, or choose another --prefix")
-    if link.is_symlink() and link.readlink() == target and release.exists() and not copies_again:
+    is_linked = link.is_symlink() and link.readlink() == target
+    if (is_linked or not switches) and release.exists() and not copies_again:
         return False
     os.umask(0o022)
     release.parent.mkdir(parents=True, exist_ok=True)
@@ -52,6 +56,8 @@ def install_release(prefix: Path, copies_again: bool = False) -> bool:
                 release.rename(f"{staging}/damaged")
             if not release.exists():
                 os.rename(f"{staging}/new", release)
+            if not switches:
+                return True
             for name in _PROGRAMS:
                 replace_link(link.with_name(name), target.with_name(name))
             # The previous one may be in the middle of a call.

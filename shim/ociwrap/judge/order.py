@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from ociwrap.oci.access import items
 from ociwrap.policy.select import table_of, tables_in_use
-from ociwrap.steps.devices.filter import drop_device_rules, filter_devices
+from ociwrap.steps.devices.filter import deny_runtimes_own, drop_device_rules, filter_devices
 from ociwrap.steps.devices.mounts import filter_mounts
 from ociwrap.steps.devices.requests import read_annotated_request
 from ociwrap.steps.gates import allow_lists, binds, exposure, namespaces, privilege, users
@@ -94,11 +94,21 @@ def _gates(case: Case) -> Steps:
     yield exposure.judge_propagation
     yield exposure.judge_proc
     yield binds.judge_binds
+    if _guards_the_system(case) and case.shared(binds.foreign_binds):
+        from ociwrap.steps.gates.system_binds import judge_system_binds
+
+        yield judge_system_binds
     yield allow_lists.judge_hooks
     yield allow_lists.judge_mount_types
     yield allow_lists.judge_net_devices
     yield allow_lists.judge_sysctls
     yield allow_lists.judge_annotations
+
+
+def _guards_the_system(case: Case) -> bool:
+    """The bind lists take this gate's place: they refuse all that they do not name."""
+    is_open = case.settings["gates.system-binds"] or case.settings["gates.privileged"]
+    return not (is_open or binds.has_bind_lists(case))
 
 
 def _requests(case: Case) -> Steps:
@@ -131,6 +141,8 @@ def _device_filter(case: Case) -> Steps:
         yield add_devices
     yield filter_mounts
     yield filter_devices
+    if case.asked.command == "create" and case.subject.namespace and not case.subject.is_sandbox:
+        yield deny_runtimes_own
 
 
 def _gpu_limits(case: Case) -> Steps:
@@ -234,7 +246,13 @@ def demands_confinement(case: Case) -> bool:
 
 def _destinations(case: Case) -> Steps:
     """This follows every step that adds or removes a mount, since each changes where paths lead."""
-    if case.plan.guarded_mounts:
+    judges_binds = not case.settings["gates.privileged"] or binds.has_bind_lists(case)
+    if judges_binds and case.shared(binds.foreign_binds):
+        from ociwrap.steps.gates.swaps import plan_mount_checks
+
+        yield plan_mount_checks
+    is_roundabout = any(".." in mount["destination"] for mount in case.plan.checked_mounts)
+    if case.plan.guarded_mounts or is_roundabout:
         from ociwrap.steps.gates.destinations import judge_destinations
 
         yield judge_destinations

@@ -31,7 +31,13 @@ def judge_config(
 
 
 def read_config(
-    data: bytes, source: str, policy: Policy, host: Host, is_advisory: bool = False
+    data: bytes,
+    source: str,
+    policy: Policy,
+    host: Host,
+    is_advisory: bool = False,
+    command: str = "",
+    runtime: str = "",
 ) -> Case:
     """Open the case of a config, with no findings yet. `source` names the config in messages."""
     reader = Reader(source)
@@ -41,8 +47,15 @@ def read_config(
         index = next(at for at, kind in enumerate(kinds) if kind in kinds[:at])
         raise Failure(f"{source}: linux.namespaces[{index}] repeats {kinds[index]}; keep one")
     subject = identify(spec.get("annotations") or {}, policy["settings"]["kubernetes"])
-    selection, unknown = select(policy, subject), reader.unknown_fields
-    asked = Question("create", subject, selection, is_advisory=is_advisory, unknown_fields=unknown)
+    asked = Question(
+        "create",
+        subject,
+        select(policy, subject),
+        is_advisory=is_advisory,
+        unknown_fields=reader.unknown_fields,
+        runtime=runtime,
+        command=command,
+    )
     return Case(asked, spec, host)
 
 

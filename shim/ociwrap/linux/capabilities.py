@@ -1,5 +1,11 @@
 """Linux capabilities by name."""
 
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Literal
+
 # In the kernel's order.
 NAMES = """
     CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID KILL SETGID SETUID SETPCAP LINUX_IMMUTABLE
@@ -13,6 +19,18 @@ UNASKED = (
     *("AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "MKNOD"),
     *("NET_BIND_SERVICE", "NET_RAW", "SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT"),
 )
+# Each reaches past a container to its node. docs/security.md says how, and why the others do not.
+REACH_THE_NODE = (
+    *("SYS_ADMIN", "SYS_MODULE", "SYS_RAWIO", "DAC_READ_SEARCH", "BPF", "PERFMON", "SYS_BOOT"),
+    *("SYS_TIME", "SYSLOG", "MAC_ADMIN", "MAC_OVERRIDE", "AUDIT_CONTROL", "AUDIT_READ"),
+    *("LINUX_IMMUTABLE", "SYS_TTY_CONFIG", "WAKE_ALARM", "BLOCK_SUSPEND"),
+)
+# These do so only in one of the host's namespaces.
+REACH_THROUGH: dict[Literal["network", "pid", "ipc"], tuple[str, ...]] = {
+    "network": ("NET_ADMIN", "NET_RAW", "NET_BROADCAST"),
+    "pid": ("SYS_PTRACE", "SYS_PACCT", "CHECKPOINT_RESTORE"),
+    "ipc": ("IPC_OWNER",),
+}
 _BY_SPEC_NAME = {f"CAP_{name}": name for name in NAMES}
 
 

@@ -98,9 +98,9 @@ EVERYTHING = [Devices("c", ANY, ANY), Devices("b", ANY, ANY)]
 # null, zero, full, random, urandom, tty and ptmx.
 _DEFAULT_NUMBERS = ((1, 3), (1, 5), (1, 7), (1, 8), (1, 9), (5, 0), (5, 2))
 OCI_DEFAULTS = [Devices("c", major, minor) for major, minor in _DEFAULT_NUMBERS]
-TERMINALS = Devices("c", 136, ANY)
+TERMINALS, CONSOLE, TUN = Devices("c", 136, ANY), Devices("c", 5, 1), Devices("c", 10, 200)
 # runc or crun allows these after the bundle's device rules, so none can deny them: the terminals,
 # the console and tun. Engines list them in their stock device rules too.
-UNDENIABLE = [TERMINALS, Devices("c", 5, 1), Devices("c", 10, 200)]
+UNDENIABLE = [TERMINALS, CONSOLE, TUN]
 # What every container can open, whatever its device rules say.
 ALWAYS_OPEN = DeviceSet(OCI_DEFAULTS + UNDENIABLE)

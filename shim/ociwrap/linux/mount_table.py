@@ -7,7 +7,7 @@ _ID, _PARENT, _FILESYSTEM, _ROOT, _POINT = 0, 1, 2, 3, 4
 
 
 class HostMount:
-    __slots__ = ("filesystem", "is_read_only", "point", "root", "type")
+    __slots__ = ("filesystem", "is_read_only", "point", "root", "type", "upper")
 
     def __init__(self, row: list[str]) -> None:
         _, _, self.filesystem, _, point, rest = row
@@ -15,6 +15,12 @@ class HostMount:
         self.point = _unescape(point)
         self.is_read_only = rest.startswith("ro")
         self.type = rest.partition(" - ")[2].partition(" ")[0]
+        # Where an overlay keeps what is written to it.
+        self.upper = _unescape(rest.partition(",upperdir=")[2].partition(",")[0])
+
+    def path_of(self, real: str) -> str:
+        """Give the path within the filesystem of a real path that is on this mount."""
+        return self.root.rstrip("/") + real.removeprefix(self.point.rstrip("/")).rstrip("/") or "/"
 
 
 class MountTable:
@@ -30,15 +36,16 @@ class MountTable:
         }
         self._points = sorted([row[_POINT] for row in rows])
         self._by_origin: dict[tuple[str, str], list[list[str]]] = {}
+        self._by_filesystem: dict[str, list[list[str]]] = {}
 
     def holder(self, path: str) -> HostMount | None:
         """Find the mount that a real path is on."""
-        row = self._resolve(path.translate(_ESCAPES))
+        row = self._resolve(escape(path))
         return HostMount(row) if row else None
 
     def below(self, directory: str) -> list[HostMount]:
         """List the mounts below a real path, but for those that another one hides."""
-        prefix = directory.rstrip("/").translate(_ESCAPES) + "/"
+        prefix = escape(directory.rstrip("/")) + "/"
         # "0" follows "/". Importing bisect would take longer than these searches.
         points = self._points[self._first_from(prefix) : self._first_from(prefix[:-1] + "0")]
         found = ((point, self._resolve(point)) for point in dict.fromkeys(points) if point != "/")
@@ -67,6 +74,18 @@ class MountTable:
         above = (mount for mount in visible if mount.point != point)
         return [clean_path(f"{m.point}/{bound.root.removeprefix(m.root)}") for m in above]
 
+    def views_of(self, filesystem: str) -> list[HostMount]:
+        """List the mounts of one filesystem, but for those that another one hides."""
+        if not self._by_filesystem:
+            for row in self._rows.values():
+                self._by_filesystem.setdefault(row[_FILESYSTEM], []).append(row)
+        rows = self._by_filesystem.get(filesystem, ())
+        return [HostMount(row) for row in rows if self._resolve(row[_POINT]) is row]
+
+    def before(self, text: str) -> set[str]:
+        """Collect the beginnings of the mount points that go on with this text."""
+        return {_unescape(point.partition(text)[0]) for point in self._points if text in point}
+
     def _resolve(self, escaped: str) -> list[str] | None:
         """Walk a path as the kernel does, crossing into each mount on the way."""
         row, walked = self._rows.get(("", "/")), ""  # even if something is mounted over it
@@ -79,6 +98,11 @@ class MountTable:
 
 def _root_of(row: list[str]) -> str:
     return _unescape(row[_ROOT]).removesuffix("//deleted")
+
+
+def escape(path: str) -> str:
+    """Write a path as the table does, with no white space."""
+    return path.translate(_ESCAPES)
 
 
 def _unescape(field: str) -> str:

@@ -97,4 +97,5 @@ def _name_devices(finding: Finding, paths: dict[str, str]) -> None:
                 else entry
                 for entry in entries
             ]
-            finding.remedy = Remedy(finding.remedy.key, named)
+            as_root, finding.remedy = finding.remedy.as_root, Remedy(finding.remedy.key, named)
+            finding.remedy.mark(as_root)

@@ -76,9 +76,9 @@ def _unasked_binds(container: Container) -> list[Placed]:
     log, token = own["terminationMessagePath"], pod.spec["automountServiceAccountToken"]
     log_path = clean_path(f"/{log.text() or 'dev/termination-log'}")
     binds = [
-        (_TOKEN, f"{POD_FILES}/volumes/kube-api-access", "ro", token),
+        (_TOKEN, f"{POD_FILES}/volumes/projected/kube-api-access", "ro", token),
         ("/etc/hosts", f"{POD_FILES}/etc-hosts", "rw", own),
-        (log_path, f"{POD_FILES}/containers/termination-log", "rw", log),
+        (log_path, f"{POD_FILES}/containers/main/termination-log", "rw", log),
         ("/etc/hostname", f"{SANDBOX_FILES}/hostname", mode, own),
         ("/etc/resolv.conf", f"{SANDBOX_FILES}/resolv.conf", mode, own),
         ("/dev/shm", _shm(pod), "rw", pod.spec["hostIPC"] or own),
@@ -108,7 +108,8 @@ def _of_volume(container: Container, asked: Field) -> Placed:
             volume[kind]["type"].choice(*_HOST_PATH_TYPES, *_DEVICE_TYPES), ""
         )
     below, is_whole = _sub_path(container, asked)
-    source = resolve(f"/{source}/{below}")
+    if kind == "hostPath":  # a part of one of the pod's own volumes is its own as well
+        source = resolve(f"/{source}/{below}")
 
     mode = "rw"
     if asked["readOnly"].flag() or kind in _ALWAYS_READ_ONLY or volume[kind]["readOnly"].flag():

@@ -114,6 +114,11 @@ class UnseenNode(Host):
     def own_hook(self, arguments: list[str]) -> Hook:
         return {"path": "/ociwrap", "args": ["ociwrap", "hook", *arguments]}
 
+    def own_programs(self) -> list[str]:
+        return []
+
+    own_state = own_programs
+
     def read_file(self, path: str, limit: int = files.LARGEST_FILE) -> NoReturn:
         raise Unseen(path)
 
@@ -128,4 +133,4 @@ class UnseenNode(Host):
         raise Unseen("its programs and its other containers")
 
     soname = user_id = open_tree = run_python = find_runtime = ask_runtime = _unseen
-    device_rules_in = limits_in_force = set_cpu_burst = _unseen
+    device_rules_in = limits_in_force = set_cpu_burst = start_hook = _unseen

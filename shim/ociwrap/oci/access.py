@@ -162,6 +162,13 @@ def held_capabilities(process: Process) -> set[str | None]:
     return set(map(capabilities.meaning, entries))
 
 
+def remove_capabilities(process: Process, names: set[str | None]) -> None:
+    sets = process.get("capabilities") or {}
+    for kind in CAPABILITY_SETS:
+        if sets.get(kind):
+            sets[kind] = [one for one in sets[kind] if capabilities.meaning(one) not in names]
+
+
 def has_seccomp(spec: Spec) -> bool:
     """runc takes a profile with no action and no rules for none at all."""
     profile = lookup(spec, "linux.seccomp") or {}

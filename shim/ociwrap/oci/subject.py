@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 FACTS: tuple[Fact, ...] = ("namespace", "pod", "container", "image")
 # A sandbox belongs to all of its pod's containers, so it has neither of these.
 CONTAINER_FACTS: Final = ("container", "image")
-# Engines' ids are long and random. A short one, such as "etc", could be any directory's name.
-_SHORTEST_ID = 32
 
 # Name only annotations that a pod's author cannot set under that engine.
 CONTAINERD_PREFIX = "io.kubernetes.cri."
@@ -58,7 +56,7 @@ class Subject:
         known = (f for f in FACTS if f in claim and not (self.is_sandbox and f in CONTAINER_FACTS))
         self.facts: dict[Fact, str] = {fact: claim[fact] for fact in known}
         self.namespace = claim.get("namespace")
-        self._sandbox_id = claim.get("sandbox id", "")
+        self.sandbox_id = claim.get("sandbox id", "")
         self.pod_uid = claim.get("pod uid", "")
 
     @property
@@ -81,22 +79,13 @@ class Subject:
     def sandbox_config(self, bundle: str) -> str | None:
         """Say where CRI-O keeps the config of the pod's sandbox, even of one that never ran."""
         containers, _, _ = bundle.removesuffix("/userdata").rpartition("/")
-        is_known = bundle.endswith("/userdata") and self._sandbox_id.isalnum()
-        return f"{containers}/{self._sandbox_id}/userdata/config.json" if is_known else None
+        is_known = bundle.endswith("/userdata") and self.sandbox_id.isalnum()
+        return f"{containers}/{self.sandbox_id}/userdata/config.json" if is_known else None
 
     def spellings(self, fact: Fact) -> list[str]:
         """List the texts by which a rule may name a fact. Engines shorten an image's name."""
         text = self.facts.get(fact)
         return [] if text is None else [text, *_full_names(text)] if fact == "image" else [text]
-
-    def is_engines_file(self, real_path: str, container_id: str) -> bool:
-        """Test whether the engine made a file, such as /etc/hosts, for this container or pod."""
-        ids = container_id, self._sandbox_id
-        return any(len(name) >= _SHORTEST_ID and f"/{name}/" in real_path for name in ids)
-
-    def is_pods_file(self, real_path: str) -> bool:
-        """Test whether the kubelet keeps a file, such as a secret or a volume, for this pod."""
-        return len(self.pod_uid) >= _SHORTEST_ID and f"/pods/{self.pod_uid}/" in real_path
 
 
 def identify(annotations: dict[str, str], kubernetes: bool = True) -> Subject:

@@ -9,13 +9,13 @@ from ociwrap.base import files
 from ociwrap.base.errors import Failure
 from ociwrap.oci.seccomp import read_profile
 from ociwrap.oci.subject import CONTAINER_FACTS, FACTS
-from ociwrap.policy.key_kinds import AllowListKey, ListKey, TableKey
 from ociwrap.policy.keys import KEYS
-from ociwrap.policy.layers import Entry, Layer, RuleLayer
+from ociwrap.policy.layers import Entry, RuleLayer
 from ociwrap.policy.loader import LoadedPolicy
 from ociwrap.policy.runtime import find_runtime
 from ociwrap.policy.select import apply_change
 from ociwrap.policy.types import WarningId
+from ociwrap.policy.useless import tightens
 
 _MOST_OPEN_FILES = 1 << 30
 _REACHES_OTHER_PODS = {"always", "if-looser-mode"}
@@ -41,8 +41,7 @@ def policy_warnings(loaded: LoadedPolicy) -> Iterator[PolicyWarning]:
             yield PolicyWarning(kind, f'{rule.place}: rule "{rule.name}" {words}')
         for key, value in () if _is_up_to_the_author(rule) else rule.change()["values"].items():
             earlier[key] += [value] * (value not in earlier[key])
-    layers: list[Layer] = [*(file.layer for file in loaded.files), *loaded.rules]
-    for layer in layers:
+    for layer in loaded.layers:
         settings = policy["settings"].copy()
         if isinstance(layer, RuleLayer):
             apply_change(settings, layer.change())
@@ -59,7 +58,7 @@ def _rule_warnings(
     rule: RuleLayer, settings: Any, earlier: dict[str, list[Any]]
 ) -> Iterator[tuple[WarningId, str]]:
     loosened = [entry.key for entry in rule.entries if _loosens(entry, earlier)]
-    granted = loosened + [f"an empty {key}" for key in rule.reset if KEYS[key].restricts]
+    granted = loosened + [f"an empty {key}" for key in rule.emptied if KEYS[key].restricts]
     is_per_container = {*CONTAINER_FACTS} & {*rule.match, *rule.unless}
     if is_per_container and any(KEYS[entry.key].is_pod_wide for entry in rule.entries):
         words = "cannot set [network], which is the whole pod's; match on namespace or pod only"
@@ -86,6 +85,8 @@ def _rule_warnings(
 
 def _loosens(entry: Entry, earlier: dict[str, list[Any]]) -> bool:
     key, befores = KEYS[entry.key], earlier[entry.key]
+    if entry.value is None:  # an empty list grants nothing
+        return False
     if entry.name is not None:
         befores = [table.get(entry.name) for table in befores]
     is_displacing = any(value for other in key.displaces for value in earlier[other])
@@ -96,14 +97,8 @@ def _evadable(rule: RuleLayer, settings: Any) -> list[str]:
     """List the rule's restrictions that an author can escape, by arranging for `unless` to hold."""
 
     def restricts(entry: Entry) -> bool:
-        key, before = KEYS[entry.key], settings[entry.key]
-        if key.steers_images and "image" in rule.unless:
-            return False
-        if isinstance(key, AllowListKey):
-            return before is None
-        if before is None or isinstance(key, ListKey | TableKey):
-            return key.restricts
-        return bool(before != entry.value and key.loosens(before, entry.value))
+        is_steering = KEYS[entry.key].steers_images and "image" in rule.unless
+        return not is_steering and tightens(entry, settings)
 
     entries = rule.entries if rule.unless and "namespace" not in rule.unless else []
     return list(dict.fromkeys(entry.key for entry in entries if restricts(entry)))

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from types import NoneType
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
-from ociwrap.policy.types import Reach, Risk, WarningId
+from ociwrap.policy.types import Reach, Risk, Trust, WarningId
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,10 @@ class Key:
     _: KW_ONLY
     # Whether a value lets a container have or do more than the one before it. See loosening.py.
     loosens: Callable[[Any, Any], bool]
-    # Why `audit --suggest` leaves a value, or a list's item, to the operator, if it does.
-    risk: Callable[[Any], Risk | None] = lambda value: None
+    # A function of risks.py, if a value or a list's item may give far more than was asked for.
+    risk: Callable[[Any], Risk | None] | None = None
+    # For a list that only grants: whether one item gives all that a second does. See loosening.py.
+    includes: Callable[[Any, Any], bool] | None = None
     restricts: bool = False  # so resetting it loosens
     sandbox: Reach | None = None  # how a rule for one container sets it for the pod's sandbox
     in_rules: bool = True  # whether a rule may set it
@@ -30,8 +32,7 @@ class Key:
     displaces: tuple[str, ...] = ()  # keys that say the same another way, which this one unsets
     ceiling: str | None = None  # the key that caps it
     caution: WarningId | None = None  # what `policy check` tests each value for
-    # What it names on the host, which `doctor` checks that only root can change.
-    trusts: Literal["file", "directory", "hook"] | None = None
+    trusts: Trust | None = None  # what it names on the host, which no container may change
     resets: ClassVar[bool] = False  # whether `reset` may name it
     empty: ClassVar[type] = NoneType  # makes the value that it has until a policy sets one
 

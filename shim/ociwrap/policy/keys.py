@@ -23,7 +23,11 @@ from ociwrap.policy.key_kinds import (
 )
 from ociwrap.policy.loosening import (
     always,
+    by_glob,
+    by_path,
+    by_path_and_mode,
     never,
+    same_or_all,
     when,
     when_added,
     when_ceiling_rises,
@@ -66,12 +70,14 @@ _HARMLESS_ANNOTATIONS = [
 
 # Short forms for keys that share a kind and a direction. Each takes the rest of Key's arguments.
 _switch = partial(Key, boolean, loosens=when_set)
-_granting_list = partial(ListKey, loosens=when_set)
+_granting_list = partial(ListKey, loosens=when_set, includes=same_or_all)
+_granting_globs = partial(_granting_list, glob, includes=by_glob)
+_mount_list = partial(ListKey, loosens=when_set)  # of two at one destination, the later wins
 _gate = partial(_switch, sandbox="if-true")
 _least_id = partial(Key, _id, default=0, loosens=when_lower, sandbox="if-lower")
-_workload_list = partial(AllowListKey, loosens=when_set)
+_workload_list = partial(AllowListKey, loosens=when_set, includes=by_glob)
 _allow_list = partial(_workload_list, sandbox="if-longer")
-_bind_list = partial(_allow_list, host_pattern, caution="policy.source-is-link")
+_bind_list = partial(_allow_list, host_pattern, includes=by_path, caution="policy.source-is-link")
 _restriction = partial(OptionalKey, restricts=True)
 _restricting_list = partial(ListKey, loosens=never, restricts=True)
 _hardening = partial(_restriction, boolean, loosens=when(False))
@@ -93,8 +99,8 @@ _DEFAULTS_AND_FORCE: dict[str, Key] = {
         restricts=True,
         caution="policy.too-many-files",
     ),
-    "mounts": _granting_list(bind_mount, "Binds of the host's files"),
-    "tmpfs": _granting_list(tmpfs_mount, "tmpfs mounts"),
+    "mounts": _mount_list(bind_mount, "Binds of the host's files", trusts="source"),
+    "tmpfs": _mount_list(tmpfs_mount, "tmpfs mounts"),
     "shm-size": _restriction(
         values.size_with_unit, "The size of the engine's own /dev/shm", loosens=when_share_rises
     ),
@@ -191,12 +197,14 @@ KEYS: dict[str, Key] = {
         loosens=when("audit", "off"),
         sandbox="if-looser-mode",
     ),
-    "runtime": Key(values.program, "The runtime's path or name", loosens=always, in_rules=False),
+    "runtime": Key(
+        values.program, "The runtime's path or name", loosens=always, in_rules=False, trusts="file"
+    ),
     "kubernetes": Key(
         boolean, "Believe the engine's pod annotations", True, loosens=when_other, in_rules=False
     ),
-    "exempt-namespaces": _granting_list(
-        glob, "Always in audit mode", ["kube-system"], in_rules=False
+    "exempt-namespaces": _granting_globs(
+        "Always in audit mode", ["kube-system"], in_rules=False, risk=risks.root
     ),
     "unknown-fields": Key(
         choice("keep", "warn", "refuse"),
@@ -265,15 +273,25 @@ KEYS: dict[str, Key] = {
     "gates.only-capabilities": _workload_list(
         values.capability_or_all,
         "The only capabilities that a container may have",
+        includes=same_or_all,
         risk=risks.of_capability,
     ),
     "gates.allow-sysfs-binds": _granting_list(
         host_pattern,
         "sysfs directories whose writable binds are not privileged",
+        includes=by_path,
         risk=risks.of_sysfs_bind,
         sandbox="if-longer",
     ),
     "gates.writable-cgroups": _root_gate("Writable cgroups alone are not privileged", False),
+    "gates.system-binds": _root_gate("Allow binds of the node's own system", False),
+    "gates.allow-system-binds": _granting_list(
+        values.system_bind,
+        'Parts of the system that may be bound, as "PATH:ro" or "PATH:rw"',
+        includes=by_path_and_mode,
+        risk=risks.of_system_bind,
+        sandbox="if-longer",
+    ),
     "gates.host-pid": _root_gate("Allow the host's PID namespace", False),
     "gates.host-ipc": _gate("Allow the host's IPC namespace", True),
     "gates.host-network": _gate("Allow the host's network namespace", True),
@@ -301,15 +319,14 @@ KEYS: dict[str, Key] = {
         "Host paths that may be bound writable", risk=risks.of_writable_bind
     ),
     "gates.allow-hooks": _allow_list(
-        host_pattern, "Programs that the bundle's hooks may run", risk=risks.root
+        host_pattern, "Programs that the bundle's hooks may run", includes=by_path, risk=risks.root
     ),
     "gates.allow-mount-types": _allow_list(
         glob, "Filesystem types that may be mounted", risk=risks.of_mount_type
     ),
     "gates.allow-net-devices": _allow_list(glob, "Host interfaces that may be taken"),
     "gates.allow-sysctls": _allow_list(values.sysctl_pattern, "Allowed sysctls", sandbox="always"),
-    "gates.allow-runtime-annotations": _granting_list(
-        glob,
+    "gates.allow-runtime-annotations": _granting_globs(
         "Annotations on which the runtime may act",
         _HARMLESS_ANNOTATIONS,
         risk=risks.root,
@@ -331,14 +348,18 @@ KEYS: dict[str, Key] = {
         loosens=when_relenting,
     ),
     "nvidia.allow-gpus": AllowListKey(
-        gpu_id, "The GPUs that may be given", loosens=when_set, risk=risks.of_gpu
+        gpu_id,
+        "The GPUs that may be given",
+        loosens=when_set,
+        includes=same_or_all,
+        risk=risks.of_gpu,
     ),
     "nvidia.max-gpus": _gpu_count("The most GPUs for one container"),
     "nvidia.max-gpus-per-namespace": _gpu_count("The most GPUs of this node for one namespace"),
     "nvidia.allow-extras": _granting_list(
         choice(*_EXTRAS), "Further devices that a variable may ask for"
     ),
-    "nvidia.allow-imex-channels": _granting_list(glob, "IMEX channels that may be asked for"),
+    "nvidia.allow-imex-channels": _granting_globs("IMEX channels that may be asked for"),
     "nvidia.honour-driver-capabilities": Key(
         boolean,
         "Give only what NVIDIA_DRIVER_CAPABILITIES asks for",
@@ -370,7 +391,9 @@ KEYS: dict[str, Key] = {
     "cdi.annotation-prefixes": _search_list(
         values.word, "The prefixes of annotations that request devices", ["cdi.k8s.io/"]
     ),
-    "audit.file": _restriction(values.log_file, 'The audit log, or "off"', loosens=always),
+    "audit.file": _restriction(
+        values.log_file, 'The audit log, or "off"', loosens=always, trusts="log"
+    ),
     "audit.max-size": Key(
         values.size_with_unit, "The size at which the log is rotated", "16m", loosens=when_lower
     ),

@@ -34,7 +34,7 @@ TABLES = {key[:at] for key in KEYS for at, char in enumerate(key) if char == "."
 class Entry:
     """One value, one item of a list, or one member of a table, which alone has a name.
 
-    A list that means something when it is empty then has one entry, whose value is None.
+    An empty list has one entry, whose value is None.
     """
 
     key: str
@@ -55,7 +55,12 @@ class Layer:
         """List the keys that it resets, and those whose inherited values its own displace."""
         displaced = [other for entry in self.entries for other in KEYS[entry.key].displaces]
         displaced += [e.key for e in self.entries if isinstance(KEYS[e.key], ReplacedListKey)]
-        return list(dict.fromkeys(self.reset + displaced))
+        return list(dict.fromkeys(self.emptied + displaced))
+
+    @property
+    def emptied(self) -> list[str]:
+        """List the keys that `reset` names, and the lists that are written as []."""
+        return self.reset + [entry.key for entry in self.entries if entry.value is None]
 
     def change(self) -> Change:
         changed: Json = {key: [] for key in self.reset if isinstance(KEYS[key], AllowListKey)}
@@ -143,7 +148,7 @@ class PolicyFile:
         if isinstance(kind, TableKey):
             self._read_table(layer, key, value, place)
             return
-        if isinstance(kind, (AllowListKey, ReplacedListKey)) and value == []:
+        if isinstance(kind, ListKey) and value == []:
             layer.entries.append(Entry(key, None, None, value, place))
         for item in values.as_list(value) if isinstance(kind, ListKey) else [value]:
             parsed = self._read(kind.parse, item, place, key)

@@ -14,7 +14,7 @@ from ociwrap.policy.layers import Layer, PolicyFile, RuleLayer
 from ociwrap.policy.resource_values import conflicts
 from ociwrap.policy.select import apply_change, resource_options
 from ociwrap.policy.settings import Settings
-from ociwrap.policy.types import Policy, ResourceTable, Rule
+from ociwrap.policy.types import Policy, ResourceTable, Rule, Trust
 
 
 class BrokenPolicy(Failure):
@@ -46,7 +46,25 @@ class LoadedPolicy:
             "sources": [file.document.source for file in self.files],
             "settings": settings,
             "rules": [_compile_rule(rule) for rule in self.rules],
+            "trusted": list(dict.fromkeys(self._trusted())),
         }
+
+    @property
+    def layers(self) -> list[Layer]:
+        return [*(file.layer for file in self.files), *self.rules]
+
+    def _trusted(self) -> Iterator[tuple[Trust, str]]:
+        for file in self.files:
+            if file.document.name not in BUILT_INS:  # those are part of the installation
+                yield "file", file.document.source["path"]
+        for entry in (entry for layer in self.layers for entry in layer.entries):
+            kind, path = KEYS[entry.key].trusts, entry.value
+            if path and kind == "hook":  # the program of a startContainer hook is the image's
+                path = path["stage"] != "startContainer" and path["path"]
+            elif path and kind == "source":
+                path = path["source"]
+            if kind and path and path.startswith("/"):
+                yield kind, path
 
 
 def _compile_rule(rule: RuleLayer) -> Rule:

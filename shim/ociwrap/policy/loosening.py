@@ -6,6 +6,7 @@ For a list, the value is one item. For a table, both are those of one name.
 from collections.abc import Callable
 from typing import Any
 
+from ociwrap.base.globs import is_pattern, matches
 from ociwrap.policy.resource_values import UNSET
 
 
@@ -92,3 +93,26 @@ def when_rlimit_rises(value: list[int], before: list[int] | None) -> bool:
 def when_throttle_rises(value: list[Any], before: list[list[Any]]) -> bool:
     """A disk has many names, so any earlier entry may be its own. Zero means no limit."""
     return not value[1] or any(0 < amount < value[1] for _, amount in before)
+
+
+# Each of the rest tests whether one item of a list grants all that another does.
+
+
+def same_or_all(wider: object, item: object) -> bool:
+    return wider in (item, "ALL", "all")
+
+
+def by_glob(wider: str, item: str) -> bool:
+    """Only a star can stand for whatever another pattern stands for."""
+    is_comparable = not is_pattern(item) or not is_pattern(wider.replace("*", ""))
+    return wider == item or (is_comparable and matches(wider, item))
+
+
+def by_path(wider: str, item: str) -> bool:
+    above, parts = wider.rstrip("/").split("/"), item.split("/")
+    return len(above) <= len(parts) and all(map(by_glob, above, parts))
+
+
+def by_path_and_mode(wider: str, item: str) -> bool:
+    (wider_path, _, wider_mode), (path, _, mode) = wider.rpartition(":"), item.rpartition(":")
+    return wider_mode in (mode, "rw") and by_path(wider_path, path)

@@ -1,26 +1,17 @@
-"""Which values give far more than a container was seen to need. Each test takes a parsed value."""
+"""Which values give far more than a container was seen to need.
 
-from ociwrap.base.lean import is_within
+Each test takes a value, or a list's item, as a remedy writes it.
+"""
+
+from __future__ import annotations
+
+from ociwrap.linux.capabilities import REACH_THE_NODE
 from ociwrap.linux.devices import ANY, TERMINALS, Devices
-from ociwrap.policy.device_values import DevicePattern
-from ociwrap.policy.types import Risk
 
-# Whoever can write below these runs code as root, and whoever can read below the next ones has the
-# node's keys or an engine's socket. A parent of one counts too.
-_WRITTEN = """
-    /bin /boot /etc /home /lib /lib64 /sbin /sys /usr /var/spool /opt/bin /opt/cni /opt/ociwrap
-    /run/cdi /run/crun /run/nvidia /run/ociwrap /run/runc /run/udev
-""".split()  # noqa: SIM905
-_READ = """
-    /etc/kubernetes /etc/rancher /etc/shadow /etc/ssh /proc /root /var/snap/microk8s
-    /run/containerd /run/crio /run/dbus /run/docker /run/docker.sock /run/k0s /run/k3s /run/podman
-    /run/systemd /var/lib/containerd /var/lib/containers /var/lib/docker /var/lib/etcd /var/lib/k0s
-    /var/lib/kubelet /var/lib/rancher
-""".split()  # noqa: SIM905
-# Each leads out of a container, with no help from a mount or a namespace of the host's.
-_ROOTS_CAPABILITIES = """
-    ALL BPF DAC_READ_SEARCH MAC_ADMIN MAC_OVERRIDE SYS_ADMIN SYS_BOOT SYS_MODULE SYS_RAWIO
-""".split()  # noqa: SIM905
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ociwrap.policy.types import Risk
+
 _ENGINES_TYPES = ("bind", "cgroup", "cgroup2", "devpts", "mqueue", "proc", "sysfs", "tmpfs")
 # /dev/mem, kmem and port; device-mapper and loop control; SCSI; the terminals and the console.
 _ROOTS_DEVICES = [
@@ -46,7 +37,7 @@ def of_filter(value: str) -> Risk | None:
 
 
 def of_capability(name: str) -> Risk | None:
-    return root(name in _ROOTS_CAPABILITIES)
+    return root(name in ("ALL", *REACH_THE_NODE))
 
 
 def of_gpu(name: str) -> Risk | None:
@@ -58,9 +49,13 @@ def of_mount_type(pattern: str) -> Risk | None:
     return root(pattern not in _ENGINES_TYPES)
 
 
-def of_device(pattern: DevicePattern) -> Risk | None:
-    devices = Devices(pattern["kind"], pattern["major"], pattern["minor"])
-    return root(devices.kind != "c" or any(map(devices.overlap, _ROOTS_DEVICES)))
+def of_device(entry: str) -> Risk | None:
+    """Only a character device that is named by its numbers can be known to be harmless."""
+    if not entry.startswith("c "):
+        return "root"
+    major, _, minor = entry.split()[1].partition(":")
+    devices = Devices("c", ANY if major == "*" else int(major), ANY if minor == "*" else int(minor))
+    return root(any(map(devices.overlap, _ROOTS_DEVICES)))
 
 
 def of_sysfs_bind(pattern: str) -> Risk | None:
@@ -69,12 +64,15 @@ def of_sysfs_bind(pattern: str) -> Risk | None:
 
 
 def of_readable_bind(pattern: str) -> Risk | None:
-    return root(_touches(pattern, _READ))
+    return of_system_bind(f"{pattern}:ro")
 
 
 def of_writable_bind(pattern: str) -> Risk | None:
-    return root(_touches(pattern, _READ + _WRITTEN))
+    return of_system_bind(f"{pattern}:rw")
 
 
-def _touches(path: str, places: list[str]) -> bool:
-    return any(is_within(path, place) or is_within(place, path) for place in places)
+def of_system_bind(entry: str) -> Risk | None:
+    from ociwrap.linux.system_places import reached, usual_places
+
+    path, _, mode = entry.rpartition(":")
+    return root(reached(usual_places(), path, mode == "rw"))

@@ -80,3 +80,20 @@ def _remember(runtime: str, policy: Policy) -> None:
     except OSError:
         pass
     files.write_if_possible(f"{stem}.runtime", note)
+
+
+def noted_files(state: str) -> list[str]:
+    """List the runtime and the files of every policy that a container was judged by."""
+    paths = []
+    try:
+        notes = [name for name in posix.listdir(f"{state}/policies") if name.endswith(".runtime")]
+    except OSError:  # none yet, or `spec --check` runs without root
+        return []
+    for name in notes:
+        try:
+            text = files.read_private(f"{state}/policies/{name}").decode(errors="surrogateescape")
+        except OSError:  # the launcher does not believe it either
+            continue
+        lines = text.split("\n")
+        paths += lines[1:2] + [line.partition(" ")[2] for line in lines[2:]]
+    return list(filter(files.exists, paths))

@@ -7,11 +7,12 @@ from ociwrap.oci.subject import CONTAINER_FACTS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from typing import Any
 
     from ociwrap.oci.subject import Subject
     from ociwrap.policy.settings import ResourceOption, Settings, TableName
-    from ociwrap.policy.types import Change, Policy, ResourceTable, Rule
+    from ociwrap.policy.types import Change, Policy, ResourceTable, Rule, Trust
 
 _LOOSEST_FIRST = ("off", "audit", "enforce")
 
@@ -20,12 +21,18 @@ class Selection:
     """The settings for one container, and the policy and rules that they came from."""
 
     def __init__(
-        self, policy: str, policy_hash: str, settings: Settings, matched_rules: list[str]
+        self,
+        policy: str,
+        policy_hash: str,
+        settings: Settings,
+        matched_rules: list[str],
+        trusted: Sequence[tuple[Trust, str]] = (),
     ) -> None:
         self.policy = policy
         self.policy_hash = policy_hash
         self.settings = settings
         self.matched_rules = matched_rules
+        self.trusted = trusted  # for any container, and not only for this one
 
 
 def _meets(subject: Subject, conditions: dict[Any, list[str]]) -> bool | None:
@@ -64,7 +71,7 @@ def select(policy: Policy, subject: Subject) -> Selection:
             *(r["values"].get("mode", "off") for r in policy["rules"]),
         ]
         settings["mode"] = max(modes, key=_LOOSEST_FIRST.index)
-    return Selection(policy["name"], policy["hash"], settings, matched)
+    return Selection(policy["name"], policy["hash"], settings, matched, policy["trusted"])
 
 
 def apply_change(settings: Any, change: Change) -> None:

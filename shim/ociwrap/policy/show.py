@@ -55,10 +55,12 @@ def policy_json(loaded: LoadedPolicy) -> dict[str, object]:
 
 
 def _layer_lines(layers: list[Layer], prefix: str) -> Iterator[Line]:
-    reset = list(dict.fromkeys(key for layer in layers for key in layer.reset))
-    if reset:
-        yield f"reset = {toml_value(reset)}", ""
     effective = _effective_entries(layers)
+    reset = [key for layer in layers for key in layer.reset]
+    # A list that was emptied and then filled again is shown without its [].
+    reset += [key for key, entries in effective.items() if entries[0].value is None and entries[1:]]
+    if reset:
+        yield f"reset = {toml_value(list(dict.fromkeys(reset)))}", ""
     section = ""
     for key in KEYS:
         table = key.rpartition(".")[0]

@@ -10,6 +10,9 @@ ResourceTable = Literal["defaults.resources", "force.resources"]
 Reach = Literal["always", "if-true", "if-lower", "if-looser-mode", "if-longer", "if-reset"]
 # A value amounts to root on the node, or trusts a channel by which anyone gets any device.
 Risk = Literal["root", "any-device"]
+# What a path that a policy names is: a file, a directory or a program that root obeys, the source
+# of a mount, or the audit log.
+Trust = Literal["file", "directory", "hook", "source", "log"]
 
 # The ids of `policy check`'s warnings. They never change, and docs/rules.md explains each.
 WarningId = Literal[
@@ -46,3 +49,4 @@ class Policy(TypedDict):
     sources: list[Source]
     settings: Settings
     rules: list[Rule]
+    trusted: list[tuple[Trust, str]]  # its own files, and all that it or any rule names on the host

@@ -201,6 +201,14 @@ def host_pattern(value: object) -> str:
     return clean_path(pattern)
 
 
+def system_bind(value: object) -> str:
+    """Parse PATH:ro or PATH:rw. The mode is never guessed, since one gives far more."""
+    path, _, mode = text(value).strip().rpartition(":")
+    if mode.strip().lower() not in ("ro", "rw"):
+        raise BadValue('must end in ":ro" or ":rw", as in "/var/log:ro"')
+    return f"{host_pattern(path)}:{mode.strip().lower()}"
+
+
 def container_pattern(value: object) -> str:
     if (pattern := host_pattern(value)) == "/":
         raise BadValue("names the container's root; choose a path below it")

@@ -8,7 +8,7 @@ from __future__ import annotations
 import posix
 import time
 
-from ociwrap.base.call import variable
+from ociwrap.base.call import SYSTEM_STATE, variable
 from ociwrap.base.errors import shorten
 from ociwrap.base.lean import dump_json
 from ociwrap.oci.subject import FACTS
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ociwrap.policy.settings import Settings
 
 VERSION = 1
-SYSTEM_STATE, _SYSTEM_LOG = "/run/ociwrap", "/var/log/ociwrap/audit.jsonl"
+_SYSTEM_LOG = "/var/log/ociwrap/audit.jsonl"
 # A bundle decides how many findings there are, and must not be able to flush the log with one.
 _MOST_PER_RULE_ID = 32
 _LONGEST_TEXT = 1000
@@ -49,13 +49,16 @@ def log_decision(verb: str, container_id: str, case: Case, error: str | None) ->
 def log_with(
     writer: LogWriter, verb: str, container_id: str, case: Case, error: str | None
 ) -> None:
-    findings, selection, path = case.found.by_kind, case.asked.selection, log_path(case.settings)
-    if not path or not (error or any(findings.values())):
-        return
-    now = time.time()
+    if (path := log_path(case.settings)) and (error or any(case.found.by_kind.values())):
+        line = dump_json(line_of(verb, container_id, case, error))
+        writer.append(path, line.encode() + b"\n", case.settings["audit.max-size"])
+
+
+def line_of(verb: str, container_id: str, case: Case, error: str | None) -> Json:
+    findings, selection, now = case.found.by_kind, case.asked.selection, time.time()
     facts = {name: shorten(text, _LONGEST_TEXT) for name, text in case.subject.facts.items()}
     listed = {kind: _listed(found) for kind, found in findings.items()}
-    line: Json = {
+    return {
         "version": VERSION,
         "time": time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(now)) + f".{int(now % 1 * 1e3):03}Z",
         "node": posix.uname().nodename,
@@ -73,7 +76,6 @@ def log_with(
         **listed,
         "omitted": sum(map(len, findings.values())) - sum(map(len, listed.values())),
     }
-    writer.append(path, dump_json(line).encode() + b"\n", case.settings["audit.max-size"])
 
 
 def is_cut_short(text: str) -> bool:

@@ -10,9 +10,11 @@ from typing import Any
 from ociwrap.base.errors import printable
 from ociwrap.base.globs import can_be_written, literal
 from ociwrap.base.types import Json
+from ociwrap.decision.findings import AS_ROOT
 from ociwrap.policy.key_kinds import ListKey
 from ociwrap.policy.keys import KEYS
 from ociwrap.policy.toml_text import toml_value
+from ociwrap.policy.types import Risk
 from ociwrap.policy.values import BadValue, as_list
 from ociwrap.state.audit import is_cut_short
 from ociwrap.state.audit_reading import findings_of
@@ -26,6 +28,8 @@ _ANY_DEVICE = (
     "any image or pod here take every GPU. Have the device plugin allocate them, or name them in "
     "devices.add."
 )
+# These take away what a container mostly never asked for.
+_UNASKED = ("devices.mask", "capabilities.net-raw", "binds.private")
 _RESET = "reset lifts the whole of a setting, not only the part that was in the way."
 
 
@@ -45,26 +49,28 @@ class _Needs:
             kind = finding["audited"] or kind
             if kind == "warning" and finding["rule"] != "nvidia.request-ignored":
                 continue
-            if finding["rule"] == "devices.mask":  # it hides what the container never asked for
+            if finding["rule"] in _UNASKED:
                 continue
             try:
-                self._add_remedy(finding["remedy"] or "")
+                self._add_remedy(finding["remedy"] or "", finding.get("as_root"))
             except (BadValue, KeyError, TypeError, ValueError):
                 if kind == "violation" or finding["remedy"]:
                     self.unmet.add(finding["rule"])
 
-    def _add_remedy(self, remedy: str) -> None:
+    def _add_remedy(self, remedy: str, as_root: bool | None) -> None:
+        """`as_root` is what the node found of the whole remedy. Lines of release 0.1 lack it."""
         [(name, value)] = tomllib.loads(remedy).items()
         if isinstance(value, dict):
             [(member, value)] = value.items()
             name += f".{member}"
         is_list = name == "reset" or isinstance(KEYS[name], ListKey)
         for item in as_list(value):
-            risk = None if name == "reset" else KEYS[name].risk(KEYS[name].parse(item))
+            risk = _risk_of(name, item)
+            is_root = as_root if as_root is not None and value == [item] else risk == "root"
             if risk == "any-device":
                 self.wants_any_device = True
             else:
-                _merge(self.as_root if risk else self.values, name, item, is_list)
+                _merge(self.as_root if is_root else self.values, name, item, is_list)
 
     def drop_superseded(self, siblings: list["_Needs"]) -> None:
         """`siblings` are the containers whose rules open a gate for this sandbox too."""
@@ -78,6 +84,7 @@ class _Needs:
             self.as_root.pop("devices.allow", None)
         if self.as_root.get("gates.privileged"):
             self.as_root.pop("gates.allow-capabilities", None)
+            self.as_root.pop("gates.allow-system-binds", None)
 
     def notes(self) -> list[str]:
         omitted = (
@@ -86,6 +93,15 @@ class _Needs:
         )
         notes = [_ANY_DEVICE] * self.wants_any_device + [omitted] * bool(self.most_omitted)
         return notes + [_RESET] * ("reset" in self.values)
+
+
+def _risk_of(name: str, item: object) -> Risk | None:
+    """Raises BadValue for what no policy would take."""
+    if name == "reset":
+        return None
+    key = KEYS[name]
+    key.parse(item)
+    return key.risk(item) if key.risk else None
 
 
 def _merge(values: Json, name: str, item: Any, is_list: bool) -> None:
@@ -155,5 +171,5 @@ def rule_lines(rules: list[Json]) -> Iterator[str]:
 def _commented_out(key: str, value: Any, active: list[Any] | None) -> Iterator[str]:
     """A key may appear only once in a rule, so this line has the active one's items too."""
     in_place = " in place of the line above with this key" if active else ""
-    yield f"# ROOT ON THE NODE. Uncomment this{in_place} only if you mean that:"
+    yield f"# {AS_ROOT}. Uncomment this{in_place} only if you mean that:"
     yield f"# {key} = {toml_value(active + value if active else value)}"

@@ -15,9 +15,13 @@ from ociwrap.base.errors import Failure
 from ociwrap.base.lean import absolute_path, dump_json, plain_json
 from ociwrap.base.locks import LockFile
 from ociwrap.decision.case import Case, Question
+from ociwrap.host.host import Unreadable
+from ociwrap.linux.capabilities import REACH_THROUGH
+from ociwrap.linux.mount_table import escape
 from ociwrap.oci.access import deep_copy, items, lookup
 from ociwrap.oci.subject import Subject, identify, is_identity_annotation
 from ociwrap.policy.select import Selection
+from ociwrap.steps.gates.namespaces import is_in_hosts
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,7 +33,7 @@ if TYPE_CHECKING:
     from ociwrap.host.cgroup_files import Cgroup
     from ociwrap.host.host import Host
     from ociwrap.oci.reader import UnknownField
-    from ociwrap.oci.types import DeviceRule
+    from ociwrap.oci.types import DeviceRule, NamespaceKind
     from ociwrap.state.types import Record
 
 
@@ -56,8 +60,16 @@ def outline_as_given(case: Case) -> Outline:
         "process": inherited,
         "linux": user_namespace,
         "swap": lookup(case.spec, "linux.resources.memory.swap"),
+        "host_namespaces": [kind for kind in REACH_THROUGH if _may_be_in_hosts(case, kind)],
     }
     return deep_copy(outline)
+
+
+def _may_be_in_hosts(case: Case, kind: NamespaceKind) -> bool:
+    try:
+        return is_in_hosts(case, kind)
+    except Unreadable:
+        return True
 
 
 def new_record(case: Case, runtime: str, as_given: Outline, logged_warnings: list[str]) -> Record:
@@ -165,6 +177,22 @@ class Records:
                 self.replace(container_id, record)
         return not case.found.violations
 
+    def leave_for_start(self, container_id: str, checks: list[str]) -> None:
+        """Store what the launcher is to check before the container's program runs, if anything."""
+        if not self._directory:
+            return
+        directory = f"{self._directory}.start"
+        if not checks:
+            files.remove(f"{directory}/{container_id}")  # an earlier container's
+            return
+        lines = [*(f"state {escape(f'{root}/{container_id}')}" for root in self.roots), *checks]
+        data = "".join(f"{line}\n" for line in lines).encode(errors="surrogateescape")
+        try:
+            files.make_private_directory(directory)
+            files.write_atomically(f"{directory}/{container_id}", data)
+        except OSError as error:
+            raise self._failure(error) from None
+
     def device_rules_in(self, namespace: str, but: str) -> list[list[DeviceRule]]:
         """List the device rules of a namespace's live containers, except one."""
         from ociwrap.state.running import RuntimeStates
@@ -248,6 +276,7 @@ class Records:
                 if not self._is_live(name):
                     files.remove(self._path(name))
                     files.remove(f"{self._directory}.admitted/{name}")
+                    files.remove(f"{self._directory}.start/{name}")
                 locks.release(_lock_name(name))
 
     def _is_old(self, name: str) -> bool:

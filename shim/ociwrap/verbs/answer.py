@@ -25,6 +25,10 @@ def _run(call: Call, reply: Reply) -> None:
         from ociwrap.verbs.checkpoint import note_checkpoint
 
         note_checkpoint(call, reply)
+    elif call.verb == "swapped":
+        from ociwrap.verbs.expected_mounts import report_swap
+
+        report_swap(call, reply)
     elif call.verb == "exec":
         from ociwrap.verbs.exec import judge_exec
 

@@ -15,6 +15,7 @@ from ociwrap.verbs.outcome import Audited, announce, carry_out_effects, require_
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ociwrap.base.call import Call, Reply
+    from ociwrap.decision.case import Case
 
 
 def create(call: Call, reply: Reply) -> None:
@@ -31,7 +32,8 @@ def create(call: Call, reply: Reply) -> None:
     with Audited(call, blank_case(policy, host), reply) as audited:
         runtime = choose_runtime(policy)
         bundle = Bundle(host.bundle)
-        case = audited.case = read_config(bundle.original, bundle.config_path, policy, host)
+        config = bundle.original, bundle.config_path
+        case = audited.case = read_config(*config, policy, host, command=call.verb, runtime=runtime)
         as_given = outline_as_given(case)
         run_steps(order.CREATE, case)
         if call.verb == "restore" and case.settings["mode"] != "off":
@@ -47,5 +49,16 @@ def create(call: Call, reply: Reply) -> None:
         )
         require_admitted(case)
         carry_out_effects(case, reply.warn)
+        records.leave_for_start(container_id, _start_checks(case))
         bundle.write(case.spec if case.changes_spec else None)
     reply.run(runtime)
+
+
+def _start_checks(case: Case) -> list[str]:
+    """These follow the effects, which can make links in the image."""
+    checks = [f"deny {device.major} {device.minor}" for device in case.plan.denied_at_start]
+    if case.plan.checked_mounts:
+        from ociwrap.verbs.expected_mounts import expected_mounts
+
+        checks += expected_mounts(case)
+    return checks

@@ -6,6 +6,7 @@ import posix
 
 from ociwrap.base.errors import Failure, out_of_memory, place_and_cause, summarise
 from ociwrap.base.lean import digest
+from ociwrap.decision.findings import to_allow
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -91,6 +92,8 @@ def carry_out_effects(case: Case, warn: Callable[[str], None]) -> None:
 def _line_per_id(findings: list[Finding]) -> list[str]:
     by_id: dict[str, list[str]] = {}
     for finding in findings:
-        remedy = f" (to allow: {finding.remedy})" if finding.remedy else ""
-        by_id.setdefault(finding.rule_id, []).append(f"{finding.path}: {finding.message}{remedy}")
+        text = f"{finding.path}: {finding.message}"
+        if remedy := finding.remedy:
+            text += f" {to_allow(str(remedy), remedy.as_root)}"
+        by_id.setdefault(finding.rule_id, []).append(text)
     return [f"[{name}] {summarise(texts, _SHOWN_PER_ID, '; ')}" for name, texts in by_id.items()]

@@ -27,8 +27,8 @@ def reconstruct(call: Call, partial: Record | None) -> Record:
 
         runtime, directory = partial["runtime"], partial["bundle"]
         name = partial["policy"]
-        settings = load_policy("default").compile()["settings"] | partial["settings"]
-        policy = {"name": name, "hash": "", "sources": [], "settings": settings, "rules": []}
+        policy = load_policy("default").compile()
+        policy |= {"name": name, "hash": "", "settings": policy["settings"] | partial["settings"]}
     else:
         policy = current_policy()
         runtime = choose_runtime(policy)

@@ -130,8 +130,7 @@ def test_a_pods_shm_is_resized_in_place_and_a_volume_is_not(judge):
     spec, policy = specs.pod(), 'force.shm-size = "8g"'
     decision = judge(spec, policy)
     assert (ids(decision.found.edits), decision.changes_spec) == (["force.shm-size"], False)
-    uid = spec["annotations"][specs.CRI + "sandbox-uid"]
-    for source in ("/dev/shm", f"/var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~empty-dir/shm"):
+    for source in ("/dev/shm", f"{specs.pods_directory(spec)}/volumes/kubernetes.io~empty-dir/shm"):
         specs.mount_at(spec, "/dev/shm")["source"] = source
         assert everything(judge(spec, policy)) == []
 

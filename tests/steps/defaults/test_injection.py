@@ -40,7 +40,7 @@ def test_rlimits(judge, table, nofile):
 
 def test_a_default_mount_yields_to_the_bundle_and_a_forced_one_does_not(judge, tmp_path):
     entry = f'mounts = "{tmp_path}:/data:ro"'
-    spec = specs.with_bind(specs.plain(), "/usr", "/data/")
+    spec = specs.with_bind(specs.plain(), "/srv", "/data/")
     assert everything(judge(spec, f"defaults.{entry}")) == []
     assert judge(spec, f"force.{entry}").spec == specs.with_bind(
         specs.plain(), tmp_path, "/data", "rbind", "rprivate", "ro"

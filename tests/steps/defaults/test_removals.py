@@ -28,7 +28,7 @@ def test_a_removed_variable_asks_for_no_gpu_and_the_policys_own_stay(judge):
 @pytest.mark.parametrize("top", ["/run", "/var/run", "/var//a/../run"])
 def test_a_removed_mount_is_not_held_against_the_bundle(judge, pattern, top):
     spec = specs.with_bind(specs.pod(), "/sys", f"{top}/secrets/kubernetes.io/serviceaccount")
-    specs.with_bind(spec, "/etc", "/run/secrets-too")
+    specs.with_bind(spec, "/srv", "/run/secrets-too")
     decision = judge(spec, f'force.remove-mounts = "{pattern}"')
     assert where(decision.found.edits) == [("force.remove-mounts", "mounts[11]")]
     assert decision.found.violations == []

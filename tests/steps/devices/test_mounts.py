@@ -32,7 +32,7 @@ def test_the_options_make_a_bind_whatever_the_type(judge):
 
 
 def test_a_bind_of_a_default_device_or_a_file_is_left(judge, tmp_path):
-    spec = with_bind(with_bind(specs.pod(), "/dev/null", "/masked"), tmp_path, "/data")
+    spec = with_bind(with_bind(specs.pod(), "/dev/null", "/masked"), tmp_path / "a", "/data")
     assert everything(judge(spec)) == []
 
 
@@ -76,7 +76,8 @@ def test_stripping_the_hosts_dev_restores_the_containers_own(judge):
 
 
 def test_the_hosts_root_is_kept_with_its_terminals_masked(judge):
-    decision = judge(with_bind(specs.pod(), "/", "/host", "rbind", "rprivate", "ro"))
+    spec = with_bind(specs.pod(), "/", "/host", "rbind", "rprivate", "ro")
+    decision = judge(spec, 'gates.allow-system-binds = "/:ro"')
     assert everything(decision) == [
         "gates.read-only-bind",
         "devices.mask",

@@ -64,7 +64,7 @@ def test_ro_must_cover_the_mounts_below(judge, policy, tmp_path, below, options,
 )
 def test_a_sub_path_is_judged_by_where_it_came_from(judge, origin, findings):
     spec = specs.pod()
-    own = "/kubelet/pods/" + spec["annotations"][specs.CRI + "sandbox-uid"]
+    own = specs.pods_directory(spec)
     specs.with_bind(spec, f"{own}/volume-subpaths/v/main/0", "/m")
     mounts = [Mounted(spec["mounts"][-1]["source"], root=origin.format(own), filesystem="8:1")]
     assert everything(judge(spec, "gates.allow-rw-binds = []", mounts=mounts)) == findings

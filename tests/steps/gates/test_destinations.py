@@ -20,7 +20,7 @@ LINKS = {
 GUARDS = {
     "sysfs": ("/sys", RO, ""),
     "list": ("/usr", RO, 'gates.allow-ro-binds = "/usr"\ngates.allow-rw-binds = "VOLUME"'),
-    "mask": ("/var/log", ("rbind",), ""),
+    "mask": ("/srv", ("rbind",), ""),
 }
 
 
@@ -58,7 +58,7 @@ def test_only_a_link_that_gets_covered_refuses(judge, tmp_path, guard, targets, 
         else:
             specs.with_bind(spec, tmp_path / "volume", target)
     policy = policy.replace("VOLUME", f"{tmp_path}/volume")
-    decision = judge(spec, policy, mounts=[Mounted("/var/log/pts", "devpts")])
+    decision = judge(spec, policy, mounts=[Mounted("/srv/pts", "devpts")])
     assert ids(decision.found.violations) == ["gates.destination"] * is_refused
 
 

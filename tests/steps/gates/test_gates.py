@@ -76,10 +76,11 @@ def test_host_network_and_ipc_are_open_until_closed(judge, kind, name):
     omitted = specs.without_namespace(specs.plain(), kind)
     joined = specs.without_namespace(specs.plain(), kind)
     joined["linux"]["namespaces"].append({"type": kind, "path": f"/proc/{HOST_PID}/ns/{name}"})
-    closed = f"gates.host-{kind} = false"
+    opened = 'gates.allow-capabilities = "NET_RAW"\n'
+    closed = f"{opened}gates.host-{kind} = false"
     assert everything(judge(specs.plain(), closed)) == []
     for spec in (omitted, joined):
-        assert everything(judge(spec)) == []
+        assert everything(judge(spec, opened)) == []
         assert everything(judge(spec, closed)) == [f"gates.host-{kind}"]
 
 
@@ -159,11 +160,11 @@ def with_mount(kind, destination="/m"):
         (changed("linux.sysctl", {"net/core/somaxconn": "1"}), "gates.sysctl"),
         (with_mount("overlay"), "gates.mount-type"),
         (with_mount("proc"), "gates.unmasked-proc"),
-        (specs.with_bind(specs.plain(), "/proc/sys", "/p"), "gates.unmasked-proc"),
+        (specs.with_bind(specs.plain(), "/proc/sys", "/p", "bind", "ro"), "gates.unmasked-proc"),
         (changed("linux.readonlyPaths", []), "gates.unmasked-proc"),
         (changed("linux.maskedPaths", ["/proc/kcore2"]), "gates.unmasked-proc"),
         (changed("linux.rootfsPropagation", "rshared"), "gates.shared-mounts"),
-        (specs.with_bind(specs.plain(), "/usr", "/u", "rbind", "rshared"), "gates.shared-mounts"),
+        (specs.with_bind(specs.plain(), "/srv", "/u", "rbind", "rshared"), "gates.shared-mounts"),
     ],
 )
 def test_gates_that_default_leaves_open_and_knative_closes(judge, spec, rule):

@@ -7,7 +7,15 @@ from tests.support.findings import everything, ids
 from tests.support.stand_in_host import Mounted
 
 RO, RW = ("rbind", "rprivate", "ro"), ("rbind", "rprivate", "rw")
+ONLY_PROC = "gates = { system-binds = true, unmasked-proc = false }"
 UIO = "/sys/devices/pci0000:00/0000:00:05.0"
+
+
+@pytest.fixture
+def data(tmp_path):
+    """A directory that does not hold the policy."""
+    (tmp_path / "data").mkdir()
+    return tmp_path / "data"
 
 
 def bound(source, *options):
@@ -54,16 +62,14 @@ def test_where_that_cannot_be_done_the_gate_applies(judge, facts, cause, options
         ("ro", (*RO, "rrw"), ["gates.privileged"]),
     ],
 )
-def test_only_what_would_be_writable_counts(judge, tmp_path, kind, below, options, found):
-    mounts = [Mounted(tmp_path / "a b/c", kind, below)]
-    assert everything(judge(bound(tmp_path, *options), mounts=mounts)) == found
+def test_only_what_would_be_writable_counts(judge, data, kind, below, options, found):
+    mounts = [Mounted(data / "a b/c", kind, below)]
+    assert everything(judge(bound(data, *options), mounts=mounts)) == found
 
 
 @pytest.mark.parametrize(("runtime", "found"), [("runc", []), ("crun", ["gates.privileged"])])
-def test_under_crun_a_recursive_propagation_makes_the_bind_recursive(
-    judge, tmp_path, runtime, found
-):
-    spec, mounts = bound(tmp_path, "bind", "rprivate"), [Mounted(tmp_path / "a", "cgroup2")]
+def test_under_crun_a_recursive_propagation_makes_the_bind_recursive(judge, data, runtime, found):
+    spec, mounts = bound(data, "bind", "rprivate"), [Mounted(data / "a", "cgroup2")]
     assert everything(judge(spec, mounts=mounts, runtime=runtime)) == found
 
 
@@ -75,7 +81,7 @@ def test_a_sub_path_of_a_cgroup_is_known_by_its_filesystem(judge):
 
 
 def test_a_remount_cannot_make_an_earlier_mount_writable(judge):
-    spec = specs.with_bind(specs.pod(), "/usr", "/sys/fs/cgroup", "bind", "remount", "rw")
+    spec = specs.with_bind(specs.pod(), "/srv", "/sys/fs/cgroup", "bind", "remount", "rw")
     assert everything(judge(spec)) == ["gates.privileged"]
 
 
@@ -130,9 +136,9 @@ def test_a_node_in_a_user_namespace_owns_its_cgroups_and_is_still_judged(judge):
 
 
 @pytest.mark.parametrize(("options", "found"), [(RO, ["gates.unmasked-proc"]), (("bind",), [])])
-def test_a_proc_below_a_bind_is_unmasked(judge, tmp_path, options, found):
-    mounts = [Mounted(tmp_path / "jail/proc", "proc")]
-    decision = judge(bound(tmp_path, *options), "gates.unmasked-proc = false", mounts=mounts)
+def test_a_proc_below_a_bind_is_unmasked(judge, data, options, found):
+    mounts = [Mounted(data / "jail/proc", "proc")]
+    decision = judge(bound(data, *options), ONLY_PROC, mounts=mounts)
     assert ids(decision.found.violations) == found
 
 
@@ -146,16 +152,14 @@ SUB_PATH = "pods/other/volume-subpaths/v/main/0"
 
 
 @pytest.mark.parametrize("kind", ["sysfs", "cgroup2", "proc"])
-def test_one_pods_sub_path_is_masked_in_anothers_bind_and_refuses_nothing(judge, tmp_path, kind):
-    mounts = [Mounted(tmp_path / SUB_PATH, kind)]
-    decision = judge(
-        bound(tmp_path, "rbind", "rslave"), "gates.unmasked-proc = false", mounts=mounts
-    )
+def test_one_pods_sub_path_is_masked_in_anothers_bind_and_refuses_nothing(judge, data, kind):
+    mounts = [Mounted(data / SUB_PATH, kind)]
+    decision = judge(bound(data, "rbind", "rslave"), ONLY_PROC, mounts=mounts)
     assert everything(decision) == ["gates.sub-path"]
     assert decision.spec["linux"]["maskedPaths"][-1] == f"/m/{SUB_PATH}"
 
 
-def test_nor_does_it_cost_a_privileged_pod_its_shared_bind(judge, tmp_path):
-    spec, mounts = bound(tmp_path, "rbind", "rshared"), [Mounted(tmp_path / SUB_PATH, "devpts")]
+def test_nor_does_it_cost_a_privileged_pod_its_shared_bind(judge, data):
+    spec, mounts = bound(data, "rbind", "rshared"), [Mounted(data / SUB_PATH, "devpts")]
     assert judge(spec, "gates.privileged = true", mounts=mounts).spec == spec
     assert ids(judge(spec, mounts=mounts).found.edits) == ["devices.bind"]

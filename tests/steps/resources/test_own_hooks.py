@@ -62,7 +62,7 @@ def test_a_network_that_is_not_the_containers_own_is_left(judge):
     joined = specs.plain()
     joined["linux"]["namespaces"][-1]["path"] = f"/proc/{HOST_PID}/ns/net"
     for spec in (joined, specs.pod("hostnetwork-sandbox")):
-        assert everything(judge(spec, MTU)) == ["network.skipped"]
+        assert everything(judge(spec, MTU)) == ["capabilities.net-raw", "network.skipped"]
 
 
 def test_on_v1_no_hook_is_injected_for_what_only_v2_has(judge):

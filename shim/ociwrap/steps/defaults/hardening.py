@@ -7,12 +7,12 @@ from ociwrap.decision.findings import Remedy
 from ociwrap.host.host import Unreadable
 from ociwrap.linux import capabilities
 from ociwrap.oci.access import (
-    CAPABILITY_SETS,
     assign,
     has_seccomp,
     held_capabilities,
     items,
     lookup,
+    remove_capabilities,
 )
 from ociwrap.steps.gates.exposure import add_paths
 from ociwrap.steps.gates.privilege import pin_capabilities
@@ -36,15 +36,13 @@ def drop_capabilities(case: Case) -> None:
         if process is None or not (names := case.settings[key]):
             continue
         pin_capabilities(case, process)
-        sets, held = process.get("capabilities") or {}, held_capabilities(process)
+        held = held_capabilities(process)
         dropped = held if "ALL" in names else held.intersection(names)
         if key == "defaults.drop-capabilities":
             dropped = dropped.intersection(capabilities.UNASKED)
         if not dropped:
             continue
-        for kind in CAPABILITY_SETS:
-            if sets.get(kind):
-                sets[kind] = [one for one in sets[kind] if capabilities.meaning(one) not in dropped]
+        remove_capabilities(process, dropped)
         listed = summarise(sorted(f"CAP_{name}" if name else "unknown ones" for name in dropped), 6)
         case.edit(key, "process.capabilities", f"dropped {listed}", Remedy.reset(key))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ociwrap.base.units import kernel_size, spell_size
+from ociwrap.decision.own_files import OwnFiles
 from ociwrap.oci.access import is_bind, mounts_at
 
 TYPE_CHECKING = False
@@ -41,7 +42,7 @@ def resize_shm(case: Case) -> None:
     with case.reading(path):
         stated = mount.get("source") or ""
         source = host.real_path(stated) or stated
-        is_own = source.endswith("/shm") and case.subject.is_engines_file(source, host.container_id)
+        is_own = source.endswith("/shm") and case.shared(OwnFiles).is_engines(stated, source)
         if is_own and is_wanted(host.filesystem_size(source)):
             # Without its source the runtime fails the mount, and says so itself.
             resize = "resize /dev/shm", lambda: host.resize_tmpfs(source, size)

@@ -4,9 +4,18 @@ from __future__ import annotations
 
 from ociwrap.base.errors import shorten
 from ociwrap.decision.device_scope import DeviceScope
-from ociwrap.linux.devices import EVERYTHING, OCI_DEFAULTS, TERMINALS, UNDENIABLE, DeviceSet
+from ociwrap.linux.devices import (
+    CONSOLE,
+    EVERYTHING,
+    OCI_DEFAULTS,
+    TERMINALS,
+    TUN,
+    UNDENIABLE,
+    DeviceSet,
+)
 from ociwrap.oci.access import assign, items
 from ociwrap.oci.device_rules import granted_by, is_reset, of_node, of_rule, rules_for
+from ociwrap.steps.gates.namespaces import is_in_hosts
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -105,6 +114,28 @@ def _permitted(granted: DeviceSet, scope: DeviceScope) -> list[Devices]:
         for part in filter(None, map(grant.overlap, allowed) if _excess(grant, scope) else [grant]):
             permitted.add(part)
     return permitted.members()
+
+
+def deny_runtimes_own(case: Case) -> None:
+    """Plan to take back what a runtime allows after the bundle's rules, where it reaches the node.
+
+    Any pod can make a node for these, or bring one in its image. In a network namespace of the
+    pod's own, tun reaches only that, and VPNs count on it.
+    """
+    scope, program = case.shared(DeviceScope), case.host.real_path(case.asked.runtime) or ""
+    if not scope.is_filtering or case.settings["gates.privileged"]:
+        return
+    reaching = [CONSOLE] if "crun" in program.rpartition("/")[2] else []
+    with case.reading("linux.namespaces"):
+        may_configure = "NET_ADMIN" in case.settings["gates.allow-capabilities"]
+        if is_in_hosts(case, "network") and not may_configure:
+            reaching.append(TUN)
+    if denied := [device for device in reaching if not scope.allows(device)]:
+        from ociwrap.host.cgroups import is_rootless
+
+        with case.reading("linux.namespaces"):
+            if not is_rootless(case.spec, case.host):  # it would have no say over devices
+                case.plan.denied_at_start = denied
 
 
 def drop_device_rules(case: Case) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ociwrap.base.errors import shorten
 from ociwrap.base.lean import is_within, join_path
 from ociwrap.decision.device_scope import DeviceScope
-from ociwrap.decision.exposure import exposed_by
+from ociwrap.decision.exposure import exposed_by, real_source
 from ociwrap.decision.findings import Remedy
 from ociwrap.host.host import Unreadable
 from ociwrap.linux.devices import ALWAYS_OPEN, EVERYTHING, TERMINALS, UNDENIABLE, Devices, DeviceSet
@@ -52,12 +52,13 @@ def _strips(case: Case, mount: Mount, source: str) -> bool:
     scope, host = case.shared(DeviceScope), case.host
     if not access.is_bind(mount):
         return scope.is_filtering and _strips_filesystem(case, mount, source)
-    if device := host.device(source):
+    if device := host.device(real_source(host, source)):
         return _strips_node(case, mount, device)
     places = exposed_by(case, mount)
     with_nodes = [place for place in places if place.kind in _WITH_NODES]
     if any(not place.relative for place in with_nodes):
-        return host.is_directory(source) and _strips_directory(case, mount, source)
+        real = real_source(host, source)
+        return host.is_directory(real) and _strips_directory(case, mount, real)
     if not (with_nodes and scope.is_filtering):
         return False
     from ociwrap.decision.masks import mask_or_reject

@@ -5,13 +5,14 @@ from __future__ import annotations
 from ociwrap.base.errors import shorten
 from ociwrap.base.globs import covers
 from ociwrap.decision.exposure import (
-    SUBPATHS,
     exposed_by,
     is_writable,
     make_read_only,
     obstacle_to_read_only,
 )
 from ociwrap.decision.findings import Remedy
+from ociwrap.decision.own_files import OwnFiles
+from ociwrap.host.host import Unreadable
 from ociwrap.oci.access import is_bind, items
 
 TYPE_CHECKING = False
@@ -24,11 +25,32 @@ if TYPE_CHECKING:
 
     _ListKey = Literal["gates.allow-ro-binds", "gates.allow-rw-binds"]
 
+# A request for a GPU, and what hostIPC brings. Nobody can swap them.
+_USUAL_SOURCES = ("/dev/null", "/dev/shm")
+
+
+def foreign_binds(case: Case) -> list[Mount]:
+    """List the bundle's binds, but for the container's own files and two that engines make."""
+    own, found = case.shared(OwnFiles), []
+    for mount in filter(is_bind, items(case.spec, "mounts")):
+        try:
+            is_usual = mount.get("source") in _USUAL_SOURCES and len(exposed_by(case, mount)) == 1
+            is_foreign = not (is_usual or own.has(mount))
+        except Unreadable:  # the step that judges it says so
+            is_foreign = True
+        if is_foreign and case.is_from_input(mount):
+            found.append(mount)
+    return found
+
+
+def has_bind_lists(case: Case) -> bool:
+    lists = case.settings["gates.allow-ro-binds"], case.settings["gates.allow-rw-binds"]
+    return lists != (None, None)
+
 
 def judge_binds(case: Case) -> None:
     """Refuse each bind whose source is on neither allow-list. Setting one list closes both."""
-    settings = case.settings
-    if settings["gates.allow-ro-binds"] is None and settings["gates.allow-rw-binds"] is None:
+    if not has_bind_lists(case):
         return
     for mount in filter(is_bind, items(case.spec, "mounts")):
         with case.reading(case.mount_path(mount)):
@@ -46,7 +68,7 @@ def _judge_source(case: Case, mount: Mount, place: Place) -> bool:
     is_filtering = case.settings["devices.on-violation"] != "keep"
     if place.real == "/dev/null" or (is_filtering and case.host.device(place.real)):
         return True  # the device filter judges these
-    if _is_own(case, place) or _is_listed(case, "gates.allow-rw-binds", place):
+    if case.shared(OwnFiles).has(mount) or _is_listed(case, "gates.allow-rw-binds", place):
         return True
     what = f"binds the host's {shorten(place.names[0])}"
     if is_writable(case, mount, place):
@@ -78,13 +100,8 @@ def _is_listed(case: Case, key: _ListKey, place: Place) -> bool:
 
 
 def _refuse(case: Case, mount: Mount, key: _ListKey, place: Place, message: str) -> None:
-    case.refuse("gates.bind", case.mount_path(mount), message, Remedy.listing(key, place.names[:1]))
+    from ociwrap.decision.node_places import NodePlaces
 
-
-def _is_own(case: Case, place: Place) -> bool:
-    subject, real = case.subject, place.real
-    if SUBPATHS not in real:
-        return subject.is_engines_file(real, case.host.container_id) or subject.is_pods_file(real)
-    # A subPathExpr can put the pod's uid into any path, so only the pod's directory counts.
-    volumes = real.partition(SUBPATHS)[0] + "/volumes/"
-    return subject.is_pods_file(volumes) and any(name.startswith(volumes) for name in place.names)
+    if remedy := Remedy.listing(key, place.names[:1]):
+        remedy.mark(bool(case.shared(NodePlaces).fault(place, key == "gates.allow-rw-binds")))
+    case.refuse("gates.bind", case.mount_path(mount), message, remedy)

@@ -47,15 +47,17 @@ def judge_propagation(case: Case) -> None:
 
 def judge_proc(case: Case) -> None:
     """Refuse a /proc through which root could reach the host's kernel."""
-    if case.settings[_PROC_GATE] and case.settings[_USERS_PROC_GATE]:
+    is_cri_os_sandbox = case.subject.is_sandbox and case.subject.is_cri_os
+    if case.settings[_PROC_GATE] and case.settings[_USERS_PROC_GATE] and not is_cri_os_sandbox:
         return
     gate: Final = _PROC_GATE if is_in_host_user_namespace(case) else _USERS_PROC_GATE
-    if case.settings[gate]:
-        return
-    if case.subject.is_sandbox and case.subject.is_cri_os:
+    would_be_root = gate == _PROC_GATE and not case.settings["gates.privileged"]
+    if is_cri_os_sandbox and (would_be_root or not case.settings[gate]):
         # CRI-O masks nothing there, and the pod's containers reach its /proc through its pid.
         add_paths(case, "gates.unmasked-proc", "linux.maskedPaths", _TO_MASK)
         add_paths(case, "gates.unmasked-proc", "linux.readonlyPaths", _TO_PROTECT)
+    if case.settings[gate]:
+        return
     remedy = Remedy(gate, True)
     for mount in items(case.spec, "mounts"):
         with case.reading(path := case.mount_path(mount)):

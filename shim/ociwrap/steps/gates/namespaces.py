@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ociwrap.base.errors import shorten
 from ociwrap.decision.findings import Remedy
+from ociwrap.host.host import Gone
 from ociwrap.oci.access import namespace
 
 TYPE_CHECKING = False
@@ -47,6 +48,16 @@ def shares_with_host(spec: Spec, host: Host, kind: NamespaceKind) -> bool:
         return True
     joined = found[1].get("path")
     return bool(joined) and host.is_host_namespace(_PROC_NAMES.get(kind, kind), joined or "")
+
+
+def is_in_hosts(case: Case, kind: NamespaceKind) -> bool:
+    """Test for one of the host's namespaces, at `exec` too. Raises Unreadable."""
+    if case.asked.verb != "create":
+        return kind in case.asked.outline.get("host_namespaces", ())
+    try:
+        return shares_with_host(case.spec, case.host, kind)
+    except Gone:
+        return False
 
 
 def judge_hostname(case: Case) -> None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from ociwrap.base.errors import shorten
+from ociwrap.base.errors import shorten, summarise
 from ociwrap.base.globs import covers
 from ociwrap.base.lean import is_within
 from ociwrap.decision.exposure import exposed_by, is_writable, make_read_only, obstacle_to_read_only
 from ociwrap.decision.findings import Remedy
-from ociwrap.oci.access import held_capabilities, is_bind, is_read_only, items
-from ociwrap.steps.gates.namespaces import is_in_host_user_namespace
+from ociwrap.linux import capabilities
+from ociwrap.oci.access import held_capabilities, is_bind, is_read_only, items, remove_capabilities
+from ociwrap.steps.gates.namespaces import is_in_host_user_namespace, is_in_hosts
 from ociwrap.steps.gates.users import maps_host_root
 
 TYPE_CHECKING = False
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from ociwrap.decision.exposure import Place
     from ociwrap.oci.types import Mount, Process
 
-_HOST_CAPABILITIES = ("SYS_ADMIN", "SYS_MODULE", "SYS_RAWIO")
 _OPEN_GATE = Remedy("gates.privileged", True)
 _ALLOW_CGROUPS = Remedy("gates.writable-cgroups", True)
 
@@ -26,10 +26,14 @@ def judge_privilege(case: Case) -> None:
     """Refuse host capabilities, and writable mounts of sysfs or cgroups."""
     if case.settings["gates.privileged"]:
         return
+    if case.asked.command == "restore" and case.subject.namespace:
+        # A pod asks for this by naming a checkpoint as its image.
+        message = "privileged: a checkpoint brings back capabilities and mounts that nobody judged"
+        case.refuse("gates.privileged", "process", message, _OPEN_GATE)
     has_host_users = is_in_host_user_namespace(case)
     # In a user namespace capabilities are void, but the host's root owns the kernel's files.
     writable = _writable_kernel_mounts(case) if has_host_users or maps_host_root(case) else []
-    if writable and not case.subject.namespace and _is_a_users_own(case):
+    if writable and is_a_users_own(case):
         writable = []
     needs_open_gate = any(remedy is _OPEN_GATE for *_, remedy in writable)
     process = case.spec.get("process")
@@ -40,11 +44,13 @@ def judge_privilege(case: Case) -> None:
         case.refuse("gates.privileged", case.mount_path(mount), f"privileged: {what}", remedy)
 
 
-def _is_a_users_own(case: Case) -> bool:
+def is_a_users_own(case: Case) -> bool:
     """Test for an engine without root, whose containers can write no more than its user can.
 
     A node that is itself in a user namespace has no root either, but it owns its cgroups.
     """
+    if case.subject.namespace:
+        return False
     from ociwrap.host import cgroups
 
     with case.reading("linux.namespaces"):
@@ -56,10 +62,32 @@ def _is_a_users_own(case: Case) -> bool:
 def _judge_capabilities(case: Case, process: Process, needs_open_gate: bool) -> None:
     pin_capabilities(case, process)
     held = held_capabilities(process).difference(case.settings["gates.allow-capabilities"])
-    if names := [name for name in _HOST_CAPABILITIES if name in held]:
-        message = f"privileged: has {', '.join('CAP_' + name for name in names)} on the host"
+    outline = case.asked.outline
+    if outline and "host_namespaces" not in outline:
+        # Release 0.1 counted fewer capabilities, and its containers' probes must go on working.
+        held -= held_capabilities(outline["process"])
+    names = [name for name in capabilities.REACH_THE_NODE if name in held]
+    places = ["on the host"] if names else []
+    for kind, reaching in capabilities.REACH_THROUGH.items():
+        with case.reading("linux.namespaces"):
+            if (found := [name for name in reaching if name in held]) and is_in_hosts(case, kind):
+                if "NET_RAW" in found:
+                    found.remove("NET_RAW")
+                    _drop_raw_sockets(case, process)
+                names += found
+                places += [f"in the host's {kind} namespace"] if found else []
+    if names:
+        message = f"privileged: has {summarise([f'CAP_{name}' for name in names], 6)} {places[0]}"
         remedy = _OPEN_GATE if needs_open_gate else Remedy("gates.allow-capabilities", names, ",")
         case.refuse("gates.privileged", "process.capabilities", message, remedy)
+
+
+def _drop_raw_sockets(case: Case, process: Process) -> None:
+    """Engines give NET_RAW unasked, so refusing it would refuse every pod with hostNetwork."""
+    remove_capabilities(process, {"NET_RAW"})
+    message = "dropped CAP_NET_RAW, which on the host's network reads every pod's traffic"
+    remedy = Remedy("gates.allow-capabilities", ["NET_RAW"])
+    case.edit("capabilities.net-raw", "process.capabilities", message, remedy)
 
 
 def pin_capabilities(case: Case, process: Process) -> None:

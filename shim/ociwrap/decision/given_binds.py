@@ -1,0 +1,95 @@
+"""Binds within the system that a container was given by the node, and did not choose."""
+
+from __future__ import annotations
+
+from ociwrap.base.lean import clean_path
+from ociwrap.decision.exposure import exposed_by, real_source
+from ociwrap.decision.own_files import SHARED_FILES, SHORTEST_ID, OwnFiles
+from ociwrap.host.allocations import allocated_mounts
+from ociwrap.host.cdi_registry import cdi_registry
+from ociwrap.oci.access import destination, is_read_only, items, lookup
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ociwrap.base.types import Json
+    from ociwrap.decision.case import Case
+    from ociwrap.oci.types import Mount
+
+# The options that CDI's library adds in a user namespace.
+_ID_MAPS = ("idmap", "ridmap")
+
+
+def was_given(case: Case, mount: Mount) -> bool:
+    """Raises Unreadable."""
+    real = exposed_by(case, mount)[0].real
+    return (
+        _is_engines(case, mount, real)
+        or _is_of_an_unnamed_pod(case, mount)
+        or _is_from_cdi(case, mount, real)
+        or _is_from_a_plugin(case, mount, real)
+    )
+
+
+def _is_engines(case: Case, mount: Mount, real: str) -> bool:
+    """Test for what an engine binds from its own store when it is asked for it by name."""
+    parts = real.split("/")
+    if case.subject.namespace:  # CRI-O's image volume of an artifact, which is named by its digest
+        is_blob = "artifacts" in parts and parts[-3:-1] == ["blobs", "sha256"]
+        return is_blob and is_read_only(mount) and case.subject.is_cri_os
+    for at, part in enumerate(parts):
+        below = parts[at + 1 :]
+        if part == "volumes" and "_data" in below[1:3]:  # nerdctl has a namespace before the name
+            return True
+        # As by `--network container:NAME`, a volume plugin, or a mount of an image.
+        if len(part) >= SHORTEST_ID and part.isalnum():
+            is_shared = "/".join(below).removeprefix("userdata/") in SHARED_FILES
+            if is_shared or below[:1] == ["propagated-mount"]:
+                return True
+            if below[:1] == ["merged"] and is_read_only(mount):
+                return True
+    return False
+
+
+def _is_of_an_unnamed_pod(case: Case, mount: Mount) -> bool:
+    """Under cri-dockerd, or with `kubernetes = false`, only its cgroup has a pod's uid."""
+    uid = _uid_of_pod(case)
+    return uid != case.subject.pod_uid and OwnFiles(case, uid).has(mount)
+
+
+def _uid_of_pod(case: Case) -> str:
+    """The kubelet's cgroups are kubepods/QOS/podUID, or kubepods-QOS-podUID.slice."""
+    below = (lookup(case.spec, "linux.cgroupsPath") or "").partition("kubepods")[2]
+    named = below.partition("pod")[2].partition("/")[0].partition(".")[0]
+    return case.subject.pod_uid or named.replace("_", "-")
+
+
+def _is_from_cdi(case: Case, mount: Mount, real: str) -> bool:
+    """Test for a CDI device's mount. A hostPath cannot copy its options or its device nodes."""
+    nodes = {clean_path(node["path"]) for node in items(case.spec, "linux.devices")}
+    options = [option for option in mount.get("options") or () if option not in _ID_MAPS]
+
+    def is_this(entry: Json) -> bool:
+        stated = [option for option in entry.get("options", ()) if option not in _ID_MAPS]
+        is_alike = (clean_path(entry["containerPath"]), stated) == (destination(mount), options)
+        return is_alike and real_source(case.host, entry["hostPath"]) == real
+
+    for file in cdi_registry(case.host, case.settings).files:
+        file.load()
+        for device in file.document.get("devices", ()):
+            edits = file.document.get("containerEdits", {}), device["containerEdits"]
+            needed = {clean_path(n["path"]) for one in edits for n in one.get("deviceNodes", ())}
+            if needed <= nodes and any(is_this(m) for one in edits for m in one.get("mounts", ())):
+                return True
+    return False
+
+
+def _is_from_a_plugin(case: Case, mount: Mount, real: str) -> bool:
+    uid, container = case.subject.pod_uid, case.subject.facts.get("container")
+    if not (uid and container):
+        return False
+    return any(
+        clean_path(target) == destination(mount)
+        and (is_read_only(mount) or not must_be_read_only)
+        and real_source(case.host, source) == real
+        for source, target, must_be_read_only in allocated_mounts(case.host, uid, container)
+    )
