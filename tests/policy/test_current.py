@@ -28,10 +28,18 @@ def test_the_lookup_order(etc, monkeypatch):
     assert chosen() == f"{etc}/policy.toml"
     monkeypatch.setenv("OCIWRAP_HANDLER", "knative")
     assert chosen() == "knative"
-    (etc / "knative.toml").touch()
+    (etc / "knative.toml").write_text("version = 1")
     assert chosen() == f"{etc}/knative.toml"
     monkeypatch.setenv("OCIWRAP_POLICY", "nvidia")
     assert chosen() == "nvidia"
+
+
+@pytest.mark.parametrize("name", current.BUILT_INS)
+def test_an_empty_file_that_a_pod_had_made_loosens_no_built_in(etc, monkeypatch, name):
+    (etc / f"{name}.toml").touch()
+    monkeypatch.setenv("OCIWRAP_HANDLER", name)
+    is_looser = name in ("default", "nvidia", "passthrough")
+    assert chosen() == (f"{etc}/{name}.toml" if is_looser else name)
 
 
 def test_a_handler_without_a_policy_is_an_error(etc, monkeypatch):

@@ -85,9 +85,10 @@ class NodePlaces:
         directories = {path.rpartition("/pods/")[0] for path in pods}
         yield from _named("pods", *sorted(directories | self._case.shared(OwnFiles).kubelets))
         # Wherever it keeps the logs, it links each here, as LOGS/POD/CONTAINER/N.log.
-        for name in self._host.list_directory("/var/log/containers")[:1]:
-            log = self._host.read_link(f"/var/log/containers/{name}") or ""
-            yield from _named("pods", log.rsplit("/", 3)[0])
+        for name in self._host.list_directory("/var/log/containers"):
+            if log := self._host.read_link(f"/var/log/containers/{name}"):
+                yield from _named("pods", log.rsplit("/", 3)[0])
+                break
 
     def _of_users(self) -> Iterator[SystemPlace]:
         for point in ("/", "/etc"):  # Container-Optimized OS keeps the changes to /etc elsewhere

@@ -9,7 +9,7 @@ from ociwrap.base.call import variable
 from ociwrap.base.errors import Failure
 from ociwrap.base.lean import dump_json
 from ociwrap.install.changes import Changes, read_text
-from ociwrap.policy.current import BUILT_INS, CONFIG_DIRECTORY, locate
+from ociwrap.policy.current import BUILT_INS, CONFIG_DIRECTORY, is_policy_of, locate
 from ociwrap.policy.loader import load_policy
 from ociwrap.policy.types import Policy
 
@@ -37,7 +37,7 @@ def policy_of(program: str, reach: Callable[[str], Path] = Path) -> str:
     """Name the policy that ociwrap would choose when it is called by this path."""
     name = Path(program).name.removeprefix("ociwrap").removeprefix("-")
     path = f"{CONFIG_DIRECTORY}/{name or 'policy'}.toml"
-    if os.path.lexists(reach(path)) or name not in ("", *BUILT_INS):
+    if is_policy_of(name, str(reach(path))) or name not in ("", *BUILT_INS):
         return path
     return name or "default"
 
@@ -60,7 +60,7 @@ def program_for(named: str | None, changes: Changes) -> tuple[Path, Policy]:
         changes.link(link, Path(program.name))
     else:  # a user of rootless podman
         changes.link(link := Path.home() / ".local/bin" / link.name, program)
-    if wanted in BUILT_INS and path.exists():
+    if wanted in BUILT_INS and is_policy_of(name, str(path)):
         changes.notes.append(f"{path} takes the place of the built-in {name}")
         return link, load_policy(str(path)).compile()
     if wanted not in BUILT_INS and Path(wanted).resolve() != path.resolve():

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ociwrap.policy.types import Policy
 
 BUILT_INS = ("default", "knative", "nvidia", "passthrough", "pss-baseline", "pss-restricted")
+_STRICTER_THAN_DEFAULT = ("knative", "pss-baseline", "pss-restricted")
 CONFIG_DIRECTORY = "/etc/ociwrap"
 LARGEST_POLICY = 4 * files.MIB
 _PACKAGE = __file__.rpartition("/")[0]
@@ -36,18 +37,26 @@ def choose_policy(named: str | None = None) -> tuple[str, str | None]:
         return locate(named), None
     handler = variable("OCIWRAP_HANDLER")
     path = f"{CONFIG_DIRECTORY}/{handler or 'policy'}.toml"
+    if is_policy_of(handler or "", path):
+        return path, None
+    if handler and handler not in BUILT_INS:
+        raise Failure(
+            f"called as ociwrap-{handler}, but {path} is missing and no built-in policy has "
+            "that name; create the file, or rename the link"
+        )
+    return handler or "default", path
+
+
+def is_policy_of(handler: str, path: str) -> bool:
+    """Test whether a handler's file is there, and so takes the place of any built-in."""
     try:
-        posix.lstat(path)  # a dangling link is a broken policy, not an absent one
+        size = posix.lstat(path).st_size  # a dangling link is a broken policy, not an absent one
     except FileNotFoundError:
-        if handler and handler not in BUILT_INS:
-            raise Failure(
-                f"called as ociwrap-{handler}, but {path} is missing and no built-in policy has "
-                "that name; create the file, or rename the link"
-            ) from None
-        return handler or "default", path
+        return False
     except OSError:
-        pass  # the loader will say what is wrong
-    return path, None
+        return True  # the loader will say what is wrong
+    # An empty file means "default", and any pod can have the kubelet make one, by FileOrCreate.
+    return size > 0 or handler not in _STRICTER_THAN_DEFAULT
 
 
 def current_policy() -> Policy:

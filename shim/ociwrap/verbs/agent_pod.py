@@ -47,7 +47,11 @@ def start_if_agents(call: Call, reply: Reply, prefix: str) -> bool:
     is_its_pod = subject.namespace in marks and subject.facts.get("pod", "").startswith(POD_STEM)
     if not is_its_pod or not (subject.is_sandbox or subject.facts.get("container") == CONTAINER):
         return False
-    runtime = _runtime_in(f"{directory}/{subject.namespace}") or find_runtime(policy)
+    try:
+        marked = posix.readlink(f"{directory}/{subject.namespace}")
+    except OSError:  # any pod can have the kubelet make a file or a directory here, but no link
+        return False
+    runtime = marked if is_usable(marked) else find_runtime(policy)
     try:
         record = new_record(case, runtime, outline_as_given(case), [])
         Records(call.flag("root")).add(call.container_id(), record, case, foreground=False)
@@ -55,11 +59,3 @@ def start_if_agents(call: Call, reply: Reply, prefix: str) -> bool:
         reply.warn(str(failure))
     reply.run(runtime)
     return True
-
-
-def _runtime_in(mark: str) -> str | None:
-    try:
-        runtime = posix.readlink(mark)
-    except OSError:
-        return None
-    return runtime if is_usable(runtime) else None
