@@ -86,8 +86,8 @@ bool deny_device(int pid, const char *id, unsigned major, unsigned minor)
     if (!table)
         return false;
     const char *v1 = cgroup_after(table, ":devices:");
-    const char *cgroup = v1 ? v1 : cgroup_after(table, "0::");
-    if (!cgroup || !strstr(cgroup, id))
-        return true;
-    return v1 ? deny_on_v1(cgroup, major, minor) : deny_on_v2(cgroup, major, minor);
+    if (v1 && strstr(v1, id))
+        return deny_on_v1(v1, major, minor);
+    const char *v2 = cgroup_after(table, "0::");
+    return !v2 || !strstr(v2, id) || deny_on_v2(v2, major, minor);
 }

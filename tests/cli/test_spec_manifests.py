@@ -11,6 +11,7 @@ from integration.bench.timing import build_peak_meter
 from tests.support import specs
 from tests.support.findings import with_root_uncommented
 from tests.support.manifests import pod, pod_text
+from tests.support.programs import PROJECT
 
 SERVICE = "apiVersion: v1\nkind: Service\nmetadata: {name: a}\n"
 
@@ -179,6 +180,22 @@ def test_suggest_writes_the_rules_that_admit_them(wrapper):
     assert '# gates.allow-system-binds = ["/var/log:ro"]' in result.stdout
     wrapper.set_policy(with_root_uncommented(result.stdout))
     assert wrapper("spec", "--check", "-", input=CLUSTER).returncode == 0
+
+
+def test_suggest_gives_net_raw_back_to_a_container_that_may_need_it(wrapper):
+    rules = wrapper("spec", "--check", "--suggest", "-", input=pod_text(hostNetwork=True)).stdout
+    assert rules.count("[[rule]]") == 1 and 'container = ["main"]' in rules
+    assert '# gates.allow-capabilities = ["NET_RAW"]' in rules
+
+
+def test_the_example_add_ons_need_their_narrow_rules_and_no_more(wrapper):
+    def tally(policy):
+        arguments = "spec", "--check", "--policy", policy, "manifests"
+        printed = wrapper(*arguments, cwd=PROJECT / "examples/cluster-add-ons").stdout
+        return next(line for line in printed.splitlines() if " admitted, " in line)
+
+    assert tally("default") == "2 admitted, 5 refused, 0 errors"
+    assert tally("narrow.toml") == "7 admitted, 0 refused, 0 errors"
 
 
 @pytest.mark.parametrize("policy", ["default", "pss-baseline"])

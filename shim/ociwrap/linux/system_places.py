@@ -80,9 +80,10 @@ _TABLE: Final[dict[Kind, str]] = {
         /proc/pressure /proc/stat /proc/swaps /proc/sys /proc/uptime /proc/version /proc/vmstat
     """,
     # Any program on a node may log to these sockets, and sites keep models in a user's cache.
+    # On cgroup v1 a tmpfs holds the hierarchies, which `gates.writable-cgroups` is there to judge.
     "offered": """
         /run/systemd/journal/dev-log /run/systemd/journal/socket /run/systemd/journal/stdout
-        /home/*/.cache
+        /home/*/.cache /sys/fs/cgroup
     """,
 }
 

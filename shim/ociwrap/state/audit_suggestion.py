@@ -29,7 +29,7 @@ _ANY_DEVICE = (
     "devices.add."
 )
 # These take away what a container mostly never asked for.
-_UNASKED = ("devices.mask", "capabilities.net-raw", "binds.private")
+_UNASKED = ("devices.mask", "binds.private")
 _RESET = "reset lifts the whole of a setting, not only the part that was in the way."
 
 
@@ -49,7 +49,8 @@ class _Needs:
             kind = finding["audited"] or kind
             if kind == "warning" and finding["rule"] != "nvidia.request-ignored":
                 continue
-            if finding["rule"] in _UNASKED:
+            is_pauses = line["sandbox"] and finding["rule"] == "capabilities.net-raw"
+            if finding["rule"] in _UNASKED or is_pauses:
                 continue
             try:
                 self._add_remedy(finding["remedy"] or "", finding.get("as_root"))

@@ -112,7 +112,7 @@ def test_what_a_policy_has_opened_stays_open(judge, policy):
 def test_a_bind_lists_remedy_is_marked_by_the_same_places(judge):
     def is_marked(source):
         violations = judge(bound(source), 'extends = "pss-baseline"').found.violations
-        [violation] = [one for one in violations if one.rule == "gates.bind"]
+        [violation] = [one for one in violations if one.rule_id == "gates.bind"]
         return violation.remedy.as_root
 
     own_claim, kubelet = f"{K3S}/pvc-1_team-a_a", "/var/lib/lab/run/kubelet"
@@ -298,3 +298,9 @@ def test_a_link_to_the_kernels_files_is_replaced_by_its_target(judge):
     decision = judge(bound("/srv/link", ("bind", "ro")), links={"/srv/link": "/sys"})
     assert everything(decision) == ["binds.source"]
     assert specs.mount_at(decision.spec, "/m")["source"] == "/sys"
+
+
+def test_the_gate_on_cgroups_is_enough_for_their_tmpfs_too(judge):
+    mounts = [Mounted("/sys/fs/cgroup", "tmpfs"), Mounted("/sys/fs/cgroup/memory", "cgroup")]
+    policy = "gates.writable-cgroups = true"
+    assert everything(judge(bound("/sys/fs/cgroup"), policy, mounts=mounts)) == []

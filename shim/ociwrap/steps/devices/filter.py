@@ -125,7 +125,9 @@ def deny_runtimes_own(case: Case) -> None:
     scope, program = case.shared(DeviceScope), case.host.real_path(case.asked.runtime) or ""
     if not scope.is_filtering or case.settings["gates.privileged"]:
         return
-    reaching = [CONSOLE] if "crun" in program.rpartition("/")[2] else []
+    # runc leaves the console to the bundle's rules, where an engine's base spec may list it.
+    is_listed = granted_by(items(case.spec, "linux.resources.devices")).opens(CONSOLE)
+    reaching = [CONSOLE] if is_listed or "crun" in program.rpartition("/")[2] else []
     with case.reading("linux.namespaces"):
         may_configure = "NET_ADMIN" in case.settings["gates.allow-capabilities"]
         if is_in_hosts(case, "network") and not may_configure:
