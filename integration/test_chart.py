@@ -110,6 +110,7 @@ def test_the_other_values(helm):
     on = {"enabled": True}
     values = {"imagePullSecrets": [{"name": "s"}], "tolerations": [], "nodeSelector": {"a": "b"}}
     values |= {"podMonitor": on, "prometheusRule": on, "dashboard": on, "distribution": "gke"}
+    values |= {"metrics": {"namespaces": True}}
     found = objects(helm("--namespace=own", "--set=image.tag=20261226", **values))
     pod = pod_of(found)
     assert pod["nodeSelector"] == {
@@ -119,7 +120,8 @@ def test_the_other_values(helm):
     }
     assert (pod["imagePullSecrets"], pod["tolerations"]) == ([{"name": "s"}], [])
     assert pod["containers"][0]["image"] == "example.com/ociwrap:20261226"
-    assert "--prefix=/home/kubernetes/ociwrap" in pod["containers"][0]["command"]
+    flags = {"--prefix=/home/kubernetes/ociwrap", "--metrics-by-namespace"}
+    assert flags <= set(pod["containers"][0]["command"])
     assert {one["metadata"].get("namespace") for one in found.values()} == {"own", None}
     alerts = yaml.safe_load((CHART / "files/alerts.yaml").read_text())
     assert found["PrometheusRule", "ociwrap"]["spec"] == alerts

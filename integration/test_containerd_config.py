@@ -234,3 +234,16 @@ def test_a_pod_under_containerd_1(rootfs, version):
             containerd.config.read_text().replace("Cgroup = false", "Cgroup = true")
         )
         assert "ociwrap uses systemd and the kubelet cgroupfs" in lab.run(OCIWRAP, "doctor").stdout
+
+
+def test_a_line_with_no_effect_keeps_out_a_new_policy_but_not_one_in_use(node):
+    node.write(CONFIG, "version = 3\n")
+    useless = 'gates.allow-capabilities = ["NET_BIND_SERVICE"]'
+    (node.lab.etc / "policy.toml").write_text(useless)
+    refused = node.call("install")
+    assert refused.returncode == 2 and "has no effect" in refused.stderr
+    assert node.read(CONFIG) == "version = 3\n"
+    (node.lab.etc / "policy.toml").write_text("")
+    node.change("install")
+    (node.lab.etc / "policy.toml").write_text(useless)
+    assert "has no effect" in str(node.change("install")["notes"])

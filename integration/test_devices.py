@@ -58,6 +58,7 @@ def test_a_bind_of_the_hosts_dev_gives_way_to_the_containers_own(container):
 
 def test_a_bind_of_the_hosts_root_shows_none_of_its_terminals(container):
     container.need_rro()
+    container.set_policy('gates.allow-system-binds = "/:ro"')
     specs.with_bind(container.spec, "/", "/host", "rbind", "rprivate", "ro")
     terminal = os.openpty()
     script = f"probe open r /host/etc/passwd /host{os.ttyname(terminal[1])}"

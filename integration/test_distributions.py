@@ -98,10 +98,10 @@ def test_a_template_cannot_set_a_key_twice(node):
     assert node.files(k3s.directory) == files
 
 
-def test_what_an_earlier_release_put_in_k3ss_generated_file_is_made_to_last(node, released):
+def test_what_an_earlier_release_put_in_k3ss_generated_file_is_made_to_last(node, early):
     k3s = K3s(node)
     with_its_containerd = {"PATH": f"{node.containerd.parent}:/usr/bin"}
-    command = released, "install", "containerd", "--default", "--config", node.config
+    command = early, "install", "containerd", "--default", "--config", node.config
     node.lab.output(*command, env=with_its_containerd)
     assert f"will not last: it is not in {k3s.template}" in node.faults("engine")
     node.change("install")

@@ -69,6 +69,13 @@ def test_under_docker_the_variable_counts_only_with_the_nvidia_policy(docker):
     assert docker("--runtime=strict", *variable).stdout.startswith("/dev/nvidia?\n")
 
 
+def test_its_own_binds_and_volumes_pass_the_default_policy_and_its_directory_does_not(docker):
+    own = "--volume=named:/a", "--volume=/b", "--volume=/run/data:/c"
+    assert docker("--runtime=strict", *own).stdout.startswith("/dev/nvidia?\n")
+    refused = docker("--runtime=strict", "--volume=/var/lib/docker/containers:/a:ro")
+    assert "[gates.system-binds]" in refused.stderr
+
+
 def test_outside_ociwrap_dockers_hook_says_what_to_do(docker):
     result = docker("--gpus", "all")
     assert result.returncode != 0 and "--runtime=ociwrap" in result.stderr

@@ -214,7 +214,8 @@ def test_a_running_pod_is_inspected_and_changed(cluster, node_policy):
     assert [(found["what"], found["live"]) for found in report["drift"]] == [("pids.max", "33")]
 
 
-def test_a_node_exporter_starts_and_cannot_write_a_cgroup(cluster):
+def test_a_node_exporter_starts_and_cannot_write_a_cgroup(cluster, node_policy):
+    node_policy.write_text('gates.allow-system-binds = "/:ro"')
     procs = f"sys/fs/cgroup/{'' if cluster.lab.is_cgroup_v2 else 'devices/'}cgroup.procs"
     script = "; ".join(f"probe open {mode} /host/{procs} /host/root/{procs}" for mode in "rw")
     arguments = host_paths(running(script), {"/host/sys": "/sys", "/host/root": "/"})

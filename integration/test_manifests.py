@@ -73,6 +73,7 @@ OPEN_POINTS = {
     r"volumeMounts\[": (
         *("gates.bind", "gates.privileged", "gates.unmasked-proc", "gates.read-only-bind"),
         *("devices.bind", "devices.mask", "devices.bind-directory", "gates.sub-path"),
+        *("gates.system-binds", "binds.private", "binds.source"),
     ),
     "runAsUser": ("gates.min-uid",),
     "runAsGroup|supplementalGroupsPolicy": ("gates.min-gid",),

@@ -43,6 +43,14 @@ def test_run_and_exec(podman):
     podman("rm", "--force", "--time=0", container).check_returncode()
 
 
+def test_its_own_binds_and_volumes_pass_the_default_policy(podman):
+    set_policy(podman, "")
+    own = podman.run("touch /a/a /b/b", "--rm", "--volume=named:/a", "--volume=/b")
+    assert (own.returncode, own.stderr) == (0, "")
+    system = podman.run("true", "--rm", "--volume=/etc:/a")
+    assert ("[gates.system-binds]" in system.stderr) != podman.is_rootless
+
+
 def test_a_server_takes_only_roots_creates(podman):
     set_policy(podman, 'force.env.TZ = "UTC"')
     with serving(podman.lab, podman.program) as taken:

@@ -99,9 +99,25 @@ def test_terminals_at_a_bind_and_below_it(c):
     assert both(c, script) == ("ok ok 5:1 5:1", "ENOENT ENOENT 1:3")
 
 
+@route("A pod's own node for the console, or for tun on the host's network")
+def test_a_pod_cannot_make_its_own_console_or_the_hosts_tun(c):
+    c.spec["annotations"] = specs.pod()["annotations"]
+    specs.without_namespace(c.spec, "network")
+    script = "mknod /dev/c c 5 1; mknod /dev/t c 10 200; probe open r /dev/c /dev/t /dev/null"
+    console, tun, _ = c.words_unwrapped(script)
+    # Which of the two a runtime allows depends on its version.
+    assert (console, tun) != ("EPERM", "EPERM")
+    c.start()
+    assert c.exec(script) == ["EPERM", "EPERM", "ok"]
+    update = json.dumps({"pids": {"limit": 99}} if c.systemd else {})
+    c.call("update", "-r", "-", c.id, input=update).check_returncode()
+    assert c.exec("probe open r /dev/c /dev/t") == ["EPERM", "EPERM"]
+
+
 @route("A read-only bind with sysfs or cgroups below it")
 def test_a_read_only_bind_is_no_way_out_of_the_cgroup(c):
     c.need_rro()
+    c.set_policy('gates.allow-system-binds = "/:ro"')
     specs.with_bind(specs.with_bind(c.spec, "/sys", "/a", *RO), "/", "/b", *RO)
     cgroup = new_cgroup(c)
     tries = escape_to(f"/a/{cgroup}"), escape_to(f"/b/sys/{cgroup}")
@@ -109,7 +125,7 @@ def test_a_read_only_bind_is_no_way_out_of_the_cgroup(c):
     assert both(c, script) == ("ok ENXIO ENXIO", "ok EPERM EPERM")
 
 
-@route("CAP_SYS_ADMIN, CAP_SYS_MODULE, CAP_SYS_RAWIO, writable sysfs or cgroups")
+@route("CAP_SYS_ADMIN and its kind, writable sysfs or cgroups")
 def test_each_kind_of_privilege_is_a_way_out_and_is_refused(c):
     cgroup, first = new_cgroup(c), len(c.spec["mounts"])
     kind = "cgroup2" if c.lab.is_cgroup_v2 else "cgroup -o devices"
@@ -140,6 +156,7 @@ def test_the_ways_out_that_only_one_runtime_has(container, options):
     if options == "remount":
         specs.with_bind(container.spec, f"/sys/{cgroup}", f"/m/{cgroup}", "bind", "ro")
         specs.with_bind(container.spec, "/usr", f"/m/{cgroup}", "bind", "remount", "rw")
+        container.set_policy("gates.system-binds = true")
     else:
         container.prelude = OWN_TOP + "mkdir fs; mount --rbind /sys/fs fs"
         specs.with_bind(container.spec, TOP, "/m", *options.split(","))
@@ -167,7 +184,7 @@ def test_a_link_that_a_later_mount_covers(c):
     (c.rootfs / "real").mkdir()
     (c.rootfs / "v/link").symlink_to("/real")
     (c.rootfs / "m").symlink_to("/v/link")
-    specs.with_bind(specs.with_bind(c.spec, TOP, "/m"), "/usr", "/v")
+    specs.with_bind(specs.with_bind(c.spec, TOP, "/m"), "/usr", "/v", *RO)
     c.spec["linux"]["maskedPaths"].append("/m/pts")
     assert c.words_unwrapped("probe terminal /real/pts") == ["ok"]
     assert refused_by(c) == ["gates.destination"]
@@ -240,9 +257,10 @@ def test_a_running_container_gains_nothing(c):
 
 
 @route("Hooks, which run as the host's root", "A filesystem that names its disk in an option")
-@route("An unmasked `/proc`", "`linux.netDevices`")
+@route("An unmasked `/proc` outside a user namespace", "`linux.netDevices`")
 def test_what_default_leaves_open_knative_refuses(c):
     c.prelude = OWN_TOP + "mkdir a b proc; touch a/file; mount -t proc proc proc"
+    c.set_policy(f'gates.allow-system-binds = "{TOP}:rw"')
     c.spec["hooks"] = {
         "prestart": [{"path": "/bin/touch", "args": ["touch", f"{c.bundle}/hooked"]}]
     }
@@ -251,7 +269,7 @@ def test_what_default_leaves_open_knative_refuses(c):
     assert c.words("probe open r /o/file; probe open w /m/proc/sys/kernel/hostname") == ["ok", "ok"]
     assert (c.bundle / "hooked").exists()
     c.spec["linux"]["netDevices"] = {"absent0": {}}
-    c.set_policy(KNATIVE)
+    c.set_policy(f'{KNATIVE}\ngates.allow-system-binds = "{TOP}:rw"')
     assert refused_by(c) == [
         "gates.unmasked-proc",
         "gates.hook",
@@ -260,8 +278,9 @@ def test_what_default_leaves_open_knative_refuses(c):
     ]
 
 
-@route("Making a node for tun", "CAP_BPF")
+@route("Making a node for tun")
 def test_what_default_leaves_open_knative_drops(c):
+    c.set_policy('gates.allow-capabilities = "BPF"')
     specs.with_capability(c.spec, "CAP_BPF")
     script = """
         mknod /dev/t c 10 200 2>&-; echo $?
@@ -332,8 +351,11 @@ def test_in_any_tree_of_mounts_it_steps_in_exactly_where_there_is_a_way_out(
     after = result.stdout.split()
     assert "ok" not in after[: 2 * count]
     assert after[2 * count :] == before[2 * count :]  # what it could read, it still can
-    is_edited = json.loads((container.bundle / "config.json").read_text()) != container.spec
-    assert is_edited == (has_terminal or has_cgroup)
+    config = json.loads((container.bundle / "config.json").read_text())
+    config.pop("hooks")  # by which `run` checks the mounts
+    # A cgroup that is read-only now is kept from the host's later mounts too.
+    is_kept = "ok" in before[2 * count :] and options[1] == "rslave" and options[2] != "rw"
+    assert (config != container.spec) == (has_terminal or has_cgroup or is_kept)
 
 
 @pytest.mark.parametrize("propagation", ["rslave", "rprivate", None])

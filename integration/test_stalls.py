@@ -100,6 +100,9 @@ def test_a_gpu_container_on_a_hung_root_delays_no_other(lab, new_pod, in_backgro
     watcher = new_pod()
     specs.with_bind(watcher.spec, "/run", "/m", "rbind", "ro")  # with the hung mount below it
     watcher.write("true")
+    assert "[gates.system-binds]" in create(watcher).stderr
+    rule = '[[rule]]\nname = "watcher"\nmatch.namespace = "*"\ngates.allow-system-binds = "/run:ro"'
+    watcher.policy.write_text(f"{watcher.policy.read_text()}\n{rule}")
     for other in (new_pod(namespace="kube-system"), new_pod(1, "team-b"), new_pod(0), watcher):
         create(other).check_returncode()
     assert waiting_in(call, "fuse")

@@ -1,14 +1,18 @@
-"""This code beside an earlier release, which `make test` builds from the repository's history."""
+"""This code beside earlier releases, which `make test` builds from the repository's history."""
 
 import json
+import re
 import subprocess
 
 import pytest
 
+from ociwrap.policy.current import BUILT_INS
 from tests.support import specs
 from tests.support.programs import OCIWRAP, PROJECT
 
 MIB = 1 << 20
+# These have more capabilities that count as privileged, NET_RAW to drop, or a /proc to mask.
+CHANGED = ("all-caps-container", "privileged-container", "hostnetwork-sandbox", "sharedpid-sandbox")
 POLICY = """
 force.env.WHO = "judged"
 ceilings.memory = "128m"
@@ -19,14 +23,13 @@ cgroup.cpu-burst = "50ms"
 @pytest.mark.parametrize(
     "policy",
     [
-        *("default", "knative", "nvidia", "passthrough"),  # the built-ins that it has
+        *BUILT_INS,
         *(f"examples/{path.name}" for path in sorted(PROJECT.glob("examples/*.toml"))),
     ],
 )
 def test_a_check_gives_the_same_bytes(released, policy):
-    # The earlier release took CRI-O's pods for plain containers, and refused podman 5's.
     everything = sorted(specs.DATA.glob("bundles/*.json"))
-    bundles = [path for path in everything if not path.name.startswith(("crio", "podman5"))]
+    bundles = [path for path in everything if not path.stem.endswith(CHANGED)]
     arguments = "spec", "--check", "--format=json", "--diff", f"--policy={policy}", *bundles
     old, new = (
         subprocess.run([program, *arguments], cwd=PROJECT, capture_output=True)
@@ -35,16 +38,16 @@ def test_a_check_gives_the_same_bytes(released, policy):
     assert len(old.stdout.splitlines()) == len(bundles)
     # A hook that ociwrap injects names the place where it is installed.
     moved = old.stdout.replace(bytes(released.parent), bytes(OCIWRAP.parent))
-    assert new.stdout.splitlines() == moved.splitlines()
+    assert re.sub(rb',"as_root":\w+', b"", new.stdout).splitlines() == moved.splitlines()
     assert (new.returncode, new.stderr) == (old.returncode, old.stderr)
 
 
-def test_a_container_outlives_the_upgrade(released, limited_container):
+def test_a_container_outlives_the_upgrade(early, limited_container):
     container = limited_container
     container.set_policy(POLICY)
     specs.with_resources(container.spec, cpu={"quota": 80000, "period": 100000})
     container.show_cgroup()
-    container.start(program=released)
+    container.start(program=early)
     container.set_policy("")  # from here on, only the record can say what holds
 
     assert container.exec_as_containerd("echo $WHO") == ["judged"]
@@ -67,3 +70,12 @@ def test_a_container_outlives_the_upgrade(released, limited_container):
 
     container.call("delete", "--force", container.id).check_returncode()
     assert container.status is None
+
+
+def test_a_running_container_keeps_a_capability_that_now_counts(released, container):
+    specs.with_capability(container.spec, "CAP_SYS_TIME")
+    container.start(program=released)
+    assert container.exec_as_containerd("echo probed") == ["probed"]
+    specs.with_capability(container.spec, "CAP_BPF")
+    with pytest.raises(RuntimeError, match=r"\[gates.privileged\].* has CAP_BPF on"):
+        container.exec_as_containerd("true")

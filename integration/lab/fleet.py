@@ -86,12 +86,12 @@ class Fleet(ControlPlane):
         own = "--kubeconfig", self.kubeconfig, "--namespace", "kube-system"
         return self.lab.run(need(HELMS[4]), *arguments, *own, timeout=600)
 
-    def upgrade(self, *flags: str, **values: object) -> None:
+    def upgrade(self, *flags: str, chart: Path = CHART, **values: object) -> None:
         """Install the chart or upgrade it, and wait for no node."""
         image = {"repository": IMAGE.partition(":")[0]}
         values = {"image": image, "prefix": PREFIX, "restartCommand": RESTART, **values}
         (path := self.lab.work / "values.json").write_text(json.dumps(values))
-        result = self.helm("upgrade", "--install", "ociwrap", CHART, "--values", path, *flags)
+        result = self.helm("upgrade", "--install", "ociwrap", chart, "--values", path, *flags)
         assert result.returncode == 0, result.stderr
 
     def roll_out(self, *flags: str, **values: object) -> None:

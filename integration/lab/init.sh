@@ -10,11 +10,18 @@ echo localhost >/proc/sys/kernel/hostname
 ip link set lo up
 
 # Daemons have fixed paths under these.
-for directory in /run /var/lib /var/log; do
+mount -n -t tmpfs -o mode=755 tmpfs /run
+exec 4</var/tmp # which may hold the work directory
+for directory in /etc /var; do
+    mkdir /run$directory /run$directory-work
+    layers=lowerdir=$directory,upperdir=/run$directory,workdir=/run$directory-work
+    mount -n -t overlay -o $layers overlay $directory
+done
+mount -n --no-canonicalize --bind /proc/self/fd/4 /var/tmp
+exec 4<&-
+for directory in /var/lib /var/log; do
     mount -n -t tmpfs -o mode=755 tmpfs $directory
 done
-mkdir /run/etc /run/etc-work
-mount -n -t overlay -o lowerdir=/etc,upperdir=/run/etc,workdir=/run/etc-work overlay /etc
 rm -rf /etc/ociwrap
 ln -s "$work/etc" /etc/ociwrap
 

@@ -17,6 +17,7 @@ USUAL = {
     "taint": {"enabled": True},
     "acceptRefusalsIn": ["debug-*"],
     "requireIn": {"labels": {"tenant": "yes"}},
+    "metrics": {"namespaces": True},
 }
 FUSE = {
     "container": {"volumeMounts": [{"name": "fuse", "mountPath": "/dev/fuse"}]},

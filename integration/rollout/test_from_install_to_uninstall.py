@@ -25,22 +25,27 @@ from release.archive import IMAGE
 from tests.support.programs import OCIWRAP
 
 
-def test_an_earlier_release_is_upgraded(fleet, built, released, tmp_path):
-    source, old_image = BUILD / "released/source", "localhost/ociwrap:released"
+def load_image_of(program, fleet, directory):
+    """Build an earlier release's image for the nodes. Return its source, and the image's name."""
+    source = program.parents[2] / "source"
     if not (source / ".build").is_symlink():
         (source / ".build").symlink_to(BUILD)
-    command = released.with_name("python"), "-m", "release.archive", tmp_path
-    image = subprocess.check_output(command, cwd=source, text=True).split()[-1]
+    command = program.with_name("python"), "-m", "release.archive", directory
+    archive = subprocess.check_output(command, cwd=source, text=True).split()[-1]
     for node in fleet.nodes:
-        node.engine.load(image)
-        node.engine.ctr("images", "tag", IMAGE, old_image).check_returncode()
-        node.engine.load(built[1])
+        node.engine.load(archive)
+    version = tomllib.loads((source / "pyproject.toml").read_text())["project"]["version"]
+    return source, f"{IMAGE.partition(':')[0]}:{version}"
+
+
+def test_an_earlier_release_is_upgraded(fleet, early, tmp_path):
+    _, old_image = load_image_of(early, fleet, tmp_path)
     first = fleet.nodes[0]
     text = f'runtime = "{first.engine.runc}"\nforce.env.WHO = "old"\n'
     (policy := tmp_path / "policy.toml").write_text(text)
     flags = f"--policy={policy}", f"--prefix={PREFIX}", f"--config={CONFIG}", "--require-in=team"
     flags += f"--restart-command={RESTART}", f"--image={old_image}"
-    manifests = fleet.lab.output(released, "install", "kubernetes", *flags)
+    manifests = fleet.lab.output(early, "install", "kubernetes", *flags)
     fleet.kubectl("apply", "-f", "-", input=manifests)
     fleet.await_rollout()
     pod = fleet.start_pod("old", {}, "team", nodeName=None)
@@ -60,6 +65,45 @@ def test_an_earlier_release_is_upgraded(fleet, built, released, tmp_path):
     assert pod.exec("echo $WHO") == "old\n"
     assert pod.status["containerStatuses"][0]["restartCount"] == 0
     remove(pod)
+
+
+def test_a_new_release_stops_where_it_would_refuse_a_running_pod(fleet, released, tmp_path):
+    source, old_image = load_image_of(released, fleet, tmp_path)
+    assert old_image != IMAGE, "an upgrade would pull nothing"
+    node, policy = fleet.nodes[0], 'force.env.WHO = "judged"\n'
+    fleet.upgrade(chart=source / "release/chart", policy=policy, maxUnavailable=2)
+    fleet.await_rollout()
+
+    def version():
+        return node.lab.output(f"{PREFIX}/bin/ociwrap", "--version").split()[-1]
+
+    def mounting_etc(name):
+        container = {"volumeMounts": [{"name": "etc", "mountPath": "/host-etc"}]}
+        volumes = [{"name": "etc", "hostPath": {"path": "/etc"}}]
+        return start(
+            fleet, node, name, "tools", container, volumes=volumes, runtimeClassName="ociwrap"
+        )
+
+    old, pod = version(), mounting_etc("before")
+    assert pod.exec("echo $WHO") == "judged\n" and not IMAGE.endswith(f":{old}")
+
+    fleet.upgrade(policy=policy, maxUnavailable=2)
+    why = (
+        "release is not activated: it would refuse running pods: tools/before (gates.system-binds)"
+    )
+    message = fleet.await_status(node, "enforcing", why)["message"]
+    assert version() == old and mounting_etc("meanwhile").exec("echo $WHO") == "judged\n"
+    assert not fleet.agents()[node.name]["status"]["containerStatuses"][0]["ready"]
+
+    # The command in the message writes the rule, which has a key that the old release lacks.
+    rules = node.lab.run(*message.split("'")[1].split()).stdout
+    assert '# gates.allow-system-binds = ["/etc:rw"]' in rules
+    fleet.roll_out(policy=policy + rules.replace("# gates.", "gates."), maxUnavailable=2)
+    assert IMAGE.endswith(f":{version()}") and mounting_etc("after").exec("echo $WHO") == "judged\n"
+    assert pod.exec("echo $WHO") == "judged\n"
+    counted = [name for name in node.metrics() if name.startswith("ociwrap_decisions_total")]
+    assert counted and "tools" not in str(counted)  # any pod can read these
+    fleet.kubectl("delete", "pods", "--all", "-n", "tools")
 
 
 def test_uninstall_leaves_nothing_that_judges_or_says_so(fleet):
