@@ -14,7 +14,7 @@ from ociwrap.policy.types import WarningId
 from tests.support import specs
 from tests.support.programs import PROJECT
 
-PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+PAGES = [PROJECT / "README.md", PROJECT / "CHANGELOG.md", *sorted(PROJECT.glob("docs/*.md"))]
 
 
 def blocks(language):
