@@ -116,9 +116,11 @@ def _compare_creates(calls: Calls, work: Path, peer: Path | None) -> None:
         for n in range(200)
     )
     with_gpu = specs.with_gpu_marker(specs.pod(), "0")
+    with_host_path = specs.with_bind(specs.pod(), "/srv", "/m", "rbind", "rprivate", "rw")
     targets = {
         "create": (calls.create("plain", specs.pod(), INJECTING), 1.5),
         "create that needs no edit": (calls.create("unedited", specs.pod()), 1.5),
+        "create with a hostPath, and no edit": (calls.create("bound", with_host_path), 2.2),
         "create with 1 of 8 GPUs and 55 libraries": (
             calls.create("gpu", with_gpu, INJECTING + driver.policy),
             2.2,

@@ -71,7 +71,8 @@ def test_a_new_release_stops_where_it_would_refuse_a_running_pod(fleet, released
     source, old_image = load_image_of(released, fleet, tmp_path)
     assert old_image != IMAGE, "an upgrade would pull nothing"
     node, policy = fleet.nodes[0], 'force.env.WHO = "judged"\n'
-    fleet.upgrade(chart=source / "release/chart", policy=policy, maxUnavailable=2)
+    old_chart = source / "release/chart"
+    fleet.upgrade("--force-conflicts", chart=old_chart, policy=policy, maxUnavailable=2)
     fleet.await_rollout()
 
     def version():

@@ -188,6 +188,12 @@ def test_suggest_gives_net_raw_back_to_a_container_that_may_need_it(wrapper):
     assert '# gates.allow-capabilities = ["NET_RAW"]' in rules
 
 
+def test_suggest_lists_a_path_as_nodes_with_and_without_a_link_spell_it(wrapper):
+    arguments = "spec", "--check", "--suggest", "--policy=pss-baseline", "-"
+    rules = wrapper(*arguments, input=with_host_path("a", "shop", "/lib/modules")).stdout
+    assert '-binds = ["/lib/modules", "/usr/lib/modules"]' in rules
+
+
 def test_the_example_add_ons_need_their_narrow_rules_and_no_more(wrapper):
     def tally(policy):
         arguments = "spec", "--check", "--policy", policy, "manifests"

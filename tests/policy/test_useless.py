@@ -65,6 +65,9 @@ def test_a_list_that_was_emptied_and_filled_is_shown_as_it_is(wrapper, load):
         ('nvidia.allow-gpus = "all"' + rule('"a"', 'nvidia.allow-gpus = "0"'), 5, "reset"),
         ('defaults.drop-capabilities = "SYS_PTRACE"', 1, "force.drop-capabilities"),
         ('extends = "nvidia"\ngates.system-binds = false', 2, "gates.privileged = false"),
+        (rule('"a"', "gates.privileged = true", "gates.system-binds = false"), 6, "beside it"),
+        (BASELINE + 'gates.only-capabilities = ["CHOWN"]', 2, 'drop-capabilities = ["ALL"]'),
+        ('gates.allow-capabilities = ["IPC_LOCK"]', 1, "delete the line"),
         (rule("[]", "gates.host-network = false"), 5, "fill it in"),
         ("kubernetes = false" + rule('"a"', "gates.min-uid = 1"), 5, "kubernetes = true"),
         (
@@ -128,3 +131,13 @@ def test_check_fails_and_containers_still_start(wrapper):
     )
     assert len(json.loads(wrapper("policy", "check", "--format=json").stdout)["errors"]) == 1
     recorded(wrapper.create())
+
+
+@pytest.mark.parametrize(
+    ("base", "words"),
+    [("default", "0 warnings"), ("pss-baseline", "allow-ro-binds"), ("nvidia", "gates.privileged")],
+)
+def test_an_exception_to_a_gate_that_judges_nothing_is_warned_of(wrapper, base, words):
+    wrapper.set_policy(f'extends = "{base}"\ngates.allow-system-binds = "/var/log:ro"')
+    result = wrapper("policy", "check")
+    assert result.returncode == 0 and words in result.stdout

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from typing import Final, Literal
 
     Kind = Literal[
-        "programs", "trusted", "secrets", "pods", "sockets", "claims", "public", "offered"
+        "programs", "trusted", "secrets", "pods", "sockets", "claims", "keys", "public", "offered"
     ]
 
 WORDS: Final[dict[Kind, str]] = {
@@ -23,12 +23,13 @@ WORDS: Final[dict[Kind, str]] = {
     "public": "the node's programs or configuration",
     "trusted": "files that ociwrap trusts",
     "secrets": "the node's secrets",
+    "keys": "the node's secrets",
     "pods": "other containers' files or logs",
     "claims": "other namespaces' volumes",
     "sockets": "a socket or state that controls the node",
 }
 # A container may not even read these. A read-only mount does not keep it from using a socket.
-_UNREADABLE: Final = ("secrets", "pods", "sockets", "claims")
+_UNREADABLE: Final = ("secrets", "keys", "pods", "sockets", "claims")
 _TABLE: Final[dict[Kind, str]] = {
     "programs": """
         /bin /boot /efi /etc /lib /lib32 /lib64 /libx32 /nix /sbin /snap /sys /usr
@@ -49,7 +50,10 @@ _TABLE: Final[dict[Kind, str]] = {
         /run/secrets /system /var/backups /var/lib/cloud /var/lib/etcd /var/lib/k0s
         /var/lib/minikube /var/lib/private /var/lib/rancher /var/lib/sss /var/lib/systemd
         /var/lib/waagent /var/snap/microk8s /var/spool/cron /var/spool/anacron /var/spool/at
+        /home/admin/.* /home/azureuser/.* /home/core/.* /home/ec2-user/.* /home/ubuntu/.*
     """,
+    # Mostly empty, so a bind of the certificates around them is judged by the files that are there.
+    "keys": "/etc/ssl/private /etc/ssl/etcd /etc/pki/tls/private",
     # containerd puts the variables and the capabilities of each `exec` in /tmp/runc-process*.
     "pods": """
         /proc /tmp/runc-process* /run/log /run/netns /run/ociwrap
@@ -139,7 +143,8 @@ def reached(
     around = innermost(places, path)
     if around and (around.kind == "offered" or _is_claim_of(namespace, around, path)):
         around = None
-    held = (one for one in places if is_within(one.directory, path) and one.kind != "offered")
+    counted = (one for one in places if one.kind not in ("keys", "offered"))
+    held = (one for one in counted if is_within(one.directory, path))
     touched = [*filter(None, [around]), *held]
     unreadable = (place for place in touched if place.is_unreadable)
     return next(unreadable, touched[0] if touched and is_writable else None)

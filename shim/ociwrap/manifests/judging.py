@@ -56,6 +56,7 @@ class WorkloadJudge:
             for finding in findings:
                 finding.path = self._origin(finding, bundle, case)
                 _name_devices(finding, node.unnumbered)
+                _name_both_spellings(finding)
                 if finding.rule_id == "host.unreadable":
                     finding.rule_id = "manifest.not-judged"
         # What a step could not read of a hostPath has been said better.
@@ -99,3 +100,11 @@ def _name_devices(finding: Finding, paths: dict[str, str]) -> None:
             ]
             as_root, finding.remedy = finding.remedy.as_root, Remedy(finding.remedy.key, named)
             finding.remedy.mark(as_root)
+
+
+def _name_both_spellings(finding: Finding) -> None:
+    """A bind list goes by where links lead, and on most nodes /lib and its like lead into /usr."""
+    remedy = finding.remedy
+    if finding.rule_id == "gates.bind" and remedy and isinstance(remedy.value, list):
+        linked = [path for path in remedy.value if re.match(r"/(s?bin|lib(64)?)(/|$)", path)]
+        remedy.value = [*remedy.value, *(f"/usr{path}" for path in linked)]

@@ -126,5 +126,15 @@ def _value_warnings(entry: Entry, settings: Any) -> Iterator[tuple[WarningId, st
             yield key.caution, f": the kernel allows no more than fs.nr_open files; {remedy}"
         case "policy.source-is-link" if value and (real := os.path.realpath(value)) != value:
             yield key.caution, f': "{value}" never matches, since it leads to "{real}"'
+    if entry.key == "gates.allow-system-binds" and value and (cause := _idle_gate(settings)):
+        yield "policy.no-effect", f' has no effect on "{value}": {cause}'
     if key.ceiling and value and 0 < (settings[key.ceiling] or 0) < value:
         yield "policy.above-ceiling", f" is above {key.ceiling}, which wins; change one"
+
+
+def _idle_gate(settings: Any) -> str | None:
+    """Say why `gates.system-binds` judges nothing, so that an exception to it means nothing."""
+    if (settings["gates.allow-ro-binds"], settings["gates.allow-rw-binds"]) != (None, None):
+        return "the bind lists are set; put the path in gates.allow-ro-binds or allow-rw-binds"
+    opened = [key for key in ("gates.system-binds", "gates.privileged") if settings[key]]
+    return f"every bind is admitted; close {' and '.join(opened)}" if opened else None

@@ -5,7 +5,7 @@ so a node that has one goes on starting containers.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ociwrap.base.globs import is_pattern
@@ -26,6 +26,8 @@ _LESSER_GATES = ("gates.system-binds", "gates.writable-cgroups")
 # These hold in audit mode, and so in an exempt namespace. The limits on GPUs do not.
 _TABLES_OF_REQUESTS = ("nvidia.", "cdi.", "devices.keep-allocated")
 
+_OR_DELETE = "delete the line if it was only to allow that"
+
 # One line of a policy, as its entries, and what is wrong with it.
 _Fault = tuple[list[Entry], str]
 
@@ -42,15 +44,19 @@ def useless_lines(loaded: LoadedPolicy) -> list[str]:
         if file.document.name not in BUILT_INS:
             faults += _of_layer(file.layer, inherited)
             if top["gates.privileged"] and not closes_privilege:
-                faults += _of_lesser_gates(file.layer, inherited)
+                # A file may repeat a gate as it inherits it, as `policy show` does.
+                faults += _of_lesser_gates(e for e in file.layer.entries if tightens(e, inherited))
         apply_change(inherited, file.layer.change())
     earlier = _EarlierRules(top)
     for rule in loaded.rules:
         inherited = earlier.certain_for(rule)
         faults += _of_layer(rule, inherited)
         faults += _of_reach(rule, top)
-        if top["gates.privileged"] and not closes_privilege:
-            faults += _of_lesser_gates(rule, inherited)
+        is_privileged = rule.change()["values"].get(
+            "gates.privileged", inherited["gates.privileged"]
+        )
+        if is_privileged and not closes_privilege:
+            faults += _of_lesser_gates(rule.entries)
         earlier.add(rule)
     by_line = {(line[0].place, line[0].key): cause for line, cause in reversed(faults)}
     return [
@@ -89,13 +95,16 @@ def _of_layer(layer: Layer, inherited: Any) -> Iterator[_Fault]:
             lines = f'defaults.drop-capabilities = ["ALL"] and gates.only-capabilities = {written}'
             if inherited["gates.only-capabilities"]:
                 lines = f'reset = ["gates.only-capabilities"], {lines}'
-            yield line, f"{cause}; to allow only these, write {lines}"
+            yield line, f"{cause}; {_OR_DELETE}, or to allow only these, write {lines}"
         elif name == "defaults.drop-capabilities" and {"ALL", *UNASKED}.isdisjoint(items):
             cause = "a default drops only the capabilities that engines give unasked"
             yield line, f"{cause}; write force.drop-capabilities = {written}"
         elif name not in layer.cleared and _is_a_part_of(name, items, inherited[name] or []):
             cause = "it is added to the inherited list, which already allows this and more"
-            yield line, f'{cause}; to allow only this, write reset = ["{name}"] beside it'
+            lines = f'reset = ["{name}"]'
+            if name == "gates.only-capabilities" and "ALL" not in own["defaults.drop-capabilities"]:
+                lines += ' and defaults.drop-capabilities = ["ALL"]'  # engines give some unasked
+            yield line, f"{cause}; {_OR_DELETE}, or to allow only this, write {lines} beside it"
         elif name == "gates.allow-ro-binds" and _are_writable(items, own):
             cause = "gates.allow-rw-binds lets the same be bound writable"
             remedy = 'write reset = ["gates.allow-rw-binds"], and list only what may be written'
@@ -118,13 +127,11 @@ def _are_writable(paths: list[str], settings: Any) -> bool:
     return all(any(by_path(wider, path) for wider in writable) for path in paths)
 
 
-def _of_lesser_gates(layer: Layer, inherited: Any) -> Iterator[_Fault]:
-    for entry in layer.entries:
-        if entry.key in _LESSER_GATES and tightens(entry, inherited):
-            yield (
-                [entry],
-                "an open gates.privileged admits the same; write gates.privileged = false",
-            )
+def _of_lesser_gates(entries: Iterable[Entry]) -> Iterator[_Fault]:
+    cause = "an open gates.privileged admits the same"
+    for entry in entries:
+        if entry.key in _LESSER_GATES and entry.value is False:
+            yield [entry], f"{cause}; keep the line, and write gates.privileged = false beside it"
 
 
 def _of_reach(rule: RuleLayer, top: Any) -> Iterator[_Fault]:

@@ -85,7 +85,7 @@ def pair(value: object) -> tuple[str, object]:
 
 
 def boolean(value: object) -> bool:
-    spelling = text(value).strip().lower()
+    spelling = "" if isinstance(value, list | dict) else text(value).strip().lower()
     if spelling not in _BOOLEANS:
         raise BadValue("must be true or false")
     return _BOOLEANS[spelling]
@@ -203,9 +203,13 @@ def host_pattern(value: object) -> str:
 
 def system_bind(value: object) -> str:
     """Parse PATH:ro or PATH:rw. The mode is never guessed, since one gives far more."""
+    if not isinstance(value, str):
+        raise BadValue('must be a list such as ["/var/log:ro"]; the switch is gates.system-binds')
     path, _, mode = text(value).strip().rpartition(":")
     if mode.strip().lower() not in ("ro", "rw"):
         raise BadValue('must end in ":ro" or ":rw", as in "/var/log:ro"')
+    if ":/" in path:
+        raise BadValue('takes no destination; name only the host\'s path, as in "/var/log:ro"')
     return f"{host_pattern(path)}:{mode.strip().lower()}"
 
 

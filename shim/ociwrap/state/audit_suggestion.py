@@ -153,6 +153,9 @@ def _rule(scope: Scope, needs: _Needs, taken: set[str]) -> Json:
 
 
 def rule_lines(rules: list[Json]) -> Iterator[str]:
+    if not rules:
+        yield "# Nothing that was seen needs a rule."
+        return
     yield "# Each rule admits what was seen, wanted or not. Read it before you add it."
     for rule in rules:
         yield ""

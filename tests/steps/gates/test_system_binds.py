@@ -38,7 +38,7 @@ def verdicts(judge, source, policy="", **facts):
     /run/k3s/containerd /run/systemd/private /run/dbus /var/log /var/log/pods /var/log/containers
     /var/log/journal /var/log/ociwrap /run/ociwrap /proc /proc/1 /home /home/a/.ssh /tmp
     /var/lib/rancher/k3s/server/token /var/lib/rancher/k3s/storage /run/stand-in
-    /var/lib/docker/volumes/a/_data
+    /var/lib/docker/volumes/a/_data /home/ubuntu /etc/ssl/private /etc/pki/tls/private/a.key
     """.split(),  # noqa: SIM905
 )
 def test_these_may_not_even_be_read(judge, source):
@@ -88,6 +88,26 @@ def test_the_remedy_is_one_narrow_entry(judge):
     policy = 'gates.allow-system-binds = ["/var/log:ro", "/opt/cni/bin:rw", "/var/run/c*:ro"]'
     found = [verdicts(judge, one, policy) for one in ("/var/log/pods", "/opt/cni/bin", "/var")]
     assert found == ["r", "rw", ""] and verdicts(judge, "/srv", policy) == "rw"
+
+
+@pytest.mark.parametrize(("source", "is_enough"), [("/etc/localtime", True), ("/root", False)])
+def test_an_author_is_told_where_read_only_would_do(judge, source, is_enough):
+    [violation] = judge(bound(source)).found.violations
+    assert violation.message.endswith("; mount it read-only") == is_enough
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ('system-binds = ["/var/log:ro"]', "must be true or false"),
+        ("allow-system-binds = true", "the switch is gates.system-binds"),
+        ('allow-system-binds = { "/var/log" = "ro" }', "a list such as"),
+        ('allow-system-binds = "/var/log:/host/log:ro"', "takes no destination"),
+    ],
+)
+def test_slips_in_the_two_keys(wrapper, line, words):
+    wrapper.set_policy(f"gates.{line}")
+    assert words in wrapper("policy", "check").stdout
 
 
 def test_an_entry_may_name_its_place_through_a_link(judge):

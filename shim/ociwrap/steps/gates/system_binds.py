@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from ociwrap.decision.exposure import Place
     from ociwrap.oci.types import Mount
 
+_JUDGED = ("files", "proc")
 _RECEIVING = ("slave", "rslave", "shared", "rshared")
 
 
@@ -46,16 +47,19 @@ def _judge(case: Case, mount: Mount) -> None:
     for place in places[:1] if granted and is_read_only(mount) else places:
         # What `ro` leaves writable below a source is made read-only further down.
         mode = "rw" if not is_read_only(mount) and is_writable(case, mount, place) else "ro"
-        is_judged = place.kind in ("files", "proc") and _granted_mode(case, place) not in (
-            mode,
-            "rw",
-        )
+        is_judged = place.kind in _JUDGED and _granted_mode(case, place) not in (mode, "rw")
         if is_judged and (fault := node.fault(place, mode == "rw")):
             if not _was_given(case, mount):
+                if mode == "rw" and not any(node.fault(one, False) for one in _files_of(places)):
+                    fault += "; mount it read-only"
                 _refuse(case, mount, place, mode, fault)
             return
     if is_read_only(mount):
         _keep_read_only(case, mount, places, is_granted=bool(granted))
+
+
+def _files_of(places: list[Place]) -> list[Place]:
+    return [place for place in places if place.kind in _JUDGED]
 
 
 def _keep_read_only(case: Case, mount: Mount, places: list[Place], is_granted: bool) -> None:
