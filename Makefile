@@ -9,8 +9,6 @@ CONDA := $(BIN)/python integration/setup/conda.py
 # The tests upgrade from the last release, and from an early one whose installs need mending.
 COMMIT_released := bcdd812
 COMMIT_early := 75c713a
-# One more than there are cores, since the tests of a cluster mostly wait.
-WORKERS := $(shell expr $$(nproc) + 1)
 SOURCES := CMakeLists.txt pyproject.toml $(shell find native shim hooks -not -path '*/__pycache__*')
 
 # python-prctl is built against the unpacked libcap.
@@ -31,7 +29,7 @@ demo: $(BUILD)/ociwrap.done $(BUILD)/runtimes.done
 # A component that cannot be fetched is left to its tests, which skip, or in CI fail.
 test: $(BUILD)/ociwrap.done
 	-@$(MAKE) --no-print-directory --keep-going --silent $(BUILD)/runtimes.done $(BUILD)/pythons.done $(BUILD)/released.done $(BUILD)/early.done $(BUILD)/chart.done $(BUILD)/nvidia.done $(DAEMONS)
-	$(BIN)/pytest --numprocesses=$(WORKERS) --maxprocesses=4 --dist=loadgroup $(TESTS)
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadgroup $(TESTS)
 
 check: lint
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --quiet -m "not slow" tests

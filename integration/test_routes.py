@@ -140,7 +140,8 @@ def test_each_kind_of_privilege_is_a_way_out_and_is_refused(c):
         probe open w /sys/{cgroup.rpartition("/")[0]}/cgroup.procs
     """
     assert c.words_unwrapped(script) == ["ENXIO", "ENXIO", "ENXIO", "ok"]
-    c.set_policy(f'audit.file = "{c.bundle}/audit"')
+    # The other gate would add the debugfs and the like that systemd mounts below /sys.
+    c.set_policy(f'audit.file = "{c.bundle}/audit"\ngates.system-binds = true')
     assert refused_by(c) == ["gates.privileged"]
     paths = [found["path"] for found in json.loads((c.bundle / "audit").read_text())["violations"]]
     assert paths == ["process.capabilities", *(f"mounts[{first + n}]" for n in range(3))]
@@ -352,7 +353,7 @@ def test_in_any_tree_of_mounts_it_steps_in_exactly_where_there_is_a_way_out(
     assert "ok" not in after[: 2 * count]
     assert after[2 * count :] == before[2 * count :]  # what it could read, it still can
     config = json.loads((container.bundle / "config.json").read_text())
-    config.pop("hooks")  # by which `run` checks the mounts
+    config.pop("hooks", None)  # by which `run` checks a bind that is kept
     # A cgroup that is read-only now is kept from the host's later mounts too.
     is_kept = "ok" in before[2 * count :] and options[1] == "rslave" and options[2] != "rw"
     assert (config != container.spec) == (has_terminal or has_cgroup or is_kept)
