@@ -61,10 +61,10 @@ class Report:
         return matches_any(self.case.settings["exempt-namespaces"], namespace)
 
     @property
-    def would_be_refused(self) -> bool:
-        """Whether only audit mode admits it. An exempt namespace is never held to the policy."""
-        is_spared = any(one.audited == "violation" for one in self.findings["warning"])
-        return is_spared and not self.is_exempt
+    def spared(self) -> list[str]:
+        """List the rule ids that would refuse it but for audit mode. None do if it is exempt."""
+        found = (one.rule_id for one in self.findings["warning"] if one.audited == "violation")
+        return [] if self.is_exempt else list(dict.fromkeys(found))
 
     @property
     def findings(self) -> dict[str, list[Finding]]:
@@ -211,11 +211,8 @@ def print_overview(reports: list[Report]) -> None:
         found = report.findings["violation" if report.running == "refused" else "edit"]
         rule_ids = [] if report.running == "same" else [finding.rule_id for finding in found]
         why = report.error or ", ".join(dict.fromkeys(rule_ids))
-        if report.would_be_refused:
-            spared = (
-                one.rule_id for one in report.findings["warning"] if one.audited == "violation"
-            )
-            why = f"refused but for audit mode: {', '.join(dict.fromkeys(spared))}"
+        if spared := report.spared:
+            why = f"refused but for audit mode: {', '.join(spared)}"
         rows.append((report.running or report.verdict, name if facts else report.source, why))
     print_table(("WOULD BE", "CONTAINER", "RULES"), sorted(rows))
 

@@ -86,7 +86,7 @@ def main(arguments: list[str]) -> int:
             progress.clear()
             _print(reports, options, is_first=not verdicts)
             verdicts[worst_verdict(reports)] += 1
-            if worst_verdict(reports) == "admit" and any(one.would_be_refused for one in reports):
+            if worst_verdict(reports) == "admit" and any(one.spared for one in reports):
                 spared += 1
             if reports[0].origin:
                 has_manifests = True

@@ -28,8 +28,8 @@ _TABLES_OF_REQUESTS = ("nvidia.", "cdi.", "devices.keep-allocated")
 
 _OR_DELETE = "delete the line if it was only to allow that"
 
-# One line of a policy, as its entries, and what is wrong with it.
-_Fault = tuple[list[Entry], str]
+# The first entry of a policy's line, and what is wrong with that line.
+_Fault = tuple[Entry, str]
 
 
 def useless_lines(loaded: LoadedPolicy) -> list[str]:
@@ -58,7 +58,7 @@ def useless_lines(loaded: LoadedPolicy) -> list[str]:
         if is_privileged and not closes_privilege:
             faults += _of_lesser_gates(rule.entries)
         earlier.add(rule)
-    by_line = {(line[0].place, line[0].key): cause for line, cause in reversed(faults)}
+    by_line = {(entry.place, entry.key): cause for entry, cause in reversed(faults)}
     return [
         f"{place}: {key} has no effect: {cause}"
         for (place, key), cause in reversed(by_line.items())
@@ -95,20 +95,20 @@ def _of_layer(layer: Layer, inherited: Any) -> Iterator[_Fault]:
             lines = f'defaults.drop-capabilities = ["ALL"] and gates.only-capabilities = {written}'
             if inherited["gates.only-capabilities"]:
                 lines = f'reset = ["gates.only-capabilities"], {lines}'
-            yield line, f"{cause}; {_OR_DELETE}, or to allow only these, write {lines}"
+            yield line[0], f"{cause}; {_OR_DELETE}, or to allow only these, write {lines}"
         elif name == "defaults.drop-capabilities" and {"ALL", *UNASKED}.isdisjoint(items):
             cause = "a default drops only the capabilities that engines give unasked"
-            yield line, f"{cause}; write force.drop-capabilities = {written}"
+            yield line[0], f"{cause}; write force.drop-capabilities = {written}"
         elif name not in layer.cleared and _is_a_part_of(name, items, inherited[name] or []):
             cause = "it is added to the inherited list, which already allows this and more"
             lines = f'reset = ["{name}"]'
             if name == "gates.only-capabilities" and "ALL" not in own["defaults.drop-capabilities"]:
                 lines += ' and defaults.drop-capabilities = ["ALL"]'  # engines give some unasked
-            yield line, f"{cause}; {_OR_DELETE}, or to allow only this, write {lines} beside it"
+            yield line[0], f"{cause}; {_OR_DELETE}, or to allow only this, write {lines} beside it"
         elif name == "gates.allow-ro-binds" and _are_writable(items, own):
             cause = "gates.allow-rw-binds lets the same be bound writable"
             remedy = 'write reset = ["gates.allow-rw-binds"], and list only what may be written'
-            yield line, f"{cause}; to keep it read-only, {remedy}"
+            yield line[0], f"{cause}; to keep it read-only, {remedy}"
 
 
 def _is_a_part_of(name: str, items: list[Any], inherited: list[Any]) -> bool:
@@ -131,7 +131,7 @@ def _of_lesser_gates(entries: Iterable[Entry]) -> Iterator[_Fault]:
     cause = "an open gates.privileged admits the same"
     for entry in entries:
         if entry.key in _LESSER_GATES and entry.value is False:
-            yield [entry], f"{cause}; keep the line, and write gates.privileged = false beside it"
+            yield entry, f"{cause}; keep the line, and write gates.privileged = false beside it"
 
 
 def _of_reach(rule: RuleLayer, top: Any) -> Iterator[_Fault]:
@@ -140,11 +140,11 @@ def _of_reach(rule: RuleLayer, top: Any) -> Iterator[_Fault]:
     tightening = enforcing + [entry for entry in rule.entries if tightens(entry, top)]
     if not top["kubernetes"] and any(name in FACTS for name in rule.match):
         cause = "its rule never matches while kubernetes = false; write kubernetes = true"
-        yield from (([entry], f"{cause}, or match on annotations") for entry in tightening[:1])
+        yield from ((entry, f"{cause}, or match on annotations") for entry in tightening[:1])
         return
     if not all(rule.match.values()):
         cause = 'its rule never matches, since a list is empty; fill it in, or write ["*"]'
-        yield from (([entry], cause) for entry in tightening[:1])
+        yield from ((entry, cause) for entry in tightening[:1])
         return
     named, exempt = rule.match.get("namespace", []), top["exempt-namespaces"]
     spared = [name for name in named if any(by_glob(pattern, name) for pattern in exempt)]
@@ -158,7 +158,7 @@ def _of_reach(rule: RuleLayer, top: Any) -> Iterator[_Fault]:
     lines = f'reset = ["exempt-namespaces"] and {lines}' if kept else lines
     cause = f"{spared[0]} is exempt, and so always in audit mode; to hold it to this, write {lines}"
     for entry in [one for one in tightening if not _holds_in_audit_mode(one.key)][:1]:
-        yield [entry], f"{cause} at the top of the policy"
+        yield entry, f"{cause} at the top of the policy"
 
 
 def _holds_in_audit_mode(name: str) -> bool:

@@ -50,16 +50,15 @@ def _judge(case: Case, mount: Mount) -> None:
         is_judged = place.kind in _JUDGED and _granted_mode(case, place) not in (mode, "rw")
         if is_judged and (fault := node.fault(place, mode == "rw")):
             if not _was_given(case, mount):
-                if mode == "rw" and not any(node.fault(one, False) for one in _files_of(places)):
-                    fault += "; mount it read-only"
-                _refuse(case, mount, place, mode, fault)
+                hint = "; mount it read-only" if mode == "rw" and _may_be_read(node, places) else ""
+                _refuse(case, mount, place, mode, fault + hint)
             return
     if is_read_only(mount):
         _keep_read_only(case, mount, places, is_granted=bool(granted))
 
 
-def _files_of(places: list[Place]) -> list[Place]:
-    return [place for place in places if place.kind in _JUDGED]
+def _may_be_read(node: NodePlaces, places: list[Place]) -> bool:
+    return not any(node.fault(one, is_writable=False) for one in places if one.kind in _JUDGED)
 
 
 def _keep_read_only(case: Case, mount: Mount, places: list[Place], is_granted: bool) -> None:
