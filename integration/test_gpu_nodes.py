@@ -3,100 +3,24 @@
 import json
 import re
 import shlex
-import sys
-from contextlib import contextmanager
-from itertools import count
-from pathlib import Path
 
 import pytest
 
-from integration.lab import device_plugin
-from integration.lab.cluster import Cluster
-from integration.lab.containerd import CUDA_IMAGE, Containerd
+from integration.lab.container import UNUSED_MAJOR
+from integration.lab.containerd import CUDA_IMAGE
+from integration.lab.gpu_node import FOR_THE_OPERATOR, LOOK, PAGE, GpuNode, sees
 from integration.lab.lab import open_lab
-from tests.support import cdi_files, specs
-from tests.support.programs import PROJECT, copy_installation
-from tests.support.stand_in_driver import CUDA_VERSION, GPUS, StandInDriver
+from tests.support.kubelet import CHECKPOINT, MARKERS
+from tests.support.programs import PROJECT
+from tests.support.stand_in_driver import GPUS
 
-PAGE = (PROJECT / "docs/gpu-nodes.md").read_text()
 POLICY = re.search(r"```toml\n(.*?)```", PAGE, re.DOTALL)[1]
-FOR_THE_PLUGIN, FOR_THE_OPERATOR = re.findall(r"^ociwrap (install .*)", PAGE, re.MULTILINE)[:2]
-LOOK = {
-    "image": CUDA_IMAGE,
-    "command": ["sh", "-c", "echo /dev/nvidia? /dev/gdrdr?; probe cuda; :"],
-}
-LOADED = f"libcuda.so.1 loaded, version {CUDA_VERSION}\n"
-NUMBERS = count()
-
-
-class GpuNode:
-    def __init__(self, lab, rootfs):
-        self.lab, self.driver = lab, StandInDriver(lab.work / "driver")
-        self.engine = Containerd(lab, rootfs, handlers=())
-        self.program = copy_installation(lab.work / "prefix")
-        self.set_policy()
-        (self.driver.root / "dev").mkdir()
-        lab.output("mknod", self.driver.root / "dev/gdrdrv", "c", 62, 0)
-        # As the real plugin writes it, whose hooks name a program that the node lacks.
-        document = cdi_files.nvidia_document(self.driver)
-        document["kind"] = "k8s.device-plugin.nvidia.com/gpu"
-        document["devices"] = [document["devices"][1] | {"name": GPUS[1].uuid}]
-        cdi_files.write(lab.path("/run/cdi/plugin.json"), document)
-        self.cluster = Cluster(self.engine)
-        with self.plugin("volume-mounts"):
-            self.faults_before = self.faults()
-        self.install(FOR_THE_PLUGIN)
-
-    def set_policy(self, more=""):
-        (self.lab.etc / "policy.toml").write_text(f"{self.driver.policy}{more}\n{POLICY}")
-
-    def install(self, command):
-        self.lab.output(self.program, *command.split())
-        self.engine.restart()
-
-    def faults(self):
-        found = json.loads(self.lab.run(self.program, "doctor", "--format=json").stdout)
-        faulty = (
-            one for one in found if one["check"] in ("cdi", "device-plugin") and one["remedy"]
-        )
-        return "\n".join(f"{one['message']}; {one['remedy']}" for one in faulty)
-
-    @contextmanager
-    def plugin(self, strategy, *variables):
-        log, script = self.lab.work / f"plugin{next(NUMBERS)}.log", Path(device_plugin.__file__)
-        command = (
-            "env",
-            f"DEVICE_LIST_STRATEGY={strategy}",
-            *variables,
-            sys.executable,
-            "-P",
-            script,
-        )
-        self.lab.start(log.stem, *command, specs.DATA / "device-plugin.json")
-        self.lab.wait_for("the kubelet to watch the plugin", lambda: "watched" in log.read_text())
-        try:
-            yield
-        finally:
-            self.lab.output(
-                "sh", "-c", "while kill $0; do sleep 0.1; done", log.read_text().split()[0]
-            )
-
-    def tenant(self, gpus=1):
-        """With no RuntimeClass, and an image that asks for every GPU."""
-        container = LOOK | {"resources": {"limits": {"nvidia.com/gpu": gpus} if gpus else {}}}
-        allocatable = "get", "node", "-o", "jsonpath={..allocatable.nvidia\\.com/gpu}"
-        self.lab.wait_for("a GPU", lambda: not gpus or self.cluster.kubectl(*allocatable) == "1")
-        pod = self.cluster.start_pod(f"t{next(NUMBERS)}", container, "team", runtimeClassName=None)
-        output = pod.output()
-        pod.kubectl("delete", "pod", pod.name)
-        return output
-
-    def nvidias_pod(self, name, namespace, context, paths, runtime_class=None):
-        mounts = [{"name": f"v{at}", "mountPath": path} for at, path in enumerate(paths)]
-        volumes = [{"name": m["name"], "hostPath": {"path": paths[m["mountPath"]]}} for m in mounts]
-        container = LOOK | {"securityContext": context, "volumeMounts": mounts}
-        fields = {"volumes": volumes, "runtimeClassName": runtime_class}
-        return self.cluster.start_pod(name, container, namespace, **fields)
+# Not every machine that runs the tests can lift the limit on locked memory.
+SHARED_NODE = re.sub("rlimits = .*", "", (PROJECT / "examples/shared-gpu-node.toml").read_text())
+PLUGINS = "/var/lib/kubelet/device-plugins"
+PRIVILEGED = {"securityContext": {"privileged": True}}
+PRIVILEGED_RULE = '[[rule]]\nname = "b"\nmatch.namespace = "b"\ngates.privileged = true\n'
+ALL = 0, 1, 2
 
 
 @pytest.fixture(scope="module")
@@ -105,78 +29,175 @@ def gpu_node(rootfs):
         yield GpuNode(lab, rootfs)
 
 
-def sees(*minors, extra=False):
-    nodes = " ".join(f"/dev/nvidia{minor}" for minor in minors)
-    return f"{nodes} /dev/gdrdr{'v' if extra else '?'}\n{LOADED}"
+@pytest.fixture
+def node(gpu_node):
+    gpu_node.set_policy()
+    return gpu_node
 
 
-def test_doctor_says_what_tenants_lack_while_ociwrap_is_not_the_default(gpu_node):
-    assert "names no RuntimeClass gets no driver from runc" in gpu_node.faults_before
-    assert "hooks run /usr/bin/nvidia-cdi-hook, which is missing" in gpu_node.faults_before
+def test_doctor_says_what_tenants_lack_while_ociwrap_is_not_the_default(node):
+    assert "names no RuntimeClass gets no driver from runc" in node.faults_before
+    assert "hooks run /usr/bin/nvidia-cdi-hook, which is missing" in node.faults_before
 
 
-def test_doctor_misses_the_plugin(gpu_node):
-    assert "no device plugin serves its GPUs" in gpu_node.faults()
+def test_doctor_misses_the_plugin(node):
+    assert "no device plugin serves its GPUs" in node.faults()
 
 
-def test_the_plugins_pods_see_every_gpu_and_their_neighbours_none(gpu_node):
-    sockets = {"/var/lib/kubelet/device-plugins": "/var/lib/kubelet/device-plugins"}
-    charts = sockets | {"/dev/shm": "/run/nvidia/mps/shm", "/var/run/cdi": "/var/run/cdi"}
-    stock = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
-    admin = {"capabilities": {"add": ["SYS_ADMIN"]}}
+def test_the_plugins_pods_see_every_gpu_and_their_neighbours_none(node):
+    stock = {
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"], "add": ["MKNOD"]},
+        }
+    }
+    static = node.start("kube-system", paths={PLUGINS: PLUGINS}, container=stock)
+    neighbour = node.start("kube-system", container=stock)
+    imitator = node.start("team", paths={PLUGINS: PLUGINS}, container=stock)
+    assert (node.seen_by(static), node.seen_by(neighbour)) == (sees(*ALL), sees())
+    assert "[gates.system-binds]" in imitator.warning_event()
+    node.set_policy(POLICY)
+    charts = {PLUGINS: PLUGINS, "/var/run/cdi": "/var/run/cdi"}
     pods = [
-        gpu_node.nvidias_pod("nvidia-device-plugin-daemonset-a", "kube-system", stock, sockets),
-        gpu_node.nvidias_pod("nvdp-a", "nvidia-device-plugin", admin, charts),
-        gpu_node.nvidias_pod("nvdp-b", "nvidia-device-plugin", stock, charts),
-        gpu_node.nvidias_pod("another", "kube-system", stock, {}),
-        gpu_node.nvidias_pod("nvidia-device-plugin-daemonset-a", "team", stock, {}),
+        node.start("nvidia-device-plugin", paths=charts, container=stock),
+        node.start(
+            "gpu-operator", container={"securityContext": {"capabilities": {"add": ["SYS_ADMIN"]}}}
+        ),
     ]
-    assert [pod.output() == sees(0, 1, 3) for pod in pods] == [True] * 3 + [False] * 2
-    assert all(pod.output().startswith("/dev/nvidia? ") for pod in pods[3:])
+    assert [node.seen_by(pod) for pod in pods] == [sees(*ALL)] * 2
+    node.delete_pods()
 
 
-@pytest.mark.parametrize("strategy", ["volume-mounts", "cdi-cri", "cdi-annotations"])
-def test_a_tenant_gets_what_the_plugin_allocates(gpu_node, strategy):
-    with gpu_node.plugin(strategy):
-        assert (gpu_node.tenant(), gpu_node.faults()) == (sees(0), "")
+@pytest.mark.parametrize(
+    ("strategy", "policy"),
+    [("envvar", ""), ("volume-mounts", SHARED_NODE), ("cdi-annotations,cdi-cri", SHARED_NODE)],
+    ids=["envvar", "volume-mounts", "cdi"],
+)
+def test_neither_of_two_tenants_reaches_the_others_gpus(node, strategy, policy):
+    with node.plugin(strategy):
+        assert node.faults() == ""
+        node.set_policy(policy)
+        first = node.start("a", 1)
+        seen = node.seen_by(first)
+        [theirs] = node.allocated_to(first)
+        assert seen == sees(theirs)
+        uuid, by_cdi = GPUS[theirs].uuid, "cdi/k8s.device-plugin.nvidia.com/gpu"
+        markers = {f"{MARKERS}/{n}": "/dev/null" for n in (uuid, theirs, "all", f"{by_cdi}/{uuid}")}
+        without = [
+            node.start("b"),
+            node.start("b", variable=uuid, paths=markers),
+            node.start("b", variable=f"k8s.device-plugin.nvidia.com/gpu={uuid}"),
+        ]
+        with_one = [node.start("b", 1, "all"), node.start("b", 1, "0,1,2", markers)]
+        assert [node.seen_by(pod) for pod in without] == [sees()] * 3
+        for pod in with_one:
+            assert node.seen_by(pod) == sees(*node.allocated_to(pod))
+        node.set_policy()
+        assert "with the 3 devices that its API lists" in str(node.diagnoses())
 
 
-def test_the_variable_is_ignored_until_the_policy_trusts_it_and_doctor_says_so(gpu_node):
-    with gpu_node.plugin("envvar"):
-        assert "ignores the plugin's strategy envvar" in gpu_node.faults()
-        assert gpu_node.tenant().startswith("/dev/nvidia? ")
-        gpu_node.set_policy("nvidia.visible-devices-envvar-when-unprivileged = true")
-        found = gpu_node.tenant(), gpu_node.faults()
-    gpu_node.set_policy()
-    assert found == (sees(0), "")
+def test_an_init_container_and_a_restarted_one_get_theirs_and_a_sidecar_none(node):
+    limit = {"resources": {"limits": {"nvidia.com/gpu": 1}}}
+    init = {"name": "init", "image": CUDA_IMAGE, "command": ["sh", "-c", LOOK]} | limit
+    sidecar = {"name": "side", "image": CUDA_IMAGE, "restartPolicy": "Always"}
+    sidecar["command"] = ["sh", "-c", f"{LOOK}; exec sleep 900"]
+    fails_once = f"[ -e /kept/ran ] || {{ touch /kept/ran; exit 1; }}; {LOOK}; exec sleep 900"
+    main = {
+        "command": ["sh", "-c", fails_once],
+        "volumeMounts": [{"name": "kept", "mountPath": "/kept"}],
+    }
+    fields = {"initContainers": [init, sidecar], "volumes": [{"name": "kept", "emptyDir": {}}]}
+    with node.plugin():
+        pod = node.start("a", 2, container=main, restartPolicy="OnFailure", **fields)
+        declining = node.start("b", 1, "void")
+        assert node.seen_by(pod, "-c", "main") == sees(*node.allocated_to(pod))
+        assert node.seen_by(pod, "-c", "init") == sees(*node.allocated_to(pod, "init"))
+        assert (node.seen_by(pod, "-c", "side"), node.seen_by(declining)) == (sees(), sees())
 
 
-def test_the_plugins_extras_arrive_by_doctors_remedy(gpu_node):
-    with gpu_node.plugin("volume-mounts", "GDRCOPY_ENABLED=true"):
-        gpu_node.set_policy(gpu_node.faults().partition(", add ")[2])
-        found = gpu_node.tenant(), gpu_node.faults()
-    gpu_node.set_policy()
-    assert found == (sees(0, extra=True), "")
+def test_a_checkpoint_that_is_lost_gives_nothing_and_doctor_says_so(node):
+    waits = {
+        "name": "init",
+        "image": CUDA_IMAGE,
+        "volumeMounts": [{"name": "v0", "mountPath": "/go"}],
+    }
+    waits["command"] = ["sh", "-c", "echo waits; until [ -e /go/on ]; do sleep 0.1; done"]
+    (gate := node.lab.work / "gate").mkdir()
+    with node.plugin():
+        pod = node.start("a", 1, paths={"/go": str(gate)}, initContainers=[waits])
+        node.seen_by(pod, "-c", "init")
+        node.lab.path(CHECKPOINT).write_text('{"Data": {"PodDeviceEntries": null}}')
+        assert f"lacks devices that the kubelet has allocated to a/{pod.name}" in node.faults()
+        node.lab.path(CHECKPOINT).write_text('{"Data": {"Pods": []}}')
+        (gate / "on").touch()
+        assert node.seen_by(pod, "-c", "main") == sees()
+        assert "is not understood" in node.faults()
+        assert "is not understood" in node.lab.output(node.program, "audit")
+    with node.plugin():  # doctor's remedy
+        node.lab.wait_for("the kubelet to write it again", lambda: node.faults() == "")
 
 
-def test_the_operators_path(gpu_node):
-    gpu_node.install(FOR_THE_OPERATOR)
+def test_the_plugins_extras_need_no_policy(node):
+    with node.plugin("volume-mounts", "GDRCOPY_ENABLED=true"):
+        pod = node.start("a", 1)
+        assert node.seen_by(pod) == sees(*node.allocated_to(pod), more="gdrdrv")
+        assert node.faults() == ""
+
+
+def test_a_privileged_pod_keeps_what_it_was_allocated_and_no_more(node):
+    node.set_policy("gates.privileged = true")
+    node.lab.output("mknod", "/run/card", "c", UNUSED_MAJOR, 7)
+    card = {"devices": [{"container_path": "/dev/card", "host_path": "/run/card"}]}
+    script = f"echo $({LOOK}) $(probe open rw /dev/card /dev/kmsg) $(head -1 /dev/claim); sleep 900"
+    container = PRIVILEGED | {
+        "command": ["sh", "-c", script],
+        "resources": {"limits": {"nvidia.com/gpu": 1, "example.org/card": 1}},
+        "volumeDevices": [{"name": "raw", "devicePath": "/dev/claim"}],
+    }
+    volumes = [{"name": "raw", "persistentVolumeClaim": {"claimName": "raw"}}]
+    with (
+        node.raw_block_claim("a", "raw", b"claimed\n"),
+        node.plugin("cdi-cri"),
+        node.other_plugin("example.org/card", card),
+    ):
+        pod = node.start("a", container=container, volumes=volumes)
+        assert node.seen_by(pod) == f"{sees(*node.allocated_to(pod))} ENXIO ENOENT claimed"
+
+
+def test_a_claim_of_the_dra_driver_gives_its_gpu_and_counts(node):
+    node.set_policy(SHARED_NODE.replace("namespace = 2", "namespace = 1") + PRIVILEGED_RULE)
+    with node.dra_driver():
+        claiming, without = node.start_with_claim("a", 1), node.start("a", variable=GPUS[1].uuid)
+        assert (node.seen_by(claiming), node.seen_by(without)) == (sees(1), sees())
+        assert "would give a 2 of this node's GPUs" in node.start_with_claim("a", 0).warning_event()
+        assert node.seen_by(node.start_with_claim("b", 2, **PRIVILEGED)) == sees(2)
+
+
+def test_the_operators_path(node):
+    node.set_policy(POLICY)
+    node.install(FOR_THE_OPERATOR)
     its_class = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "handler": "nvidia"}
     text = json.dumps(its_class | {"metadata": {"name": "nvidia"}})
-    gpu_node.cluster.kubectl("create", "-f", "-", input=text)
+    node.cluster.kubectl("create", "-f", "-", input=text)
     paths = {"/run/nvidia/validations": "/run/nvidia/validations", "/var/run/cdi": "/var/run/cdi"}
-    validator = gpu_node.nvidias_pod("v", "gpu-operator", {"privileged": True}, paths, "nvidia")
-    assert validator.output() == sees(0, 1, 3)
-    with gpu_node.plugin("cdi-annotations,cdi-cri"):
-        assert (gpu_node.tenant(), gpu_node.faults()) == (sees(0), "")
-    assert gpu_node.tenant(gpus=0).startswith("/dev/nvidia? ")
+    listing = {"command": ["sh", "-c", "echo /dev/nvidia?; probe cuda"]}
+    validator = node.start(
+        "gpu-operator", paths=paths, container=PRIVILEGED | listing, runtimeClassName="nvidia"
+    )
+    assert validator.output().startswith(
+        "/dev/nvidia0 /dev/nvidia1 /dev/nvidia3\nlibcuda.so.1 loaded"
+    )
+    with node.plugin("cdi-annotations"):
+        tenant, without = node.start("a", 1), node.start("a")
+        assert node.seen_by(tenant) == sees(*node.allocated_to(tenant))
+        assert (node.seen_by(without), node.faults()) == (sees(), "")
 
 
-def test_the_pages_trial_pod_asks_for_a_gpu_and_keeps_its_image(gpu_node):
+def test_the_pages_trial_pod_asks_for_a_gpu_and_keeps_its_image(node):
     command = re.search(r"^kubectl (run .*?) -- ", PAGE.replace("\\\n", ""), re.MULTILINE)[1]
     command = command.replace("IMAGE", CUDA_IMAGE)
     words = [word for word in shlex.split(command) if word not in ("--attach", "--rm")]
-    pod = json.loads(gpu_node.cluster.kubectl(*words, "--dry-run=server", "-o=json", "--", "smi"))
+    pod = json.loads(node.cluster.kubectl(*words, "--dry-run=server", "-o=json", "--", "smi"))
     [container] = pod["spec"]["containers"]
     assert (container["image"], container["args"]) == (CUDA_IMAGE, ["smi"])
     assert container["resources"]["limits"] == {"nvidia.com/gpu": "1"}

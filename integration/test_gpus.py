@@ -55,7 +55,7 @@ def test_extras_and_graphics_files(container, own_driver):
     assert container.words(script) == ["ENXIO", "stand-in", "stand-in"]
 
 
-def test_a_namespaces_gpus_are_free_again_once_its_container_is_deleted(container, driver):
+def test_a_namespaces_gpus_are_free_again_once_its_container_has_exited(container, driver):
     container.spec["annotations"] = specs.pod(namespace=container.id)["annotations"]
     container.set_policy(driver.policy + "nvidia.max-gpus-per-namespace = 1")
     specs.with_gpu_marker(container.spec, "0")
@@ -64,8 +64,10 @@ def test_a_namespaces_gpus_are_free_again_once_its_container_is_deleted(containe
     specs.with_gpu_marker(container.spec, "1")
     first, container.id = container.id, f"{container.id}-second"
     assert "[nvidia.too-many]" in refusal(container.run("true"))
-    container.call("delete", "--force", first).check_returncode()
+    container.call("kill", first, "KILL").check_returncode()
+    container.lab.wait_for("its end", lambda: '"stopped"' in container.call("state", first).stdout)
     assert container.words("ls /dev/nvidia?") == ["/dev/nvidia0"]
+    container.call("delete", first).check_returncode()
 
 
 def test_another_vendors_cdi_device(container):

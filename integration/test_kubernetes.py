@@ -70,7 +70,7 @@ def test_a_handlers_name_picks_its_policy(cluster):
     assert "refused by policy knative: [devices.bind]" in pod.warning_event()
 
 
-def test_a_pod_gets_the_gpu_of_its_volume_mount_not_those_of_its_image(
+def test_where_no_allocation_is_required_a_host_path_asks_and_the_image_does_not(
     cluster, node_policy, driver
 ):
     node_policy.write_text(driver.policy)
@@ -181,7 +181,7 @@ def test_a_serving_pod_runs_under_the_knative_policy(cluster):
 
 def test_the_variable_strategy_for_the_namespace_that_may_use_it(cluster, node_policy, driver):
     rule = '[[rule]]\nname = "r"\nmatch.namespace = "gpu"\nnvidia.max-gpus = 1\n'
-    node_policy.write_text(driver.policy + rule + BY_VARIABLE)
+    node_policy.write_text(driver.roots + rule + BY_VARIABLE)
     container = running("echo /dev/nvidia[0-9]; probe cuda; true") | {"image": CUDA_IMAGE}
     allocated = container | {"env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": GPUS[2].uuid}]}
     trusted = cluster.start_pod("trusted", allocated, "gpu")

@@ -13,7 +13,7 @@ import yaml
 from integration.lab import device_plugin
 from integration.lab.varied_pods import adding, host_path, merged, pod, volume
 from tests.support import cdi_files
-from tests.support.programs import OCIWRAP
+from tests.support.programs import OCIWRAP, PROJECT
 
 SYSTEM, PRIVILEGED = "gates.system-binds", "gates.privileged"
 K3S, MICROK8S = "/var/lib/rancher/k3s/storage", "/var/snap/microk8s/common/default-storage"
@@ -175,7 +175,15 @@ def plugin(cluster):
     }
     recorded = {"gpu": "one", "answers": {"envvar": answer}}
     (answers := lab.work / "answers.json").write_text(json.dumps(recorded))
-    lab.start("plugin", sys.executable, "-P", device_plugin.__file__, answers)
+    lab.start(
+        "plugin",
+        "env",
+        f"PYTHONPATH={PROJECT}",
+        sys.executable,
+        "-m",
+        device_plugin.__name__,
+        answers,
+    )
     allocatable = "get", "node", "-o", "jsonpath={..allocatable.nvidia\\.com/gpu}"
     lab.wait_for("its device", lambda: cluster.kubectl(*allocatable) == "1")
     yield pipes

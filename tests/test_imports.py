@@ -107,6 +107,17 @@ def test_a_pod_with_a_gpu(wrapper, driver):
     assert found - LIBRARY == ALWAYS | TO_READ_A_GPU_REQUEST | FOR_A_GPU
 
 
+def test_a_pod_whose_image_asks_in_vain(wrapper):
+    found = imported(wrapper, specs.asking_for("all")) - LIBRARY
+    assert found == ALWAYS | TO_READ_A_GPU_REQUEST | names("""
+        policy: key_risks risks
+        host: allocations
+        decision: allocated
+        nvidia: allocated
+        state: audit audit_writer
+    """)
+
+
 def test_another_vendors_cdi_device_does_not_pass_through_nvidias_code(wrapper, tmp_path):
     cdi_files.write(tmp_path / "cdi/card.json", cdi_files.document({"env": ["CARD=1"]}))
     wrapper.set_policy(f'cdi = {{ annotations = true, spec-dirs = "{tmp_path}/cdi" }}')

@@ -3,6 +3,7 @@
 import shutil
 import statistics
 import subprocess
+import uuid
 from pathlib import Path
 
 from integration.bench.calls import INJECTING, serving
@@ -13,13 +14,24 @@ from integration.lab.components import RUNTIMES, need
 from integration.lab.container import Container
 from integration.lab.images import build_rootfs
 from integration.lab.lab import open_lab
-from tests.support import cdi_files, specs
+from tests.support import cdi_files, kubelet, specs
 from tests.support.programs import OCIWRAP
-from tests.support.stand_in_driver import CUDA_VERSION, MULTIARCH
+from tests.support.stand_in_driver import CUDA_VERSION, GPUS, MULTIARCH
 
 _ROUNDS = 41
+_ALLOCATIONS = 110  # the most pods that a kubelet runs by default
 _SERVED = "/run/served"
 _TIMED = 'start=$EPOCHREALTIME; "$@"; echo " $start $EPOCHREALTIME"'
+
+
+def _fill_checkpoint(path: Path, spec: specs.Json) -> None:
+    """The container's own allocation comes last."""
+    others = [
+        kubelet.entry(spec, kubelet.by_mounts(GPUS[1].uuid), PodUID=str(uuid.UUID(int=number)))
+        for number in range(_ALLOCATIONS - 1)
+    ]
+    path.parent.mkdir(parents=True)
+    path.write_text(kubelet.checkpoint(*others, kubelet.entry(spec, kubelet.by_variable("0"))))
 
 
 def compare(peer: Path) -> None:
@@ -29,8 +41,10 @@ def compare(peer: Path) -> None:
         image = build_rootfs(lab.work / "image")
         distributions.make("debian", image)
         container = Container(lab, runc, image)
-        container.set_policy(f'extends = "nvidia"\ncdi.spec-dirs = []\n{INJECTING}{driver.policy}')
+        container.set_policy(f"cdi.spec-dirs = []\n{INJECTING}{driver.roots}")
+        container.spec["annotations"] = specs.pod()["annotations"]
         specs.with_env(container.spec, "NVIDIA_VISIBLE_DEVICES=0")
+        _fill_checkpoint(lab.path(kubelet.CHECKPOINT), container.spec)
 
         document = cdi_files.nvidia_document(driver, f"/{MULTIARCH}")
         for hook in document["containerEdits"]["hooks"]:

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import specs
 from tests.support.findings import with_root_uncommented
+from tests.support.stand_in_driver import BY_VARIABLE
 from tests.support.wrapper import recorded, refusal
 
 POLICY = 'ceilings = { memory = "64m", on-violation = "refuse" }\n'
@@ -189,8 +190,9 @@ def test_lines_are_found_among_those_of_a_log_pipeline(logged):
     assert "--follow reads one log" in refusal(logged("audit", *files, "--follow"), status=2)
 
 
-def test_a_finding_has_a_reason_where_its_message_is_withheld(wrapper):
+def test_a_finding_has_a_reason_where_its_message_is_withheld(wrapper, driver):
+    wrapper.set_policy(driver.roots + BY_VARIABLE)
     wrapper.set_spec(specs.asking_for("GPU-5ec4e7"))
-    recorded(wrapper.create())
+    assert wrapper.create().returncode == 1
     text = audit(wrapper)
-    assert "nvidia.request-ignored  ignored a request for GPUs" in text and "5ec4e7" not in text
+    assert "nvidia.unknown-device  a variable asks for a GPU" in text and "5ec4e7" not in text

@@ -23,7 +23,8 @@ def on_a_terminal(wrapper, **variables):
 
 
 def test_the_report(wrapper):
-    wrapper.policy.write_text('defaults.env.TZ = "UTC"\n[[rule]]\nname = "all"')
+    rule = '[[rule]]\nname = "all"\nnvidia.require-allocation = false'
+    wrapper.policy.write_text(f'defaults.env.TZ = "UTC"\n{rule}')
     spec = specs.with_env(specs.without_namespace(specs.pod(), "pid"), "NVIDIA_VISIBLE_DEVICES=0")
     wrapper.set_spec(spec)
     result = check(wrapper, "-b", "bundle")

@@ -55,6 +55,9 @@ def test_its_settings_are_read_in_its_own_order(
     ("strategies", "policy", "has_cdi", "cause"),
     [
         (["envvar", "volume-mounts"], "", False, None),
+        (["envvar"], "", False, None),
+        (["envvar"], 'extends = "nvidia"', False, None),
+        (["envvar"], "nvidia.require-allocation = false", True, "require-allocation = true"),
         (["volume-mounts"], 'extends = "nvidia"', True, "as-volume-mounts = true"),
         (["cdi-cri"], "devices.keep-allocated = false", True, "keep-allocated = true"),
         (["cdi-annotations", "cdi-cri"], "", False, "switch it on"),
@@ -64,3 +67,17 @@ def test_one_honoured_strategy_is_enough(load, strategies, policy, has_cdi, caus
     no_cdi = None if has_cdi else warning("device-plugin", "CDI is off", "switch it on")
     [found] = judge_plugin(Plugin(strategies, []), load(policy), no_cdi)
     assert cause in found.remedy if cause else found.status == "ok"
+
+
+@pytest.mark.parametrize(
+    ("policy", "remedy"),
+    [
+        ("nvidia.require-allocation = false", 'add nvidia.allow-extras = ["gds"]'),
+        ("nvidia.visible-devices-envvar-when-unprivileged = true", "tenants do not need it"),
+    ],
+)
+def test_a_policy_that_does_not_go_by_the_allocation(load, policy, remedy):
+    plugin = Plugin(["volume-mounts"], ["gds"])
+    assert [found.status for found in judge_plugin(plugin, load(""), None)] == ["ok"]
+    _, found = judge_plugin(plugin, load(policy), None)
+    assert remedy in found.remedy

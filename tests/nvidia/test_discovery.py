@@ -174,7 +174,7 @@ def test_a_real_drivers_root_wins_over_a_host_that_only_points_to_it(judge, tmp_
     (host / "etc/ld.so.cache").write_bytes(with_libraries(b"", listed, platform.machine()))
     monkeypatch.setattr(installation, "ROOTS", (str(host), str(root)))
     policy = f'nvidia.proc-root = "{host}"\nnvidia.dev-root = "{host}"'
-    spec = judge(specs.with_gpu_marker(specs.pod(), GPUS[0].uuid), policy).spec
+    spec = judge(specs.with_gpu_marker(specs.plain(), GPUS[0].uuid), policy).spec
     sources = {mount["source"] for mount in spec["mounts"] if str(host) in mount["source"]}
     assert sources == {f"{root}/{path}" for path in (*real["libraries"], *real["files"])}
     nodes = {node["path"]: (node["major"], node["minor"]) for node in spec["linux"]["devices"]}

@@ -55,6 +55,7 @@ def test_the_truth_table(judge, case):
         ("2, 1", [1, 0]),
         (GPUS[1].uuid, [0]),
         (f"0,{GPUS[0].uuid.upper()}", [3]),
+        ("GPU-aaaaaaaa,gpu-C", [3, 1]),
         ("nvidia.com/gpu=2", [1]),
         ("runtime.nvidia.com/gpu=0", [3]),
         ("0000:65:00.0,00000000:CA:00.0,17:00.0", [0, 1, 3]),
@@ -70,7 +71,7 @@ def test_nodes_and_rules(judge, driver, names, minors):
 
 
 @pytest.mark.parametrize(
-    "names", ["3", "0,7", "-1", "GPU-aaaaaaaa", "0:0", "MIG-0", "0001:17:00.0"]
+    "names", ["3", "0,7", "-1", "GPU-", "GPU-ab", "0:0", "MIG-0", "0001:17:00.0"]
 )
 def test_an_unknown_id_is_refused_with_those_that_exist(judge, driver, names):
     decision = judge(asking_for(names), driver.policy + BY_VARIABLE)
@@ -78,8 +79,14 @@ def test_an_unknown_id_is_refused_with_those_that_exist(judge, driver, names):
     assert GPUS[2].uuid in decision.found.violations[0].message
 
 
+def test_the_start_of_two_uuids_is_refused(judge, own_driver):
+    own_driver.split_last_gpu((("MIG-12", 9, 0), ("MIG-13", 2, 0)))
+    [violation] = judge(asking_for("MIG-1"), own_driver.policy + BY_VARIABLE).found.violations
+    assert '"MIG-1" starts several UUIDs' in violation.message
+
+
 def test_an_images_own_variable_gets_no_gpu_and_still_starts(judge, driver):
-    assert everything(judge(asking_for("all"), driver.policy)) == ["nvidia.request-ignored"]
+    assert everything(judge(asking_for("all"), driver.roots)) == ["nvidia.request-ignored"]
 
 
 def test_a_default_variable_is_no_request(judge, driver):
@@ -89,8 +96,9 @@ def test_a_default_variable_is_no_request(judge, driver):
 
 def test_a_privileged_pod_keeps_only_the_gpu_that_it_asked_for(judge, driver):
     spec = with_env(specs.pod("privileged-container"), "NVIDIA_VISIBLE_DEVICES=0")
-    for gpu in GPUS:
+    for gpu in GPUS:  # the host's device nodes have no rules of their own
         specs.with_device(spec, f"/dev/nvidia{gpu.minor}", "c", MAJOR, gpu.minor)
+        rules(spec).pop()
     rewritten = judge(spec, driver.policy + "gates.privileged = true").spec
     assert [path for path in node_paths(rewritten) if "nvidia" in path] == [
         "/dev/nvidia3",
@@ -141,7 +149,7 @@ def granted(decision, major):
     return [r["minor"] for r in rules(decision.spec) if r.get("major") == major]
 
 
-@pytest.mark.parametrize("name", ["2:0", MIGS[0][0], f"MIG-{GPUS[2].uuid}/9/0"])
+@pytest.mark.parametrize("name", ["2:0", MIGS[0][0], MIGS[0][0][:12], f"MIG-{GPUS[2].uuid}/9/0"])
 def test_a_mig_device_by_each_of_its_names(judge, own_driver, name):
     own_driver.split_last_gpu()
     decision = judge(asking_for(name), own_driver.policy + BY_VARIABLE)

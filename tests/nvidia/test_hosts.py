@@ -23,7 +23,7 @@ pytestmark = pytest.mark.usefixtures("rootfs")
 
 
 def sources(judge, policy):
-    decision = judge(specs.with_gpu_marker(specs.pod(), "0"), policy)
+    decision = judge(specs.with_gpu_marker(specs.plain(), "0"), policy)
     assert [found.message for found in decision.found.violations + decision.found.warnings] == []
     return {mount["source"] for mount in decision.spec["mounts"]}, decision.plan.loader.links
 
@@ -59,7 +59,7 @@ def test_gkes_root_is_not_taken_from_a_directory_that_others_can_write(
 ):
     root = StandInDriver(tmp_path / "host", "home/kubernetes/bin/nvidia/lib64").root
     (root / "home/kubernetes").chmod(0o777)
-    assert everything(judge(specs.with_gpu_marker(specs.pod(), "0"), roots_below)) == [
+    assert everything(judge(specs.with_gpu_marker(specs.plain(), "0"), roots_below)) == [
         "nvidia.no-driver"
     ]
 

@@ -1,9 +1,13 @@
 """Which GPUs, and how many."""
 
+import json
+import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from ociwrap.state.records import process_identity
 from tests.support import specs
 from tests.support.findings import everything, ids
 from tests.support.stand_in_driver import BY_VARIABLE, GPUS, MAJOR, MIGS
@@ -74,10 +78,17 @@ def test_a_node_with_no_driver_has_nothing_to_limit(judge, tmp_path):
 def test_a_namespaces_total_counts_its_live_containers(wrapper, driver):
     wrapper.set_policy(f"{driver.policy}nvidia.max-gpus-per-namespace = 1")
 
+    def set_state(name, pid):
+        """As crun keeps it."""
+        started = process_identity(os.getpid()).split()[1]
+        (wrapper.root / name).mkdir(parents=True, exist_ok=True)
+        state = {"pid": pid, "bundle": "/", "process-start-time": started}
+        (wrapper.root / name / "status").write_text(json.dumps(state))
+
     def create(name, gpu, namespace="team-a"):
         spec = specs.with_gpu_marker(specs.pod(namespace=namespace), GPUS[gpu].uuid)
         bundle = specs.write_bundle(wrapper.directory / name, spec)
-        (wrapper.root / name).mkdir(parents=True)  # the runtime's state, which keeps a record live
+        set_state(name, os.getpid())
         return wrapper.as_containerd("create", "--bundle", bundle, name)
 
     with ThreadPoolExecutor(3) as pool:
@@ -87,8 +98,8 @@ def test_a_namespaces_total_counts_its_live_containers(wrapper, driver):
     recorded(create("shares", won))
     recorded(create("elsewhere", lost, "team-b"))
     assert "would give team-a 2 of this node's GPUs" in refusal(create("second", lost))
-    for name in ("abc"[won], "shares"):
-        (wrapper.root / name).rmdir()
+    shutil.rmtree(wrapper.root / "shares")
+    set_state("abc"[won], 0)  # it has exited, and is not yet deleted
     recorded(create("later", lost))
 
 

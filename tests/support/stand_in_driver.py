@@ -81,8 +81,14 @@ class StandInDriver:
         compile_c(_SMI, root / programs / "nvidia-smi", str(nvml))
 
     @property
-    def policy(self) -> str:
+    def roots(self) -> str:
+        """The lines of policy that say where it is."""
         return "".join(f'nvidia.{key}-root = "{self.root}"\n' for key in ("driver", "dev", "proc"))
+
+    @property
+    def policy(self) -> str:
+        """For a test with no kubelet to allocate anything: a pod's marker mount is believed."""
+        return f"{self.roots}nvidia.require-allocation = false\n"
 
     def add_library(self, name: str, soname: str, source: str, version: str = VERSION) -> Path:
         return compile_library(source, self.libraries / f"{name}.so.{version}", soname)

@@ -83,15 +83,20 @@ class DeviceScope:
 def _allocated(case: Case) -> list[Devices]:
     """List what the kubelet allocated: each device node that has a device rule of its own.
 
-    A pod has no field for devices, and a privileged pod's come with an allow-all rule instead.
-    CRI-O adds those that an annotation names in the same way.
+    A pod has no field for devices. CRI-O adds those that an annotation names in the same way.
     """
     rules, asked = items(case.spec, "linux.resources.devices"), case.subject.authors_devices
-    if any(is_reset(rule) and rule.get("allow") for rule in rules):
-        return []
     nodes = {
         of_node(node).numbers
         for node in items(case.spec, "linux.devices")
         if node["path"] not in asked
     }
-    return [device for device in granted_by(rules).members() if device.numbers in nodes]
+    allow_alls = [at for at, rule in enumerate(rules) if is_reset(rule) and rule.get("allow")]
+    # A privileged pod has all of the host's device nodes, and a rule that allows all. CDI adds its
+    # rules after that one, but containerd drops those of the kubelet's own devices.
+    granted = granted_by(rules[allow_alls[-1] + 1 :] if allow_alls else rules).members()
+    if allow_alls and nodes and case.settings["devices.on-violation"] != "keep":
+        from ociwrap.decision.allocated import devices_from_kubelet
+
+        granted += devices_from_kubelet(case)
+    return [device for device in granted if device.numbers in nodes]

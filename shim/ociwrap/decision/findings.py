@@ -99,6 +99,8 @@ class Finding:
     @property
     def quotes_environment(self) -> bool:
         """Requests for devices are the only variables whose values a message may repeat."""
+        if self.rule_id == "nvidia.request-ignored":  # which only counts what it leaves out
+            return False
         return self.path == "process.env" and self.rule_id.startswith(("nvidia.", "cdi."))
 
     def as_json(self) -> Json:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from ociwrap.base.lean import clean_path
+from ociwrap.decision.allocated import Allocated
 from ociwrap.decision.exposure import exposed_by, real_source
-from ociwrap.decision.own_files import SHARED_FILES, SHORTEST_ID, OwnFiles
-from ociwrap.host.allocations import allocated_mounts
+from ociwrap.decision.own_files import SHARED_FILES, SHORTEST_ID, OwnFiles, is_in_pod, uid_of_pod
 from ociwrap.host.cdi_registry import cdi_registry
-from ociwrap.oci.access import destination, is_read_only, items, lookup
+from ociwrap.host.host import Unreadable
+from ociwrap.oci.access import destination, is_read_only, items
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,9 +26,17 @@ def was_given(case: Case, mount: Mount) -> bool:
     return (
         _is_engines(case, mount, real)
         or _is_of_an_unnamed_pod(case, mount)
-        or _is_from_cdi(case, mount, real)
-        or _is_from_a_plugin(case, mount, real)
+        or came_with_a_device(case, mount)
     )
+
+
+def came_with_a_device(case: Case, mount: Mount) -> bool:
+    """Test for a bind of a CDI file's, or of a device plugin's answer."""
+    try:
+        real = exposed_by(case, mount)[0].real
+        return _is_from_cdi(case, mount, real) or _is_from_a_plugin(case, mount, real)
+    except Unreadable:  # nothing shows that it did
+        return False
 
 
 def _is_engines(case: Case, mount: Mount, real: str) -> bool:
@@ -52,44 +61,39 @@ def _is_engines(case: Case, mount: Mount, real: str) -> bool:
 
 def _is_of_an_unnamed_pod(case: Case, mount: Mount) -> bool:
     """Under cri-dockerd, or with `kubernetes = false`, only its cgroup has a pod's uid."""
-    uid = _uid_of_pod(case)
+    uid = uid_of_pod(case)
     return uid != case.subject.pod_uid and OwnFiles(case, uid).has(mount)
-
-
-def _uid_of_pod(case: Case) -> str:
-    """The kubelet's cgroups are kubepods/QOS/podUID, or kubepods-QOS-podUID.slice."""
-    below = (lookup(case.spec, "linux.cgroupsPath") or "").partition("kubepods")[2]
-    named = below.partition("pod")[2].partition("/")[0].partition(".")[0]
-    return case.subject.pod_uid or named.replace("_", "-")
 
 
 def _is_from_cdi(case: Case, mount: Mount, real: str) -> bool:
     """Test for a CDI device's mount. A hostPath cannot copy its options or its device nodes."""
-    nodes = {clean_path(node["path"]) for node in items(case.spec, "linux.devices")}
     options = [option for option in mount.get("options") or () if option not in _ID_MAPS]
+    return any(
+        [option for option in entry.get("options", ()) if option not in _ID_MAPS] == options
+        and real_source(case.host, entry["hostPath"]) == real
+        for entry in case.shared(_mounts_of_cdi_devices).get(destination(mount), ())
+    )
 
-    def is_this(entry: Json) -> bool:
-        stated = [option for option in entry.get("options", ()) if option not in _ID_MAPS]
-        is_alike = (clean_path(entry["containerPath"]), stated) == (destination(mount), options)
-        return is_alike and real_source(case.host, entry["hostPath"]) == real
 
+def _mounts_of_cdi_devices(case: Case) -> dict[str, list[Json]]:
+    """List, by destination, the mounts of each CDI device whose device nodes the container has."""
+    nodes = {clean_path(node["path"]) for node in items(case.spec, "linux.devices")}
+    found: dict[str, list[Json]] = {}
     for file in cdi_registry(case.host, case.settings).files:
         file.load()
         for device in file.document.get("devices", ()):
             edits = file.document.get("containerEdits", {}), device["containerEdits"]
             needed = {clean_path(n["path"]) for one in edits for n in one.get("deviceNodes", ())}
-            if needed <= nodes and any(is_this(m) for one in edits for m in one.get("mounts", ())):
-                return True
-    return False
+            if needed <= nodes:
+                for entry in (entry for one in edits for entry in one.get("mounts", ())):
+                    found.setdefault(clean_path(entry["containerPath"]), []).append(entry)
+    return found
 
 
 def _is_from_a_plugin(case: Case, mount: Mount, real: str) -> bool:
-    uid, container = case.subject.pod_uid, case.subject.facts.get("container")
-    if not (uid and container):
-        return False
-    return any(
+    return is_in_pod(case) and any(
         clean_path(target) == destination(mount)
         and (is_read_only(mount) or not must_be_read_only)
         and real_source(case.host, source) == real
-        for source, target, must_be_read_only in allocated_mounts(case.host, uid, container)
+        for source, target, must_be_read_only in case.shared(Allocated).to_container.mounts
     )

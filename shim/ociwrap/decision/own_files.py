@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from ociwrap.base.lean import is_within, through_var_run
 from ociwrap.decision.exposure import SUBPATHS, exposed_by
-from ociwrap.oci.access import is_bind, items, root_path
+from ociwrap.oci.access import is_bind, items, lookup, root_path
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,6 +31,18 @@ _ENGINES_FOLDERS = (
 )
 # How many more parts a path has that the kubelet binds, by its first in the pod's directory.
 _DEPTHS = {"etc-hosts": 0, "containers": 2, "volumes": 2, "volume-subpaths": 3}
+
+
+def uid_of_pod(case: Case) -> str:
+    """Under cri-dockerd only its cgroup has it: kubepods/QOS/podUID, or a slice of that name."""
+    below = (lookup(case.spec, "linux.cgroupsPath") or "").partition("kubepods")[2]
+    named = below.partition("pod")[2].partition("/")[0].partition(".")[0]
+    return case.subject.pod_uid or named.replace("_", "-")
+
+
+def is_in_pod(case: Case) -> bool:
+    """Whether the container is a pod's, even under an engine that does not say whose."""
+    return bool(case.subject.namespace or (case.settings["kubernetes"] and uid_of_pod(case)))
 
 
 class OwnFiles:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Final
 
 import psutil
 import yaml
@@ -14,7 +14,9 @@ import yaml
 from ociwrap.base.files import MIB
 from ociwrap.base.flags import go_flags
 from ociwrap.decision.findings import Remedy
+from ociwrap.doctor.allocations import check_allocations
 from ociwrap.doctor.diagnosis import Diagnosis, ok, warning
+from ociwrap.host.allocations import PLUGINS
 from ociwrap.host.host import Unreadable
 from ociwrap.host.image import ImageRoot
 from ociwrap.host.machine import Machine
@@ -24,24 +26,16 @@ from ociwrap.install.program import policy_of
 from ociwrap.install.toml_config import value_at
 from ociwrap.nvidia.driver import has_module
 from ociwrap.policy.loader import BrokenPolicy, load_policy
+from ociwrap.policy.settings import KeyName
 from ociwrap.policy.types import Policy
 from ociwrap.steps.devices.requests import split_names
 
-# The kubelet keeps to this directory, whatever its root.
-SOCKETS = Path("/var/lib/kubelet/device-plugins")
+SOCKETS = Path(PLUGINS)
 _DRA_DRIVER = Path("/var/lib/kubelet/plugins/gpu.nvidia.com")  # which needs no plugin
 _CHECK = "device-plugin"
-Channel = Literal[
-    "nvidia.visible-devices-envvar-when-unprivileged",
-    "nvidia.visible-devices-as-volume-mounts",
-    "devices.keep-allocated",
-]
-_CHANNELS: dict[str, Channel] = {
-    "envvar": "nvidia.visible-devices-envvar-when-unprivileged",
-    "volume-mounts": "nvidia.visible-devices-as-volume-mounts",
-}
+_TRUST_VARIABLE: Final = "nvidia.visible-devices-envvar-when-unprivileged"
+_REQUIRE: Final = "nvidia.require-allocation"
 _EXTRAS = ("gds", "mofed", "gdrcopy")
-_SAFE_STRATEGY = "run the plugin with DEVICE_LIST_STRATEGY=volume-mounts"
 
 
 @dataclass(frozen=True)
@@ -53,75 +47,86 @@ class Plugin:
 def check_device_plugin(engine: PodEngine) -> Iterator[Diagnosis]:
     """Judge by the default handler, since tenants seldom name a RuntimeClass."""
     plugin, handler = running_plugin(), engine.default_handler
-    if not plugin:
-        yield from _note_absence(engine)
-        return
     if handler not in engine.own_handlers:
         # NVIDIA's runtime gives the driver too, and CDI files have a check of their own.
-        if "nvidia" not in handler and not any(s.startswith("cdi-") for s in plugin.strategies):
+        if plugin and "nvidia" not in handler and not any(map(_is_cdi, plugin.strategies)):
             message = f"a GPU pod that names no RuntimeClass gets no driver from {handler}"
             yield warning(_CHECK, message, f"ociwrap install {engine.name} --default")
         return
-    with suppress(BrokenPolicy):  # which has a check of its own
+    with suppress(BrokenPolicy, OSError, Unreadable):  # each has a check of its own
         policy = load_policy(policy_of(engine.own_handlers[handler])).compile()
-        yield from judge_plugin(plugin, policy, _obstacle_to_cdi(engine))
+        if plugin:
+            yield from judge_plugin(plugin, policy, _obstacle_to_cdi(engine))
+        if not (plugin or _has_another_gpu_plugin()):
+            yield from _note_absence(policy)
+        elif policy["settings"][_REQUIRE]:
+            yield check_allocations(Machine("/"))
 
 
-def _note_absence(engine: PodEngine) -> Iterator[Diagnosis]:
+def _has_another_gpu_plugin() -> bool:
+    return any(not path.name.startswith("nvidia-") for path in SOCKETS.glob("*[gG][pP][uU]*.sock"))
+
+
+def _note_absence(policy: Policy) -> Iterator[Diagnosis]:
     """A plugin that the policy refuses, or gives no driver, never gets as far as its socket."""
-    program = engine.own_handlers.get(engine.default_handler)
-    with suppress(BrokenPolicy, OSError, Unreadable):
-        if program and (SOCKETS / "kubelet.sock").exists() and not _DRA_DRIVER.exists():
-            settings = load_policy(policy_of(program)).compile()["settings"]
-            if has_module(Machine("/"), settings):
-                message = "this node has NVIDIA's driver, and no device plugin serves its GPUs"
-                yield warning(_CHECK, message, "start it; if it fails, 'ociwrap audit' says why")
+    needs_plugin = (SOCKETS / "kubelet.sock").exists() and not _DRA_DRIVER.exists()
+    if needs_plugin and has_module(Machine("/"), policy["settings"]):
+        message = "this node has NVIDIA's driver, and no device plugin serves its GPUs"
+        yield warning(_CHECK, message, "start it; if it fails, 'ociwrap audit' says why")
 
 
 def judge_plugin(plugin: Plugin, policy: Policy, no_cdi: Diagnosis | None) -> Iterator[Diagnosis]:
     """`no_cdi` says why the engine applies no CDI device, if it does not."""
+    settings = policy["settings"]
     faults = [_fault_of(strategy, policy, no_cdi) for strategy in plugin.strategies]
     if all(faults):
         yield from dict.fromkeys(filter(None, faults))
     else:
         yield ok(_CHECK, f"the policy honours the strategy {plugin.strategies[faults.index(None)]}")
+    if settings[_REQUIRE] and settings[_TRUST_VARIABLE]:
+        message = f"under {policy['name']}, any pod can take every GPU by a variable"
+        yield warning(_CHECK, message, f"move {_TRUST_VARIABLE} to a rule; tenants do not need it")
+    if not (settings[_REQUIRE] and settings["devices.keep-allocated"]):
+        yield from _judge_extras(plugin, policy)
+
+
+def _judge_extras(plugin: Plugin, policy: Policy) -> Iterator[Diagnosis]:
     # A rule that trusts the variable is for NVIDIA's own pods.
-    for_tenants = (r["values"] for r in policy["rules"] if not r["values"].get(_CHANNELS["envvar"]))
+    for_tenants = (r["values"] for r in policy["rules"] if not r["values"].get(_TRUST_VARIABLE))
     listed = [values.get("nvidia.allow-extras", ()) for values in for_tenants]
     allowed = set(policy["settings"]["nvidia.allow-extras"]).union(*listed)
     ignored = [extra for extra in plugin.extras if extra not in allowed]
-    if ignored and _CHANNELS.keys() & plugin.strategies:
-        message = (
-            f"the plugin asks for {', '.join(ignored)}, which {policy['name']} allows no tenant"
-        )
-        yield warning(
-            _CHECK,
-            message,
-            f"above the first [[rule]], add {Remedy('nvidia.allow-extras', ignored)}",
-        )
+    if ignored and not all(map(_is_cdi, plugin.strategies)):
+        extras, remedy = ", ".join(ignored), Remedy("nvidia.allow-extras", ignored)
+        message = f"the plugin asks for {extras}, which {policy['name']} allows no tenant"
+        yield warning(_CHECK, message, f"above the first [[rule]], add {remedy}")
+
+
+def _is_cdi(strategy: str) -> bool:
+    return strategy.startswith("cdi-")
 
 
 def _fault_of(strategy: str, policy: Policy, no_cdi: Diagnosis | None) -> Diagnosis | None:
-    if strategy not in _CHANNELS and no_cdi:
+    if _is_cdi(strategy) and no_cdi:
         return no_cdi
-    key = _CHANNELS.get(strategy, "devices.keep-allocated")
-    if policy["settings"][key]:
+    needed: list[KeyName] = ["devices.keep-allocated"]
+    if strategy == "volume-mounts":
+        needed = ["nvidia.visible-devices-as-volume-mounts"]
+    elif strategy == "envvar":
+        needed = [] if policy["settings"][_TRUST_VARIABLE] else [_REQUIRE, *needed]
+    lines = [str(Remedy(key, True)) for key in needed if not policy["settings"][key]]
+    if not lines:
         return None
     message = f"{policy['name']} ignores the plugin's strategy {strategy}, so pods get no GPU"
-    # To trust the variable would give every GPU to any CUDA image.
-    remedy = (
-        _SAFE_STRATEGY
-        if strategy == "envvar"
-        else f"above the first [[rule]], set {Remedy(key, True)}"
-    )
-    return warning(_CHECK, message, remedy)
+    return warning(_CHECK, message, f"above the first [[rule]], set {' and '.join(lines)}")
 
 
 def _obstacle_to_cdi(engine: PodEngine) -> Diagnosis | None:
     if not isinstance(engine, containerd.Config) or engine.applies_cdi:
         return None
     message = "the plugin allocates by CDI, which is off in containerd, so pods get no GPU"
-    return warning(_CHECK, message, f"set enable_cdi = true (from 1.7), or {_SAFE_STRATEGY}")
+    remedy = "set enable_cdi = true (from 1.7), or run the plugin with DEVICE_LIST_STRATEGY=envvar"
+    return warning(_CHECK, message, remedy)
 
 
 def running_plugin() -> Plugin | None:

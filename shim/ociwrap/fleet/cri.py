@@ -1,12 +1,10 @@
 """Asks the running engine what it has loaded and what runs. Its files may say something else."""
 
 import json
-import struct
 import tomllib
 from dataclasses import dataclass, field
 from typing import Annotated, TypeVar
 
-import httpx2
 from pure_protobuf.annotations import Field
 from pure_protobuf.message import BaseMessage
 
@@ -14,10 +12,9 @@ from ociwrap.base.errors import Failure
 from ociwrap.base.types import Json
 from ociwrap.fleet import node
 from ociwrap.fleet.errands import Handler
+from ociwrap.install.local_calls import Service
 
 _Message = TypeVar("_Message", bound=BaseMessage)
-_FRAME = struct.Struct(">BI")  # gRPC's: whether a message is compressed, and its length
-_SECONDS = 5
 _RUNNING = 1
 
 
@@ -114,7 +111,7 @@ class RunningEngine:
 
     def _crios(self) -> Loaded:
         """CRI-O has a plain HTTP service on the same socket."""
-        config = tomllib.loads(self._request("GET", "config").text)["crio"]["runtime"]
+        config = tomllib.loads(self._service().get("config"))["crio"]["runtime"]
         handlers = {
             name: Handler(program=table["runtime_path"], pod_annotations=[], uses_systemd=False)
             for name, table in config["runtimes"].items()
@@ -138,20 +135,7 @@ class RunningEngine:
         ]
 
     def _call(self, method: str, request: BaseMessage, answer: type[_Message]) -> _Message:
-        """Make a gRPC call. The HTTP client is loaded anyway, and grpcio does not suit `fork`."""
-        body = _FRAME.pack(0, len(message := bytes(request))) + message
-        response = self._request("POST", f"runtime.v1.RuntimeService/{method}", body)
-        if not response.content:
-            raise Failure(f"{self._name} fails {method}: {response.headers.get('grpc-message')}")
-        return answer.loads(response.content[_FRAME.size :])
+        return self._service().call(f"runtime.v1.RuntimeService/{method}", request, answer)
 
-    def _request(self, method: str, path: str, grpc: bytes | None = None) -> httpx2.Response:
-        socket = str(node.path(self._socket))
-        transport = httpx2.HTTPTransport(uds=socket, verify=False, http1=not grpc, http2=bool(grpc))
-        headers = {"content-type": "application/grpc", "te": "trailers"} if grpc else {}
-        try:
-            with httpx2.Client(transport=transport, timeout=_SECONDS) as client:
-                url = f"http://localhost/{path}"
-                return client.request(method, url, content=grpc, headers=headers).raise_for_status()
-        except httpx2.HTTPError as error:
-            raise Failure(f"{self._name} does not answer at {self._socket}: {error}") from None
+    def _service(self) -> Service:
+        return Service(self._name, self._socket, node.path(self._socket))

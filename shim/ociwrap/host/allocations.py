@@ -1,4 +1,8 @@
-"""What device plugins have told the kubelet to mount, from the kubelet's own checkpoint."""
+"""What device plugins have given each container, from the kubelet's own checkpoint.
+
+The kubelet renames a whole new file into place when it admits a pod, before any of the pod's
+containers is made. Its checksum is of Go's values and not of the text, so it is not checked.
+"""
 
 from __future__ import annotations
 
@@ -8,34 +12,86 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+    from ociwrap.base.types import Json
     from ociwrap.host.host import Host
 
-# The kubelet writes it before it starts a container, and here whatever its --root-dir is.
-_CHECKPOINT = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"
-# Fields of ContainerAllocateResponse, and of its Mount, in the device plugins' api.proto.
-_MOUNTS, _CONTAINER_PATH, _HOST_PATH, _READ_ONLY = 2, 1, 2, 3
-_NUMBER, _BYTES = 0, 2
+# The kubelet keeps to this directory, whatever its --root-dir is.
+PLUGINS = "/var/lib/kubelet/device-plugins"
+CHECKPOINT = f"{PLUGINS}/kubelet_internal_checkpoint"
+# The fields of ContainerAllocateResponse in the device plugins' api.proto, and of those in it.
+_VARIABLES, _MOUNTS, _DEVICES, _ANNOTATIONS, _CDI_DEVICES = 1, 2, 3, 4, 5
+_NAME, _VALUE = 1, 2
+_CONTAINER_PATH, _HOST_PATH, _ACCESS = 1, 2, 3
+# The wire types of Protocol Buffers.
+_NUMBER, _BYTES, _FIXED_WIDTHS = 0, 2, {1: 8, 5: 4}
 
 
-def allocated_mounts(host: Host, pod_uid: str, container: str) -> list[tuple[str, str, bool]]:
-    """List each mount's source, its destination, and whether it is read-only.
+class NoCheckpoint(Exception):
+    """The checkpoint proves nothing. The message is a clause that says why."""
 
-    A checkpoint that is missing or not understood proves nothing, so the list is then empty.
+
+class Allocation:
+    """The answers of one or more plugins. Two resources may each set the same variable."""
+
+    def __init__(self, entries: list[Json]) -> None:
+        """Raises NoCheckpoint."""
+        self.variables: list[tuple[str, str]] = []
+        self.annotations: list[tuple[str, str]] = []
+        self.mounts: list[tuple[str, str, bool]] = []  # source, destination, whether read-only
+        self.devices: list[tuple[str, str]] = []  # the host's device node, and the access
+        self.cdi_devices: list[str] = []
+        for entry in entries:
+            from binascii import a2b_base64
+
+            try:
+                self._add(a2b_base64(entry["AllocResp"] or "", strict_mode=True))
+            except (ValueError, LookupError, TypeError):
+                raise _not_understood("a plugin's answer in it cannot be decoded") from None
+
+    def _add(self, answer: bytes) -> None:
+        for number, data in _fields(answer):
+            if number == _VARIABLES:
+                self.variables.append(_pair(data))
+            elif number == _ANNOTATIONS:
+                self.annotations.append(_pair(data))
+            elif number == _CDI_DEVICES:
+                self.cdi_devices.append(_pair(data)[0])
+            elif number == _MOUNTS:
+                mount = dict(_fields(data))
+                source, target = mount[_HOST_PATH].decode(), mount[_CONTAINER_PATH].decode()
+                self.mounts.append((source, target, any(mount.get(_ACCESS, b""))))
+            elif number == _DEVICES:
+                device = dict(_fields(data))
+                access = device.get(_ACCESS, b"").decode()
+                self.devices.append((device[_HOST_PATH].decode(), access))
+
+
+def read_entries(host: Host) -> list[Json]:
+    """List an entry for each resource of each container. Raises NoCheckpoint and Unreadable.
+
+    Those of pods that have ended stay until the kubelet next writes. No later pod has their uid.
     """
-    from binascii import a2b_base64
-
-    mounts = []
+    text = host.read_text(CHECKPOINT)
+    if text is None:
+        raise NoCheckpoint(f"the kubelet's {CHECKPOINT} is missing")
     try:
-        for entry in plain_json(host.read_text(_CHECKPOINT) or "")["Data"]["PodDeviceEntries"]:
-            if (entry["PodUID"], entry["ContainerName"]) == (pod_uid, container):
-                answer = _fields(a2b_base64(entry["AllocResp"] or ""))
-                mounts += [dict(_fields(data)) for number, data in answer if number == _MOUNTS]
-        return [
-            (one[_HOST_PATH].decode(), one[_CONTAINER_PATH].decode(), any(one.get(_READ_ONLY, b"")))
-            for one in mounts
-        ]
-    except (ValueError, LookupError, TypeError):
-        return []
+        entries: list[Json] = plain_json(text)["Data"]["PodDeviceEntries"] or []
+        if all(entry["PodUID"] and entry["ContainerName"] for entry in entries):
+            return entries
+    except (ValueError, RecursionError):
+        raise _not_understood("it is not JSON") from None
+    except (LookupError, TypeError):
+        pass
+    raise _not_understood("it lists no PodDeviceEntries by PodUID and ContainerName")
+
+
+def _not_understood(cause: str) -> NoCheckpoint:
+    return NoCheckpoint(f"the kubelet's {CHECKPOINT} is not understood, as {cause}")
+
+
+def _pair(message: bytes) -> tuple[str, str]:
+    fields = dict(_fields(message))
+    return fields.get(_NAME, b"").decode(), fields.get(_VALUE, b"").decode()
 
 
 def _fields(message: bytes) -> Iterator[tuple[int, bytes]]:
@@ -43,11 +99,15 @@ def _fields(message: bytes) -> Iterator[tuple[int, bytes]]:
     at = 0
     while at < len(message):
         tag, start = _number_at(message, at)
-        size, at = _number_at(message, start)
-        if tag & 7 == _BYTES:
-            start, at = at, at + size
-        elif tag & 7 != _NUMBER:
-            raise ValueError("no field of these messages has a fixed width")
+        if tag & 7 == _NUMBER:
+            _, at = _number_at(message, start)
+        elif tag & 7 == _BYTES:
+            size, start = _number_at(message, start)
+            at = start + size
+        else:
+            at = start + _FIXED_WIDTHS[tag & 7]
+        if at > len(message):  # "1,23" that is cut short would name another GPU
+            raise ValueError("the message ends within a field")
         yield tag >> 3, message[start:at]
 
 

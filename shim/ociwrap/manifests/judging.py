@@ -31,7 +31,8 @@ class WorkloadJudge:
         mounts = (placed for bundle in bundles for placed in bundle.mounts)
         by_type = sorted((placed.device, placed.mount["source"]) for placed in mounts)
         shared = {"net" if kind == "network" else kind for kind in host_namespaces(pod)}
-        node = UnseenNode({source: device for device, source in by_type}, shared)
+        has_plugins = any(b.container and b.container.plugin_resources for b in bundles)
+        node = UnseenNode({source: device for device, source in by_type}, shared, has_plugins)
         return [self._judge_bundle(bundle, node) for bundle in bundles]
 
     def _judge_bundle(self, bundle: ModelBundle, node: UnseenNode) -> Judged:

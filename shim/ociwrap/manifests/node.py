@@ -6,6 +6,7 @@ from typing import NoReturn
 
 from ociwrap.base import files
 from ociwrap.base.lean import clean_path, is_within, through_var_run
+from ociwrap.host.allocations import CHECKPOINT
 from ociwrap.host.host import Host, Unreadable
 from ociwrap.linux.devices import LARGEST_MAJOR
 from ociwrap.linux.mount_table import MountTable
@@ -39,6 +40,7 @@ _TABLE = MountTable(
 # What a step wants to know when it asks for something below each.
 _SUBJECTS = {
     _BUNDLE: "only the image shows whether a link on the way leads a read-only mount astray",
+    CHECKPOINT: "only a node shows which devices its kubelet allocates",
     "/proc/driver/nvidia": "only a node shows its GPUs",
     "/sys/module/apparmor": "only a node shows whether it has AppArmor, and which profiles",
     "/sys/fs/cgroup/cgroup.controllers": "only a node shows what its cgroups can do",
@@ -57,13 +59,17 @@ def resolve(path: str) -> str:
 
 
 class UnseenNode(Host):
-    def __init__(self, sources: dict[str, str], host_namespaces: set[str]) -> None:
+    def __init__(
+        self, sources: dict[str, str], host_namespaces: set[str], has_plugins: bool
+    ) -> None:
         """`sources` are those of the pod's binds, each with "c" or "b" if it is a device node.
 
         `host_namespaces` are the kinds, as /proc names them, that the pod shares with the node.
+        `has_plugins` says whether the pod asks for any resource of a device plugin.
         """
         super().__init__(_BUNDLE, flags={"rootless": "false"})
         self._host_namespaces, self._shm_size = host_namespaces, _STOCK_SHM_SIZE
+        self._has_plugins = has_plugins
         self._devices = {path: ("c", *numbers) for path, numbers in FIXED_DEVICES.items()}
         # The steps know a device by its numbers, so one with no fixed ones gets some of its own.
         self.unnumbered: dict[str, str] = {}
@@ -119,7 +125,9 @@ class UnseenNode(Host):
 
     own_state = own_programs
 
-    def read_file(self, path: str, limit: int = files.LARGEST_FILE) -> NoReturn:
+    def read_file(self, path: str, limit: int = files.LARGEST_FILE) -> bytes:
+        if path == CHECKPOINT and not self._has_plugins:
+            return b'{"Data": {"PodDeviceEntries": null}}'
         raise Unseen(path)
 
     def read_link(self, path: str) -> NoReturn:

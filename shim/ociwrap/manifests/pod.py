@@ -73,6 +73,13 @@ class Container:
         self.is_ephemeral = "ephemeralContainers[" in field.path
         self.is_privileged = bool(self.context["privileged"].flag())
 
+    @cached_property
+    def plugin_resources(self) -> dict[str, Field]:
+        """Find the extended resources that it asks for, which device plugins serve."""
+        resources = self.field["resources"]
+        asked = resources["requests"].members() | resources["limits"].members()
+        return {name: amount for name, amount in asked.items() if "/" in name and amount.quantity()}
+
     def setting(self, name: str) -> Field:
         """Find a field of the security context that the pod may set for all its containers."""
         own, shared = self.context[name], self.pod.context[name]

@@ -135,10 +135,8 @@ def _about_host_path(placed: Placed, case: Case) -> str:
 def _of_devices(container: Container, case: Case) -> Iterator[Unknown]:
     own, settings = container.field, case.settings
     resources, is_filtering = own["resources"], settings["devices.on-violation"] != "keep"
-    asked = resources["requests"].members() | resources["limits"].members()
-    for name, amount in asked.items():
-        if "/" in name and amount.quantity():
-            yield Unknown(amount, f"only a node shows what its plugin for {shorten(name)} adds")
+    for name, amount in container.plugin_resources.items():
+        yield Unknown(amount, f"only a node shows what its plugin for {shorten(name)} adds")
     for claim in resources["claims"].items():
         yield Unknown(claim, "only a node shows what the claim's driver adds")
     if is_filtering and not settings["devices.keep-allocated"]:

@@ -74,14 +74,25 @@ class Driver:
         return units
 
     def find(self, name: str) -> Gpu | Mig | None:
-        """Find a GPU by index, UUID or PCI address, or a MIG device by any of its three names."""
+        """Find a GPU by index, UUID or PCI address, or a MIG device by any of its three names.
+
+        The start of a UUID will do, if only one starts so.
+        """
         name = name.lower()
-        if (found := self._match(name)) or self._has_asked_nvml:
+        if found := self._match(name):
             return found
         is_index = name.replace(":", "").isdecimal()
         if is_index or name.startswith("mig-") or not all(gpu.uuid for gpu in self.gpus):
             self.ask_nvml()
-        return self._match(name)
+        starting = self.starting_with(name)
+        return self._match(name) or (starting[0] if len(starting) == 1 else None)
+
+    def starting_with(self, name: str) -> list[Gpu | Mig]:
+        """List those whose UUID starts so. Swarm's guide has users write only its first part."""
+        if len(name) <= len("GPU-"):
+            return []
+        units: list[Gpu | Mig] = [*self.gpus, *(mig for gpu in self.gpus for mig in gpu.migs)]
+        return [unit for unit in units if (unit.uuid or "").lower().startswith(name.lower())]
 
     def _match(self, name: str) -> Gpu | Mig | None:
         for gpu in self.gpus:

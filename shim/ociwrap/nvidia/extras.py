@@ -1,4 +1,7 @@
-"""More devices for a GPU container. An image can set these variables, so each must be allowed."""
+"""More devices for a GPU container. An image can set these variables too.
+
+So each must be in the device plugin's answer, or allowed by the policy.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ from ociwrap.base.globs import matches_any
 from ociwrap.base.lean import join_path
 from ociwrap.decision.findings import Remedy
 from ociwrap.nvidia.placement import READ_ONLY, Placement
-from ociwrap.nvidia.request import imex_channels, is_privileged
+from ociwrap.nvidia.request import imex_channels, is_privileged, needs_allocation
 from ociwrap.steps.devices.requests import ignore_request
 
 TYPE_CHECKING = False
@@ -36,7 +39,7 @@ def add_extras(
     for extra, (variable, value, *patterns) in _EXTRAS.items():
         if variables.get(variable) != value:
             continue
-        if extra not in case.settings["nvidia.allow-extras"]:
+        if not _may_have_extra(case, extra, variable):
             remedy = Remedy("nvidia.allow-extras", [extra])
             ignore_request(case, "process.env", f"ignored {variable}", remedy)
             continue
@@ -58,6 +61,30 @@ def add_extras(
     _add_imex_channels(case, nodes)
 
 
+def _may_have_extra(case: Case, extra: str, variable: str) -> bool:
+    if extra in case.settings["nvidia.allow-extras"]:
+        return True
+    if not _keeps_allocated(case):
+        return False
+    from ociwrap.nvidia.allocated import is_plugins_variable
+
+    return is_plugins_variable(case, variable)
+
+
+def _may_have_channel(case: Case, channel: str) -> bool:
+    if matches_any(case.settings["nvidia.allow-imex-channels"], channel):
+        return True
+    if not _keeps_allocated(case):
+        return False
+    from ociwrap.nvidia.allocated import own_channels
+
+    return channel in own_channels(case)
+
+
+def _keeps_allocated(case: Case) -> bool:
+    return case.settings["devices.keep-allocated"] and needs_allocation(case)
+
+
 def _add_imex_channels(case: Case, nodes: DriverNodes) -> None:
     """Grant the IMEX channels that exist. None is made: that is for an administrator to do."""
     request = imex_channels(case)
@@ -65,9 +92,9 @@ def _add_imex_channels(case: Case, nodes: DriverNodes) -> None:
         return
     for channel in request.ids:
         is_number = channel.isascii() and channel.isdecimal()
-        if is_number and not matches_any(case.settings["nvidia.allow-imex-channels"], channel):
+        if is_number and not _may_have_channel(case, channel):
             remedy = Remedy("nvidia.allow-imex-channels", [shorten(channel)])
-            ignore_request(case, request.path, f"ignored IMEX channel {shorten(channel)}", remedy)
+            ignore_request(case, request.path, "ignored an IMEX channel", remedy)
         elif not is_number or len(channel) > 7 or not nodes.driver.device(_IMEX_CHANNEL + channel):
             message = f'"{shorten(channel)}" is no IMEX channel of this host; create its node'
             case.refuse("nvidia.unknown-device", request.path, message)

@@ -61,7 +61,8 @@ def _select(case: Case, ids: list[str], path: str, driver: Driver) -> list[Gpu |
             if not found:
                 _try_for_indexes(driver)
                 known = summarise([str(u) for gpu in driver.gpus for u in (gpu, *gpu.migs)], 16)
-                message = f'"{shorten(name)}" is no GPU of this host, which has {known or "none"}'
+                cause = "starts several UUIDs" if driver.starting_with(name) else "is no GPU"
+                message = f'"{shorten(name)}" {cause} of this host, which has {known or "none"}'
                 case.refuse("nvidia.unknown-device", path, message)
                 return None
             selected.append(found)

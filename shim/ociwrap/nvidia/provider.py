@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ociwrap.host.cdi_registry import CdiFile
 
 # The driver answers for these unless a file defines the kind.
-_GPU_KINDS = (GPU_KIND, "k8s.device-plugin.nvidia.com/gpu", "management.nvidia.com/gpu")
+GPU_KINDS = (GPU_KIND, "k8s.device-plugin.nvidia.com/gpu", "management.nvidia.com/gpu")
 
 
 def provide_with_gpus(case: Case, names: list[str], path: str) -> None:
@@ -22,7 +22,7 @@ def provide_with_gpus(case: Case, names: list[str], path: str) -> None:
         kind, _, bare = name.partition("=") if "=" in name else (_kind_for(case, name), "", name)
         if kind == DRIVER_KIND and _needs_file(case) and _files(case, GPU_KIND):
             kind = GPU_KIND
-        if kind == DRIVER_KIND or (kind in _GPU_KINDS and not _files(case, kind)):
+        if kind == DRIVER_KIND or (kind in GPU_KINDS and not _files(case, kind)):
             gpu_ids.append(bare)
         elif "=" in name or bare != "none":
             qualified.append(f"{kind}={bare}")

@@ -1,7 +1,8 @@
 """Which GPUs a container asks for, by the rules of NVIDIA's own runtime.
 
 The first channel that the policy trusts and that holds anything wins: CDI, by annotations or by our
-own file's hooks, then mounts, then the variable. Channels are never merged.
+own file's hooks, then mounts, then the variable. Channels are never merged. In a pod, allocated.py
+decides about the last two.
 """
 
 from __future__ import annotations
@@ -9,7 +10,8 @@ from __future__ import annotations
 from ociwrap.base.lean import clean_path
 from ociwrap.decision.case import Request
 from ociwrap.decision.findings import Remedy
-from ociwrap.oci.access import destination, environment, hooks_of, items
+from ociwrap.decision.own_files import is_in_pod
+from ociwrap.oci.access import environment, hooks_of, items
 from ociwrap.oci.subject import may_be_dockers
 from ociwrap.steps.devices.requests import ignore_request, split_names
 
@@ -24,9 +26,9 @@ GPU_KIND = "nvidia.com/gpu"
 # No CDI file is asked for this kind.
 DRIVER_KIND = "runtime.nvidia.com/gpu"
 _MARKERS = "/var/run/nvidia-container-devices"
-_VARIABLE = "NVIDIA_VISIBLE_DEVICES"
+VARIABLE, IMEX_VARIABLE = "NVIDIA_VISIBLE_DEVICES", "NVIDIA_IMEX_CHANNELS"
 _TRUST_MOUNTS: Final = "nvidia.visible-devices-as-volume-mounts"
-_TRUST_VARIABLE: Final = "nvidia.visible-devices-envvar-when-unprivileged"
+TRUST_VARIABLE: Final = "nvidia.visible-devices-envvar-when-unprivileged"
 
 
 def is_privileged(spec: Spec) -> bool:
@@ -63,37 +65,53 @@ def read_hook_request(case: Case) -> None:
             ignore_request(case, path, message, Remedy("devices.keep-allocated", True))
 
 
+def needs_allocation(case: Case) -> bool:
+    return case.settings["nvidia.require-allocation"] and is_in_pod(case)
+
+
 def read_gpu_request(case: Case) -> None:
     """Take the marker mounts, or else the variable, as the container's request."""
+    by_mounts = _if_mounts_count(case, _from_mounts(case))
     by_variable = _from_environment(case.spec, case.settings["nvidia.swarm-resources"])
-    case.plan.request = _first_trusted(case, _from_mounts(case), by_variable)
+    asked = by_mounts or by_variable
+    if asked and needs_allocation(case):
+        from ociwrap.nvidia.allocated import allocated_request
+
+        with case.reading(asked.path):
+            case.plan.request = allocated_request(case, by_mounts, by_variable)
+    else:
+        case.plan.request = by_mounts or _if_variable_counts(case, by_variable)
 
 
 def imex_channels(case: Case) -> Request | None:
     marked = [(n.removeprefix("imex/"), m) for n, m in _markers(case.spec) if n.startswith("imex/")]
     by_mounts = Request([n for n, _ in marked], case.mount_path(marked[0][1])) if marked else None
-    ids = [
-        n for n in split_names(environment(case.spec).get("NVIDIA_IMEX_CHANNELS", "")) if n != "all"
-    ]
-    return _first_trusted(case, by_mounts, Request(ids, "process.env") if ids else None)
+    by_mounts = _if_mounts_count(case, by_mounts)
+    ids = [n for n in split_names(environment(case.spec).get(IMEX_VARIABLE, "")) if n != "all"]
+    by_variable = Request(ids, "process.env") if ids else None
+    if (by_mounts or by_variable) and needs_allocation(case):
+        from ociwrap.nvidia.allocated import allocated_channels
+
+        return allocated_channels(case, by_mounts, by_variable)
+    return by_mounts or _if_variable_counts(case, by_variable)
 
 
-def _first_trusted(
-    case: Case, by_mounts: Request | None, by_variable: Request | None
-) -> Request | None:
-    settings = case.settings
-    if by_mounts:
-        if settings[_TRUST_MOUNTS]:
-            return by_mounts
-        message = "ignored a device request made by a volume mount"
-        ignore_request(case, by_mounts.path, message, Remedy(_TRUST_MOUNTS, True))
-    if by_variable:
-        is_dockers = settings["nvidia.docker-hook"] and _has_dockers_hook(case.spec)
-        if settings[_TRUST_VARIABLE] or is_privileged(case.spec) or is_dockers:
-            return by_variable
-        channel = "the environment of a container without CAP_SYS_ADMIN"
-        message = f"ignored a device request made by {channel}"
-        ignore_request(case, by_variable.path, message, Remedy(_TRUST_VARIABLE, True))
+def _if_mounts_count(case: Case, asked: Request | None) -> Request | None:
+    if not asked or case.settings[_TRUST_MOUNTS]:
+        return asked
+    message = "ignored a device request made by a volume mount"
+    ignore_request(case, asked.path, message, Remedy(_TRUST_MOUNTS, True))
+    return None
+
+
+def _if_variable_counts(case: Case, asked: Request | None) -> Request | None:
+    if not asked or case.settings[TRUST_VARIABLE] or is_privileged(case.spec):
+        return asked
+    if case.settings["nvidia.docker-hook"] and _has_dockers_hook(case.spec):
+        return asked
+    channel = "the environment of a container without CAP_SYS_ADMIN"
+    message = f"ignored a device request made by {channel}"
+    ignore_request(case, asked.path, message, Remedy(TRUST_VARIABLE, True))
     return None
 
 
@@ -103,48 +121,65 @@ def _has_dockers_hook(spec: Spec) -> bool:
     return any(map(is_request_hook, hooks)) and may_be_dockers(spec)
 
 
+def marker_name(source: str, target: str) -> str:
+    """Return a mount's path below the markers' directory, or "" if it asks for no device."""
+    path = clean_path(target)
+    is_null = source.startswith("/") and clean_path(source) == "/dev/null"
+    return path.removeprefix(_MARKERS + "/") if is_null and path.startswith(_MARKERS + "/") else ""
+
+
+def marked_id(name: str) -> str:
+    """Return the GPU id or the CDI name that a marker asks for, or "" if it is neither."""
+    if name.startswith("imex/"):
+        return ""
+    if not name.startswith("cdi/"):
+        return name
+    parts = name.split("/", 3)[1:]
+    if len(parts) == 3:
+        return f"{parts[0]}/{parts[1]}={parts[2]}"
+    return "/".join(parts) if len(parts) == 2 and "=" in parts[1] else ""
+
+
 def _markers(spec: Spec) -> list[tuple[str, Mount]]:
     """List the mounts that ask for devices, each with its path below their directory."""
     return [
-        (target.removeprefix(_MARKERS + "/"), mount)
+        (name, mount)
         for mount in items(spec, "mounts")
-        if (target := destination(mount)).startswith(_MARKERS + "/")
-        and (source := mount.get("source") or "").startswith("/")
-        and clean_path(source) == "/dev/null"
+        if (name := marker_name(mount.get("source") or "", mount["destination"]))
     ]
 
 
 def _from_mounts(case: Case) -> Request | None:
     ids, paths = [], []
     for name, mount in _markers(case.spec):
-        if name.startswith("imex/"):
-            continue
-        if name.startswith("cdi/"):
-            name = _cdi_name(name.removeprefix("cdi/"))
-        if name:
-            ids.append(name)
+        if wanted := marked_id(name):
+            ids.append(wanted)
             paths.append(case.mount_path(mount))
-        else:
+        elif not name.startswith("imex/"):
             message = "ignored a mount that is not of the form cdi/VENDOR/CLASS/NAME"
             ignore_request(case, case.mount_path(mount), message)
     return Request(ids, paths[0]) if ids else None
 
 
-def _cdi_name(path: str) -> str:
-    parts = path.split("/", 2)
-    if len(parts) == 3:
-        return f"{parts[0]}/{parts[1]}={parts[2]}"
-    return path if len(parts) == 2 and "=" in parts[1] else ""
-
-
 def _from_environment(spec: Spec, swarm_resources: list[str]) -> Request | None:
     variables = environment(spec)
     if swarm := [variables[name] for name in swarm_resources if name in variables]:
-        variables[_VARIABLE] = ",".join(swarm)
-    if _VARIABLE not in variables:
+        variables[VARIABLE] = ",".join(swarm)
+    if VARIABLE not in variables:
         return Request(["all"], "process.env") if is_legacy_image(variables) else None
-    ids = split_names(variables[_VARIABLE])
+    ids = ids_in(variables[VARIABLE])
+    return Request(ids, "process.env") if ids else None
+
+
+def ids_in(variable: str) -> list[str]:
+    ids = split_names(variable)
     # The device plugin points the variable at the markers when it makes its request by mounts.
-    if not ids or "void" in ids or ids == [_MARKERS]:
-        return None
-    return Request([name for name in ids if name in ("all", "none")][:1] or ids, "process.env")
+    if "void" in ids or ids == [_MARKERS]:
+        return []
+    return [name for name in ids if name in ("all", "none")][:1] or list(dict.fromkeys(ids))
+
+
+def declines_gpus(spec: Spec) -> bool:
+    """Whether the variable is void or empty."""
+    variable = environment(spec).get(VARIABLE, _MARKERS)
+    return variable != _MARKERS and not ids_in(variable)

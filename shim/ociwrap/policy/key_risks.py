@@ -34,6 +34,7 @@ RISKS: dict[str, Callable[[Any], Risk | None]] = {
     "gates.allow-hooks": risks.root,
     "gates.allow-mount-types": risks.of_mount_type,
     "gates.allow-runtime-annotations": risks.root,
+    "nvidia.require-allocation": risks.any_device_if_off,
     "nvidia.visible-devices-as-volume-mounts": risks.any_device,
     "nvidia.visible-devices-envvar-when-unprivileged": risks.any_device,
     "nvidia.docker-hook": risks.any_device,

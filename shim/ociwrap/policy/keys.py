@@ -333,6 +333,13 @@ KEYS: dict[str, Key] = {
         sandbox="if-longer",
     ),
     "knative.serving-containers": _restricting_list(glob, "Containers held to Knative's contract"),
+    "nvidia.require-allocation": Key(
+        boolean,
+        "Honour a pod's request as far as the kubelet allocated it",
+        True,
+        loosens=when_switched_off,
+        risk=risks.any_device_if_off,
+    ),
     "nvidia.visible-devices-as-volume-mounts": _channel("Honour requests made by mounts", True),
     "nvidia.visible-devices-envvar-when-unprivileged": _channel(
         "Honour NVIDIA_VISIBLE_DEVICES without CAP_SYS_ADMIN", False

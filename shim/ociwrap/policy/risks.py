@@ -32,6 +32,10 @@ def any_device(value: object) -> Risk | None:
     return "any-device" if value else None
 
 
+def any_device_if_off(value: object) -> Risk | None:
+    return any_device(not value)
+
+
 def of_filter(value: str) -> Risk | None:
     return root(value == "keep")
 

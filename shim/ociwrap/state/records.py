@@ -194,8 +194,8 @@ class Records:
             raise self._failure(error) from None
 
     def device_rules_in(self, namespace: str, but: str) -> list[list[DeviceRule]]:
-        """List the device rules of a namespace's live containers, except one."""
-        from ociwrap.state.running import RuntimeStates
+        """List the device rules of a namespace's containers that have not exited, except one."""
+        from ociwrap.state.running import RuntimeStates, may_be_running
 
         try:
             names = posix.listdir(self._directory) if self._directory else []
@@ -209,10 +209,12 @@ class Records:
             for n, record in records.items()
             if record and record.get("outline")
         }
+        # The maker is asked about first: by the time that it ends, the runtime's state is written.
         recorded = [
             outline.get("device_rules") or []
             for name, outline in outlines.items()
-            if identify(outline["annotations"]).namespace == namespace and self._is_live(name)
+            if identify(outline["annotations"]).namespace == namespace
+            and (self._is_being_made(name) or may_be_running(self.roots, name))
         ]
         # Records can be lost, and another handler's containers have none.
         return recorded + RuntimeStates(self.roots).device_rules_in(namespace, {but, *outlines})
@@ -254,11 +256,14 @@ class Records:
         return read_record(self._path(container_id)) if self._directory else None
 
     def _is_live(self, container_id: str, but_by: str = "") -> bool:
-        """`but_by` is this call's own maker, which a worker that then died may have recorded."""
         if not files.exists(self._path(container_id)):
             return False
         if any(files.exists(f"{root}/{container_id}") for root in self.roots):
             return True
+        return self._is_being_made(container_id, but_by)
+
+    def _is_being_made(self, container_id: str, but_by: str = "") -> bool:
+        """`but_by` is this call's own maker, which a worker that then died may have recorded."""
         record = self.read(container_id)
         creator = record["maker"] if record else ""
         return creator not in ("", but_by) and process_identity(int(creator.split()[0])) == creator

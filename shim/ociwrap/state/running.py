@@ -77,6 +77,19 @@ class RunningContainer:
         return own == hosts
 
 
+def may_be_running(roots: list[str], container_id: str) -> bool:
+    """An engine can leave a container that has exited for long before it deletes it."""
+    for root in roots:
+        try:
+            RunningContainer(container_id, f"{root}/{container_id}")
+        except NotRunning:
+            continue
+        except Failure:  # its state cannot be read
+            pass
+        return True
+    return False
+
+
 class RuntimeStates:
     """The containers below the runtime's --root."""
 

@@ -118,7 +118,7 @@ def test_annotations_are_off_unless_the_policy_turns_them_on(judge, policy, low)
     off = policy.replace("annotations = true, ", "")
     assert everything(judge(requesting("a"), off)) == ["nvidia.request-ignored"]
     assert everything(judge(requesting("a"), 'extends = "nvidia"\n' + off)) == ["cdi.device"]
-    marked = specs.with_gpu_marker(specs.pod(), f"cdi/{KIND}/a")
+    marked = specs.with_gpu_marker(specs.plain(), f"cdi/{KIND}/a")
     assert everything(judge(marked, off)) == ["cdi.device"]
 
 

@@ -1,12 +1,8 @@
 """gates.system-binds: what it refuses, what it leaves alone, and how it finds a node's places."""
 
-import base64
-import json
-
 import pytest
 
-from integration.lab.device_plugin import message
-from tests.support import cdi_files, specs
+from tests.support import cdi_files, kubelet, specs
 from tests.support.findings import everything, ids
 from tests.support.stand_in_host import Mounted
 
@@ -300,17 +296,9 @@ def test_a_cdi_devices_mount_is_admitted_and_a_host_path_like_it_is_not(judge, t
 )
 def test_so_is_what_a_device_plugin_gave_this_container(judge, change, is_read_only, admitted):
     source = "/var/lib/kubelet/device-plugins/" + "a" * 120
-    variable, mount = (
-        message((1, "A"), (2, "b")),
-        message((1, "/m"), (2, source), (3, is_read_only)),
-    )
-    entry = {
-        "PodUID": specs.pod()["annotations"][specs.CRI + "sandbox-uid"],
-        "ContainerName": "main",
-        "AllocResp": base64.b64encode(message((1, variable), (2, mount))).decode(),
-    }
-    text = json.dumps({"Data": {"PodDeviceEntries": [entry | change]}})
-    files = {"/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint": text}
+    mount = {"container_path": "/m", "host_path": source, "read_only": is_read_only}
+    entry = kubelet.entry(specs.pod(), {"envs": {"A": "b"}, "mounts": [mount]}, **change)
+    files = {kubelet.CHECKPOINT: kubelet.checkpoint(entry)}
     assert verdicts(judge, source, files=files) == admitted
 
 

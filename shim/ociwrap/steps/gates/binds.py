@@ -70,14 +70,27 @@ def _judge_source(case: Case, mount: Mount, place: Place) -> bool:
         return True  # the device filter judges these
     if case.shared(OwnFiles).has(mount) or _is_listed(case, "gates.allow-rw-binds", place):
         return True
+    can_write = is_writable(case, mount, place)
+    is_refused = can_write or not _is_listed(case, "gates.allow-ro-binds", place)
+    if is_refused and _is_allocated(case, mount):
+        return True
     what = f"binds the host's {shorten(place.names[0])}"
-    if is_writable(case, mount, place):
+    if can_write:
         _refuse(case, mount, "gates.allow-rw-binds", place, f"{what} writable")
         return True
-    if not _is_listed(case, "gates.allow-ro-binds", place):
+    if is_refused:
         _refuse(case, mount, "gates.allow-ro-binds", place, what)
     case.plan.guarded_mounts.append(mount)
     return False
+
+
+def _is_allocated(case: Case, mount: Mount) -> bool:
+    """A device is of no use to a pod without the driver's files that come with it."""
+    if not (case.subject.namespace and case.settings["devices.keep-allocated"]):
+        return False
+    from ociwrap.decision.given_binds import came_with_a_device
+
+    return came_with_a_device(case, mount)
 
 
 def _judge_below(case: Case, mount: Mount, writable: list[Place]) -> None:
