@@ -16,7 +16,7 @@ from tests.support import cdi_files, specs
 from tests.support.kubelet import CHECKPOINT
 from tests.support.programs import PROJECT, copy_installation
 from tests.support.specs import Json
-from tests.support.stand_in_driver import GPUS, MAJOR, StandInDriver
+from tests.support.stand_in_driver import GPUS, MAJOR, UVM_MAJOR, StandInDriver
 
 PAGE = (PROJECT / "docs/gpu-nodes.md").read_text()
 FOR_THE_PLUGIN, FOR_THE_OPERATOR = re.findall(r"^ociwrap (install .*)", PAGE, re.MULTILINE)[:2]
@@ -42,7 +42,11 @@ class GpuNode:
         self.program = copy_installation(lab.work / "prefix")
         self.set_policy()
         (self.driver.root / "dev").mkdir()
-        lab.output("mknod", self.driver.root / "dev/gdrdrv", "c", 62, 0)
+        # The engine looks at the device nodes that a CDI file names.
+        nodes = {"gdrdrv": (62, 0), "nvidiactl": (MAJOR, 255), "nvidia-uvm": (UVM_MAJOR, 0)}
+        nodes |= {f"nvidia{gpu.minor}": (MAJOR, gpu.minor) for gpu in GPUS}
+        for name, numbers in nodes.items():
+            lab.output("mknod", "-m", "666", self.driver.root / "dev" / name, "c", *numbers)
         # As the real plugin writes it, whose hooks name a program that the node lacks.
         document = cdi_files.nvidia_document(self.driver)
         document["kind"] = "k8s.device-plugin.nvidia.com/gpu"

@@ -66,5 +66,5 @@ def entry(spec: Json, answer: Json, **changes: object) -> Json:
 
 
 def checkpoint(*entries: Json) -> str:
-    data = {"PodDeviceEntries": list(entries) or None, "RegisteredDevices": {}}
+    data: Json = {"PodDeviceEntries": list(entries) or None, "RegisteredDevices": {}}
     return json.dumps({"Data": data, "Checksum": 0})
