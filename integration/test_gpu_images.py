@@ -117,7 +117,7 @@ def test_ldconfig_inside_keeps_the_order_of_the_images_own_libraries(discovering
 
 def test_each_name_leads_to_the_versioned_file(discovering):
     script = "ldconfig -p | awk '/libnvidia-ml/ { print $NF }' | xargs -n1 readlink -f"
-    assert discovering.words(script) == [f"/.host-nvidia/libnvidia-ml.so.{VERSION}"] * 2
+    assert discovering.words(script) == [f"/usr/lib/.host-nvidia/libnvidia-ml.so.{VERSION}"] * 2
 
 
 def test_what_the_toolkit_left_behind_hides_no_name(discovering):

@@ -16,7 +16,7 @@ from tests.support.wrapper import recorded, refusal
 
 LDCONFIG = shutil.which("ldconfig", path="/usr/sbin:/sbin")
 OURS = "/usr/lib/host-nvidia/libcuda.so.1"
-FILE = f"/.host-nvidia/libcuda.so.{VERSION}"
+FILE = f"/usr/lib/.host-nvidia/libcuda.so.{VERSION}"
 COMPAT = "/usr/local/cuda/compat"
 
 

@@ -6,7 +6,8 @@ from tests.support import specs
 from tests.support.findings import ids
 from tests.support.stand_in_driver import MULTIARCH, VERSION
 
-STAGE = "/.host-nvidia"
+STAGE = "/usr/lib/.host-nvidia"
+ICD = "/etc/vulkan/icd.d/nvidia_icd.json"
 pytestmark = pytest.mark.usefixtures("rootfs")
 
 
@@ -53,6 +54,29 @@ def test_a_file_is_bound_where_a_mount_would_hide_a_link(
     by_bundle = judge(specs.with_bind(spec, volume, covered, "rbind", "rw"), driver.policy)
     for decision in (by_policy, by_bundle):
         assert bound in specs.destinations(decision.spec) and not decision.found.warnings
+
+
+@pytest.mark.parametrize(
+    ("covered", "stage"),
+    [([], STAGE), (["/usr/lib"], "/usr/.host-nvidia"), (["/usr"], "/etc/.host-nvidia")],
+)
+def test_the_tmpfs_is_never_on_a_volume(judge, own_driver, spec, volume, covered, stage):
+    own_driver.add_graphics()
+    for path in covered:
+        specs.with_bind(spec, volume, path, "rbind", "ro")
+    decision = judge(spec, own_driver.policy)
+    mounted = specs.destinations(decision.spec)
+    assert [path for path in mounted if path.endswith("/.host-nvidia")] == [stage]
+    assert decision.plan.loader.links[ICD] == stage + ICD
+
+
+def test_without_room_for_the_tmpfs_each_file_is_bound_at_its_path(judge, own_driver, spec, volume):
+    own_driver.add_graphics()
+    for path in ("/usr", "/etc"):
+        specs.with_bind(spec, volume, path, "rbind", "rw")
+    mounted = specs.destinations(judge(spec, own_driver.policy).spec)
+    assert {ICD, f"/lib/firmware/nvidia/{VERSION}/gsp_ga10x.bin"} < set(mounted)
+    assert not any(".host-nvidia" in path for path in mounted)
 
 
 def test_what_a_read_only_volume_has_no_room_for_is_reported(judge, driver, spec, volume):

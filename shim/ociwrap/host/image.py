@@ -95,6 +95,17 @@ class ImageRoot:
         finally:
             posix.close(fd)
 
+    def read_link(self, path: str) -> str | None:
+        """Return a link's target, or None for anything else."""
+        parent, _, name = path.rpartition("/")
+        fd = self._find(parent or "/", posix.O_PATH | posix.O_DIRECTORY)
+        if fd is None:
+            return None
+        try:
+            return _target_of(fd, name)
+        finally:
+            posix.close(fd)
+
     def write(self, path: str, data: bytes) -> None:
         with files.naming(path):
             directory, name = self._open_parent(path)

@@ -17,8 +17,12 @@ if TYPE_CHECKING:
 
 # It has a link for each SONAME.
 LIBRARY_DIRECTORY = "/usr/lib/host-nvidia"
-# A tmpfs that holds the files. runc takes longer over each mount the deeper its path is.
-STAGE = "/.host-nvidia"
+# Where the tmpfs that holds the files goes: the first place that no volume covers. Landlock and
+# jails judge a file by where its links lead, so each is in a directory that they usually allow.
+# None is deeper than that needs, since runc takes longer over each mount the deeper its path is.
+STAGES = ("/usr/lib/.host-nvidia", "/usr/.host-nvidia", "/etc/.host-nvidia")
+# Where release 0.2 and earlier had it.
+_OLD_STAGE = "/.host-nvidia"
 _CACHE = "/etc/ld.so.cache"
 _LARGEST_CACHE, _LARGEST_KEPT_CACHE = 8 * MIB, MIB // 4
 # So that the order survives an ldconfig inside the container.
@@ -57,12 +61,13 @@ def carry_out(plan: LoaderPlan, image: ImageRoot, host: Host) -> None:
 
     Such a container sees what the tmpfs covers: links that lead back to those files.
     """
+    old_places = _places_in_old_stage(plan, image)
     own_files = {}
     for path, target in plan.links.items():
         if moved_to := image.link(path, target):
             own_files[target] = moved_to
     # So that in a committed image, a file can be written through its dangling link.
-    for directory in {to.rpartition("/")[0] for to in plan.links.values() if to.startswith(STAGE)}:
+    for directory in {to.rpartition("/")[0] for to in plan.links.values() if to.startswith(STAGES)}:
         image.make_directory(directory)
     for path, data in plan.files.items():
         image.write(path, data)
@@ -72,9 +77,23 @@ def carry_out(plan: LoaderPlan, image: ImageRoot, host: Host) -> None:
         target = plan.links.get(plan.libraries[name], "")
         if target not in own_files and image.has_content(path) and not image.has(target):
             own_files[target] = path
-    for target, path in own_files.items():
-        if target.startswith(STAGE):
+    for target, path in (own_files | old_places).items():
+        if target.startswith(STAGES):
             image.link(target, path)
+
+
+def _places_in_old_stage(plan: LoaderPlan, image: ImageRoot) -> dict[str, str]:
+    """Map each of the plan's targets to where an earlier release had that file on this root.
+
+    A container of that release may still run here, and finds its files only in that place.
+    """
+    places: dict[str, str] = {}
+    if image.has(_OLD_STAGE):
+        for path, target in plan.links.items():
+            old_place = _OLD_STAGE + target.partition(_OLD_STAGE)[2]
+            if old_place in (image.read_link(path), image.read_link(target)):
+                places[target] = old_place
+    return places
 
 
 def _register(plan: LoaderPlan, image: ImageRoot, host: Host) -> dict[str, str]:

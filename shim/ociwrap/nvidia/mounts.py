@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ociwrap.base.errors import summarise
-from ociwrap.host.loader import LIBRARY_DIRECTORY, STAGE
+from ociwrap.host.loader import LIBRARY_DIRECTORY, STAGES
 from ociwrap.nvidia import contents
 from ociwrap.nvidia.image_loader import loader_plan
 from ociwrap.nvidia.placement import READ_ONLY
@@ -66,13 +66,12 @@ def _mount_libraries(case: Case, driver: Driver, wanted: set[str], placement: Pl
             path, is_added = by_soname, placement.bind(by_soname, source, READ_ONLY)
         else:
             theirs = placement.already_bound(source, file_name)
-            path = plan.links[by_soname] = theirs or f"{STAGE}/{file_name}"
+            path = plan.links[by_soname] = theirs or f"{placement.stage_path}/{file_name}"
             is_added = not theirs and placement.stage(file_name, source)
         if file_name.startswith(contents.NAMED_BY_PATH):
             names.insert(0, f"{driver.installation.inside(directory)}/{soname}")
-        if not path.startswith(
-            (STAGE, LIBRARY_DIRECTORY)
-        ):  # a link of its name might lead to itself
+        if not path.startswith((*STAGES, LIBRARY_DIRECTORY)):
+            # The bundle binds it, so a link of its name might lead to itself.
             names = [name for name in names if name.rpartition("/")[2] != file_name]
         plan.links |= dict.fromkeys(names, path)
         plan.libraries[f"{stem}.so"] = by_soname

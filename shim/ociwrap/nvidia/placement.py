@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from ociwrap.base.errors import summarise
 from ociwrap.base.lean import is_within, through_var_run
-from ociwrap.host.loader import STAGE
+from ociwrap.host.loader import STAGES
 from ociwrap.nvidia.image_loader import loader_plan
 from ociwrap.oci.access import (
     destination,
@@ -46,7 +46,11 @@ class Placement:
         added_later = (one["destination"] for key in _POLICY_MOUNTS for one in case.settings[key])
         # In most images /bin and /lib are links into /usr, so a mount at either covers both.
         self._covers = {path.removeprefix("/usr") for path in (*self._taken, *added_later)}
-        self._has_tmpfs = STAGE in self._taken and self._taken[STAGE].get("type") == "tmpfs"
+        free = (path for path in STAGES if not self.is_covered(path.rpartition("/")[0]))
+        # Where the tmpfs goes. It is empty if volumes cover every place.
+        self.stage_path = next(free, "")
+        earlier = self._taken.get(self.stage_path)
+        self._has_tmpfs = bool(earlier and earlier.get("type") == "tmpfs")
         self._hidden: list[str] = []
 
     def already_bound(self, source: str, name: str) -> str | None:
@@ -65,25 +69,26 @@ class Placement:
         return bool(path)
 
     def stage(self, name: str, source: str) -> bool:
-        """Bind a file at STAGE/name."""
-        path, mounts = f"{STAGE}/{name}", ensure(self._case.spec, "mounts", [])
+        """Bind a file on the tmpfs."""
+        stage = self.stage_path
+        path, mounts = f"{stage}/{name}", ensure(self._case.spec, "mounts", [])
         if path in self._taken:
             return False
         if not self._has_tmpfs:
             # Before the bundle's binds, since a link that the image has kept may lead one here.
-            above = [at + 1 for at, m in enumerate(mounts) if is_within(STAGE, destination(m))]
+            above = [at + 1 for at, m in enumerate(mounts) if is_within(stage, destination(m))]
             binds = [at for at, mount in enumerate(mounts) if is_bind(mount)]
             position = max([*above, *binds[:1]], default=len(mounts))
-            mounts.insert(position, new_mount(STAGE, "tmpfs", "tmpfs", _TMPFS_OPTIONS))
+            mounts.insert(position, new_mount(stage, "tmpfs", "tmpfs", _TMPFS_OPTIONS))
             self._has_tmpfs = True
         mounts.append(self._taken.setdefault(path, new_mount(path, "bind", source, READ_ONLY)))
         return True
 
     def show(self, path: str, source: str) -> bool:
         """Make a file appear at a path: by a link, unless a mount would hide that."""
-        if self.is_covered(path):
+        if self.is_covered(path) or not self.stage_path:
             return self.bind(path, source, READ_ONLY)
-        loader_plan(self._case).links[path] = STAGE + path
+        loader_plan(self._case).links[path] = self.stage_path + path
         return self.stage(path[1:], source)
 
     def bind(self, path: str, source: str, options: tuple[str, ...]) -> bool:
