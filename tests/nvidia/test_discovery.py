@@ -2,10 +2,12 @@
 
 import json
 import platform
+import time
 
 import pytest
 
 from ociwrap.host.ld_cache import with_libraries
+from ociwrap.host.machine import Machine
 from ociwrap.nvidia import installation
 from tests.support import specs
 from tests.support.stand_in_driver import (
@@ -16,6 +18,7 @@ from tests.support.stand_in_driver import (
     MULTIARCH,
     VERSION,
     StandInDriver,
+    compile_library,
     lay_out_recorded_driver,
 )
 from tests.support.wrapper import recorded, refusal
@@ -102,6 +105,52 @@ def test_an_upgrade_and_a_new_library_are_noticed(wrapper, own_driver):
     assert "reboot after a driver upgrade" in refusal(create(wrapper, own_driver, "none"))
     own_driver.add_library("libcuda", "libcuda.so.1", "int unused;", "580.1.2")
     assert libraries() == ["libcuda.so.580.1.2"]
+
+
+def has_nvvm(wrapper, driver):
+    """Whether a new container's loader knows that library by its SONAME."""
+    (wrapper.bundle / "rootfs").mkdir(exist_ok=True)
+    recorded(create(wrapper, driver, GPUS[0].uuid))
+    return (wrapper.bundle / "rootfs/usr/lib/host-nvidia/libnvidia-nvvm.so.4").is_symlink()
+
+
+@pytest.mark.parametrize(("size", "is_preallocated"), [(0, False), (200, False), (0, True)])
+def test_a_library_that_was_half_copied_is_found_once_whole(
+    wrapper, own_driver, size, is_preallocated
+):
+    path = own_driver.add_library("libnvidia-nvvm", "libnvidia-nvvm.so.4", "int unused;")
+    whole = path.read_bytes()
+    path.write_bytes(bytes(len(whole)) if is_preallocated else whole[:size])
+    assert not has_nvvm(wrapper, own_driver)
+    path.write_bytes(whole)
+    assert has_nvvm(wrapper, own_driver)
+
+
+def test_a_library_whose_link_came_first_is_found(wrapper, own_driver):
+    name = f"libnvidia-nvvm.so.{VERSION}"
+    (own_driver.libraries / name).symlink_to(f"/store/{name}")
+    assert not has_nvvm(wrapper, own_driver)
+    compile_library("int unused;", own_driver.root / "store" / name, "libnvidia-nvvm.so.4")
+    assert has_nvvm(wrapper, own_driver)
+
+
+@pytest.mark.parametrize("late", ["2", MIGS[0][0]])
+def test_what_nvml_did_not_list_at_first_is_found_later(wrapper, own_driver, late):
+    own_driver.split_last_gpu(MIGS[:1] if late.startswith("MIG") else ())
+    whole = (own_driver.root / "nvml").read_text().splitlines()
+    own_driver.set_nvml(*whole[:-1])
+    assert "[nvidia.unknown-device]" in refusal(create(wrapper, own_driver, late))
+    own_driver.set_nvml(*whole)
+    recorded(create(wrapper, own_driver, late))
+
+
+def test_a_stamp_is_good_only_once_the_kernels_clock_has_moved_on(tmp_path, monkeypatch):
+    host, changed = Machine(str(tmp_path)), tmp_path.stat().st_ctime_ns
+    stamps = []
+    for milliseconds in (1, 2, 50, 60):
+        monkeypatch.setattr(time, "time_ns", lambda ms=milliseconds: changed + ms * 1_000_000)
+        stamps.append(host.stamp(str(tmp_path)))
+    assert len(set(stamps[:3])) == 3 and stamps[2] == stamps[3]
 
 
 def test_gpu_list(wrapper, own_driver):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _stat
 import errno
+import time
 from abc import ABC, abstractmethod
 
 from ociwrap.base import files, globs
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
     _Fact = TypeVar("_Fact")
 
+# A file's times move in the kernel's ticks, so a second change within one leaves no trace.
+_LONGEST_TICK_NS = 10_000_000
 _MOUNT_TABLE = "/proc/self/mountinfo"
 _LARGEST_MOUNT_TABLE = 1024 * files.MIB  # a node that leaks mounts must still start containers
 
@@ -141,10 +144,12 @@ class Host(ABC):
         key: object,
         make: Callable[[], _Fact],
         is_whole: Callable[[_Fact], bool] = bool,
+        is_current: Callable[[_Fact], bool] | None = None,
     ) -> _Fact:
         """Get a slow result. A real machine keeps it for later calls with the same key.
 
-        `name` is a kind and a path.
+        `name` is a kind and a path. Only a result that `is_whole` is kept. `is_current` checks a
+        kept one against the files that it came from, where the key cannot name them beforehand.
         """
         return make()
 
@@ -155,7 +160,11 @@ class Host(ABC):
         return self._known[name]  # type: ignore[no-any-return]
 
     def stamp(self, path: str) -> str:
-        return files.stamp(self.stat(path))
+        """Return a text for a cache's key, which differs from any after the file's next change."""
+        now, status = time.time_ns(), self.stat(path)
+        if status and abs(now - status.st_ctime_ns) < _LONGEST_TICK_NS:
+            return f"changing at {now}"
+        return files.stamp(status)
 
     def read_bytes(self, path: str) -> bytes | None:
         return unless_absent(self.read_file, path)

@@ -98,10 +98,14 @@ class Machine(Host):
         key: object,
         make: Callable[[], _Fact],
         is_whole: Callable[[_Fact], bool] = bool,
+        is_current: Callable[[_Fact], bool] | None = None,
     ) -> _Fact:
         path, key = cache.path_for(*name), [key, cache.code_stamps(make.__globals__["__file__"])]
         found: _Fact = cache.read(path, key)
-        if found is None and is_whole(found := make()):
+        if found is not None and (is_current is None or is_current(found)):
+            return found
+        found = make()
+        if is_whole(found):
             cache.write(path, key, found)
         return found
 

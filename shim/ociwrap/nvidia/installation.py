@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
     # The host's path and the capabilities that call for it, by the path in the container.
     Files = dict[str, tuple[str, tuple[str, ...]]]
+    # The file for each SONAME, the stamp of each file that was read, and where each link leads
+    # that does not end in its own directory.
+    _Listing = tuple[dict[str, str], dict[str, str], dict[str, str | None]]
 
 # The GPU Operator's driver container has the second, GKE the fourth, and its COS alone the last.
 ROOTS = (
@@ -95,30 +98,45 @@ class Installation:
         return [(path, real) for path in paths if (real := self._host.real_path(path, self.root))]
 
     def libraries(self) -> dict[str, str]:
-        """Return the host's file for each SONAME. It is cached until a directory changes."""
+        """Return the host's file for each SONAME. It is cached until a directory or a file changes.
+
+        A file that is written in place, as by a copy, does not change its directory.
+        """
         if self._libraries is None:
             directories = [f"{d}/{sub}" for d in self._directories for sub in ("", "vdpau")]
             name = "nvidia-libraries", self.root
             key = [self._kernel.version, list(map(self._host.stamp, directories))]
-            self._libraries = self._host.cached(name, key, lambda: self._list(directories))
+            self._libraries, _, _ = self._host.cached(
+                name, key, lambda: self._list(directories), is_current=self._is_current
+            )
         return self._libraries
 
-    def _list(self, directories: list[str]) -> dict[str, str]:
+    def _is_current(self, listing: _Listing) -> bool:
+        _, stamps, links = listing
+        if any(self._host.stamp(path) != stamp for path, stamp in stamps.items()):
+            return False
+        return all(self._host.real_path(path, self.root) == real for path, real in links.items())
+
+    def _list(self, directories: list[str]) -> _Listing:
         suffix = f".so.{self._kernel.version}"
         found: dict[str, str] = {}
+        stamps: dict[str, str] = {}
+        links: dict[str, str | None] = {}
         for directory in (directory.rstrip("/") or "/" for directory in directories):
             for name in self._host.list_directory(directory):
                 if not name.endswith(suffix) and not name.startswith(contents.UNVERSIONED):
                     continue
                 # On NixOS, and within a container of ours, each is a link.
-                real = self._host.real_path(join_path(directory, name), self.root)
-                if (
-                    real
-                    and ".so" in real.rpartition("/")[2]
-                    and (soname := self._host.soname(real))
-                ):
-                    found.setdefault(soname, real)
-        return dict(sorted(found.items(), key=lambda item: not item[0].startswith("libcuda.")))
+                path = join_path(directory, name)
+                real = self._host.real_path(path, self.root)
+                if not real or real.rpartition("/")[0] != directory:
+                    links[path] = real
+                if real and ".so" in real.rpartition("/")[2] and real not in stamps:
+                    stamps[real] = self._host.stamp(real)  # first, so no change is missed
+                    if soname := self._host.soname(real):
+                        found.setdefault(soname, real)
+        ordered = sorted(found.items(), key=lambda item: not item[0].startswith("libcuda."))
+        return dict(ordered), stamps, links
 
     def programs(self) -> Files:
         directories = self._existing(_PROGRAM_DIRECTORIES)

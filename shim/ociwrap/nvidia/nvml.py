@@ -22,7 +22,7 @@ def complete(host: Host, kernel: Kernel, installation: Installation) -> str | No
         ("nvml", installation.root),
         [kernel.fingerprint(), list(map(host.stamp, libraries))],
         lambda: _probe(host, libraries) if libraries[0] else {},
-        is_whole=lambda answer: None not in answer.get("gpus", ()),
+        is_whole=lambda answer: _is_whole(kernel, answer),
     )
     if not answer and not kernel.faults:  # without NVML; its order is nearly always this one
         for index, gpu in enumerate(kernel.gpus):
@@ -32,6 +32,17 @@ def complete(host: Host, kernel: Kernel, installation: Installation) -> str | No
             _complete_gpu(kernel, index, facts)
     version: str | None = answer.get("cuda")
     return version
+
+
+def _is_whole(kernel: Kernel, answer: Json) -> bool:
+    """NVML leaves out a GPU or a MIG device that is not ready, and the key does not show when."""
+    if not answer:  # there is no NVML to ask
+        return True
+    gpus = answer["gpus"]
+    if None in gpus or len(gpus) < len(kernel.gpus):
+        return False
+    known_migs = [mig for gpu in gpus for mig in gpu["migs"] if mig]
+    return len(known_migs) >= sum(len(gpu.migs) for gpu in kernel.gpus)
 
 
 def _complete_gpu(kernel: Kernel, index: int, facts: Json) -> None:
