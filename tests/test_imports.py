@@ -58,11 +58,11 @@ FOR_A_GPU = names("""
     _cffi_backend
     base: units
     linux: _native _native.lib native
-    host: cgroups image loader
+    host: cgroups image ld_cache ld_conf loader
     decision: granting
     steps.devices: links
     nvidia: contents device_nodes driver extras gpus image_loader installation kernel mounts
-    nvidia: nvml placement provider
+    nvidia: container_files finishing library_search nvml placement provider
     judge: providers
     state: audit audit_writer
 """)

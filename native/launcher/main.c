@@ -2,6 +2,7 @@
  * runtime with the pid, descriptors, environment, signal state and umask that it was given. */
 #include "admitted.h"
 #include "cmdline.h"
+#include "finish.h"
 #include "loop.h"
 #include "python.h"
 #include "report.h"
@@ -170,6 +171,11 @@ int main(int argc, char **argv)
         fail(cmdline.fault);
     if (has_option(globals, "help"))
         return fputs(usage, stdout) < 0;
+
+    if (equal(cmdline.verb, "finish-gpu")) {
+        finish_gpu(&cmdline.operands);
+        return 0;
+    }
 
     const char *policy = option_value(globals, "policy");
     struct python_call call = {

@@ -105,11 +105,16 @@ void check_created(const struct python_call *call, const char *id)
         check(call, id, &checks, pid, "");
 }
 
-static bool is_same_file(const char *path, const char *other_path)
+bool is_same_file(const char *path, const char *other_path)
 {
     struct stat one, other;
     return stat(path, &one) == 0 && stat(other_path, &other) == 0 && one.st_dev == other.st_dev
         && one.st_ino == other.st_ino;
+}
+
+int pid_given_to_hook(void)
+{
+    return pid_after(read_to_end(dup(STDIN_FILENO)), "\"pid\":");
 }
 
 void check_as_hook(const struct python_call *call, const char *id)
@@ -120,7 +125,7 @@ void check_as_hook(const struct python_call *call, const char *id)
         dup2(open(format("/proc/%d/fd/2", getppid()), flags), STDERR_FILENO);
     }
     struct checks checks = {0};
-    int pid = pid_after(read_to_end(dup(STDIN_FILENO)), "\"pid\":");
+    int pid = pid_given_to_hook();
     if (!read_checks(call, id, &checks))
         return;
     if (pid <= 0 || !checks.root)

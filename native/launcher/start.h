@@ -11,4 +11,9 @@ void check_created(const struct python_call *call, const char *id);
 /* As a createRuntime hook, which gets the container's state on standard input. */
 void check_as_hook(const struct python_call *call, const char *id);
 
+/* The container's pid, from the state on a hook's standard input; 0 if there is none. */
+int pid_given_to_hook(void);
+
+bool is_same_file(const char *path, const char *other_path);
+
 #endif

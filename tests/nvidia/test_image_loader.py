@@ -115,7 +115,7 @@ def test_something_else_in_place_of_the_cache(wrapper, image, make, cause):
         assert "[nvidia.loader]" in line and "/etc/ld.so.cache: " in line and cause in line
     else:
         recorded(wrapper.create())
-    assert os.listdir(image / "etc") == ["ld.so.cache"]
+    assert [name for name in os.listdir(image / "etc") if "conf" not in name] == ["ld.so.cache"]
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,9 @@ def test_forward_compatibility(wrapper, image, versions, drivers, is_used):
 
 def compat_hook(*flags):
     hook = cdi_files.nvidia_hook("enable-cuda-compat", *flags)
-    return specs.pod() | {"hooks": {"createContainer": [{k: hook[k] for k in ("path", "args")}]}}
+    hooks = hook, cdi_files.nvidia_hook("update-ldcache")
+    applied = [{key: one[key] for key in ("path", "args")} for one in hooks]
+    return specs.pod() | {"hooks": {"createContainer": applied}}
 
 
 @pytest.mark.parametrize(

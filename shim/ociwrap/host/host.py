@@ -153,6 +153,10 @@ class Host(ABC):
         """
         return make()
 
+    def launcher_hook(self, arguments: list[str]) -> Hook:
+        """Build a hook that runs the launcher with these arguments."""
+        return self.start_hook() | {"args": ["ociwrap", *arguments]}
+
     def once(self, name: object, learn: Callable[[], _Fact]) -> _Fact:
         """Learn a fact at the first call with this name, and remember it."""
         if name not in self._known:

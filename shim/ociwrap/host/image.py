@@ -51,6 +51,16 @@ class ImageRoot:
             posix.close(fd)
         return fd is not None
 
+    def identity(self, path: str) -> tuple[int, int] | None:
+        fd = self._find(path, posix.O_PATH)
+        if fd is None:
+            return None
+        try:
+            status = posix.fstat(fd)
+            return status.st_dev, status.st_ino
+        finally:
+            posix.close(fd)
+
     def is_read_only(self, path: str) -> bool:
         """Test the filesystem of a path, or the root's if the path is absent."""
         fd = self._find(path, posix.O_PATH)

@@ -11,7 +11,7 @@ _HEADER_SIZE, _ENTRY_SIZE, _OLD_ENTRY_SIZE = 48, 24, 12
 _LITTLE_ENDIAN = 2
 _EXTENSION_MAGIC, _HWCAPS_TAG = 0xEAA42174, 1
 _FLAGS = {"x86_64": 0x0303, "aarch64": 0x0A03, "ppc64le": 0x0503}
-_LONGEST_NAME = 255
+_LONGEST_NAME, _LONGEST_PATH, _MOST_ENTRIES = 255, 1024, 1 << 15
 _DIGITS_TO_NUL = bytes.maketrans(b"0123456789", bytes(10))
 _OTHERS_TO_SPACE = b" " * 48 + b"0123456789" + b" " * 198
 
@@ -115,6 +115,41 @@ def with_libraries(
         if earlier and earlier != path and replaced is not None:
             replaced[name] = earlier
     return parsed.encode()
+
+
+def refreshed(cache: bytes, added: dict[str, str], vanished: list[str], machine: str) -> bytes:
+    """Return the cache without some paths, and with others before any of the same name."""
+    parsed, flags, dropped = _Cache(cache), _FLAGS.get(machine, 0x0003), set(vanished)
+    parsed.entries = [entry for entry in parsed.entries if parsed.path(entry) not in dropped]
+    for name, path in added.items():
+        raw_name, raw_path = (text.encode(errors="surrogateescape") for text in (name, path))
+        # On a root that is used again, a string may be left from an entry that was dropped.
+        name_at, path_at = (
+            parsed.add_string(text, [max(parsed.strings.find(text + b"\0"), 0)])
+            for text in (raw_name, raw_path)
+        )
+        parsed.entries.insert(parsed.place_of(_rank(raw_name), 0), (flags, name_at, path_at, 0, 0))
+    return parsed.encode()
+
+
+def entries_of(cache: bytes, machine: str) -> list[tuple[str, str, bool]]:
+    """List each entry's name and path, and whether it is for this machine's own programs."""
+    parsed, native = _Cache(cache), _FLAGS.get(machine, 0x0003)
+    # One character for each byte, so that the offsets hold. Decoding each alone is much slower.
+    text = parsed.strings.decode("ascii", errors="surrogateescape")
+    return [
+        (
+            text[name : name + _LONGEST_NAME].partition("\0")[0],
+            text[path : path + _LONGEST_PATH].partition("\0")[0],
+            flags == native,
+        )
+        for flags, name, path, _, _ in parsed.entries[:_MOST_ENTRIES]
+    ]
+
+
+def rank_of(name: str) -> bytes:
+    """Make a key by which a library's later version sorts higher."""
+    return _rank(name.encode(errors="surrogateescape"))
 
 
 def paths_of(cache: bytes, names: tuple[bytes, ...]) -> list[str]:

@@ -25,8 +25,9 @@ STAGES = ("/usr/lib/.host-nvidia", "/usr/.host-nvidia", "/etc/.host-nvidia")
 _OLD_STAGE = "/.host-nvidia"
 _CACHE = "/etc/ld.so.cache"
 _LARGEST_CACHE, _LARGEST_KEPT_CACHE = 8 * MIB, MIB // 4
+MAIN_CONF, CONF_DIRECTORY = "/etc/ld.so.conf", "/etc/ld.so.conf.d"
 # So that the order survives an ldconfig inside the container.
-_CONF_DIRECTORY, _CONF = "/etc/ld.so.conf.d", "00-host-nvidia.conf"
+OWN_CONF = f"{CONF_DIRECTORY}/00-host-nvidia.conf"
 _MUSL_DEFAULT = b"/lib:/usr/local/lib:/usr/lib"
 
 
@@ -43,6 +44,15 @@ class LoaderPlan:
         self.files: dict[str, bytes] = {}
         # Directories whose mounted libraries have yet to be added to the first two.
         self.folders: list[str] = []
+        self.updates_cache = False
+        # What ldconfig would do for the container's other libraries: new entries, new links, and
+        # the paths of entries to drop.
+        self.own_libraries: dict[str, str] = {}
+        self.own_links: dict[str, str] = {}
+        self.vanished: list[str] = []
+        # These two are left to a hook. Until it has run, each link is a second device node.
+        self.device_links: dict[str, str] = {}
+        self.forbids_making_nodes = False
         self.compat: Compat | None = None
         self.hides_other_gpus = False
         self.libc_directory = ""
@@ -54,6 +64,10 @@ def system_directory(image: ImageRoot, machine: str) -> str:
         if image.has(f"{directory}/libc.so.6"):
             return directory
     return "/usr/lib"
+
+
+def read_cache(image: ImageRoot) -> bytes | None:
+    return image.read(_CACHE, _LARGEST_CACHE)
 
 
 def carry_out(plan: LoaderPlan, image: ImageRoot, host: Host) -> None:
@@ -71,7 +85,13 @@ def carry_out(plan: LoaderPlan, image: ImageRoot, host: Host) -> None:
         image.make_directory(directory)
     for path, data in plan.files.items():
         image.write(path, data)
-    replaced = _register(plan, image, host) if plan.libraries else {}
+    for path, target in plan.own_links.items():
+        try:
+            image.link(path, target)
+        except OSError:
+            pass  # ldconfig goes on too, and the driver does not need it
+    changes_cache = plan.libraries or plan.own_libraries or plan.vanished
+    replaced = _register(plan, image, host) if changes_cache else {}
     # A path that is one of our links by now leads nowhere, since no way back is made yet.
     for name, path in replaced.items():
         target = plan.links.get(plan.libraries[name], "")
@@ -104,7 +124,7 @@ def _register(plan: LoaderPlan, image: ImageRoot, host: Host) -> dict[str, str]:
     parents = dict.fromkeys(path.rpartition("/")[0] for path in libraries.values())
     parents.pop(plan.libc_directory, None)
     directories = [parent.encode(errors="surrogateescape") for parent in parents]
-    cache = image.read(_CACHE, _LARGEST_CACHE)
+    cache = read_cache(image)
     is_musl = image.has(f"/lib/ld-musl-{machine}.so.1")
     if is_musl:
         list_file = f"/etc/ld-musl-{machine}.path"
@@ -113,27 +133,35 @@ def _register(plan: LoaderPlan, image: ImageRoot, host: Host) -> dict[str, str]:
             list_file, _lines([*directories, *filter(None, listed), plan.libc_directory.encode()])
         )
     if cache is not None or not is_musl:
-        edited, replaced = _edited_cache(host, cache or b"", libraries, machine)
+        edited, replaced = _edited_cache(host, cache or b"", plan, machine)
         image.write(_CACHE, edited)
-    if image.has(_CONF_DIRECTORY + "/."):
-        image.write(f"{_CONF_DIRECTORY}/{_CONF}", _lines(directories))
+    if not is_musl and not image.has(MAIN_CONF):
+        image.write(MAIN_CONF, f"include {CONF_DIRECTORY}/*.conf\n".encode())
+        if not image.has(CONF_DIRECTORY):
+            image.make_directory(CONF_DIRECTORY)
+    if image.has(CONF_DIRECTORY + "/."):
+        image.write(OWN_CONF, _lines(directories))
     return replaced
 
 
 def _edited_cache(
-    host: Host, cache: bytes, libraries: dict[str, str], machine: str
+    host: Host, cache: bytes, plan: LoaderPlan, machine: str
 ) -> tuple[bytes, dict[str, str]]:
     """A node starts the same few images again and again, so 16 results are kept."""
 
     def edit() -> tuple[bytes, dict[str, str]]:
-        from ociwrap.host.ld_cache import with_libraries
+        from ociwrap.host.ld_cache import refreshed, with_libraries
 
         replaced: dict[str, str] = {}
-        return with_libraries(cache, libraries, machine, replaced), replaced
+        edited = cache
+        if plan.own_libraries or plan.vanished:
+            edited = refreshed(cache, plan.own_libraries, plan.vanished, machine)
+        return with_libraries(edited, plan.libraries, machine, replaced), replaced
 
     if len(cache) > _LARGEST_KEPT_CACHE:
         return edit()
-    return host.cached(("loader", digest(cache)[0]), [cache, libraries], edit)
+    key = [cache, plan.libraries, plan.own_libraries, plan.vanished]
+    return host.cached(("loader", digest(cache)[0]), key, edit)
 
 
 def _lines(entries: list[bytes]) -> bytes:

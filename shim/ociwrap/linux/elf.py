@@ -10,6 +10,8 @@ _SEGMENT_SIZE = 56
 _SECTION_SIZE = 64
 _PT_LOAD, _PT_DYNAMIC, _PT_INTERP = 1, 2, 3
 _DT_NULL, _DT_STRTAB, _DT_SONAME = 0, 5, 14
+_ET_DYN = 3
+_MACHINES = {"x86_64": 62, "aarch64": 183, "ppc64le": 21}
 _LARGEST_READ = 1 << 16
 _LARGEST_OFFSET = 1 << 62
 
@@ -30,6 +32,12 @@ def soname(fd: int, file_name: str) -> str | None:
     name = _dynamic_soname(fd, header).decode(errors="replace")
     is_file_name = name.isprintable() and "/" not in name and name not in ("", ".", "..")
     return name if is_file_name else file_name
+
+
+def is_library_for(fd: int, machine: str) -> bool:
+    """An image may have another architecture's libraries too, to build for it."""
+    header = _header(fd)
+    return _number(header, 16, 2) == _ET_DYN and _number(header, 18, 2) == _MACHINES.get(machine)
 
 
 def interpreter(fd: int) -> str | None:

@@ -26,7 +26,7 @@ LINKED = frozenset((
     "libcuda", "libcudadebugger", "libnvcuvid", "libnvidia-allocator", "libnvidia-cfg",
     "libnvidia-encode", "libnvidia-fbc", "libnvidia-ml", "libnvidia-ngx", "libnvidia-nscq",
     "libnvidia-nvvm", "libnvidia-opencl", "libnvidia-opticalflow", "libnvidia-ptxjitcompiler",
-    "libnvoptix", "libvdpau_nvidia",
+    "libnvidia-sandboxutils", "libnvidia-vulkan-producer", "libnvoptix", "libvdpau_nvidia",
 ))  # fmt: skip
 # Names that programs load, besides a library's SONAME and its plain NAME.so.
 ALIASES = {

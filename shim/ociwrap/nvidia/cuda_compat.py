@@ -12,12 +12,12 @@ from ociwrap.host.host import unless_absent
 from ociwrap.linux import elf
 from ociwrap.nvidia.driver import find_driver
 from ociwrap.nvidia.kernel import NoDriver
-from ociwrap.oci.access import destination, is_bind, items
+from ociwrap.oci.access import destination, is_bind, items, root_path
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ociwrap.decision.case import Case
-    from ociwrap.host.loader import Compat
+    from ociwrap.host.loader import Compat, LoaderPlan
 
 _NOTE, _OWNER = b".note.cuda.fwd_compatibility", b"NVIDIA Corporation"
 _MOST_FILES = 256
@@ -25,7 +25,9 @@ _MOST_FILES = 256
 _CONSUMER_MODELS = ("geforce", "titan")
 
 
-def compat_libraries(case: Case, compat: Compat, minors: set[int]) -> dict[str, str]:
+def compat_libraries(
+    case: Case, plan: LoaderPlan, compat: Compat, minors: set[int]
+) -> dict[str, str]:
     """Map each name to the container's own library, or return nothing if none is to be used."""
     directory = compat[0]
     top, below = _locate(case, directory)
@@ -45,11 +47,16 @@ def compat_libraries(case: Case, compat: Compat, minors: set[int]) -> dict[str, 
 
     for name in names[:_MOST_FILES]:
         tree.with_file(f"{below}/{name}", examine, follows=False)
+    if verdicts != [True] or _has_consumer_card(case, minors):
+        return {}
+    if top == root_path(case.spec, case.host.bundle):  # a volume gets no links
+        for soname in found.keys() - names:
+            plan.own_links[f"{directory}/{soname}"] = found[soname].rpartition("/")[2]
     # Or a process that loads both names would have two drivers.
     for soname, path in list(found.items()):
         plain = soname.partition(".so")[0] + ".so"
         found[plain] = f"{directory}/{plain}" if plain in names else path
-    return found if verdicts == [True] and not _has_consumer_card(case, minors) else {}
+    return found
 
 
 def _locate(case: Case, directory: str) -> tuple[str | None, str]:

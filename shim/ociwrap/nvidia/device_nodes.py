@@ -5,6 +5,7 @@ from __future__ import annotations
 from ociwrap.base.lean import is_within
 from ociwrap.decision.granting import grant_node
 from ociwrap.host.cgroups import is_rootless
+from ociwrap.nvidia.image_loader import loader_plan
 from ociwrap.oci.access import destination, is_bind, items
 from ociwrap.steps.devices.links import ensure_link
 
@@ -40,7 +41,7 @@ class DriverNodes:
         return bool(self.driver.kernel.node_permissions()) and not is_rootless(case.spec, case.host)
 
     def name_by_path(self, gpu: Gpu, names: list[str]) -> bool:
-        """Give DRM nodes udev's names too, as second device nodes: no hook makes a link."""
+        """Give DRM nodes udev's names too, as second device nodes that a hook turns into links."""
         volumes = filter(is_bind, items(self._case.spec, "mounts") if names else ())
         if any(is_within("/dev/dri/by-path", destination(mount)) for mount in volumes):
             return False  # they would be made in the host's own directory
@@ -50,6 +51,7 @@ class DriverNodes:
                 kind = "card" if name.startswith("dri/card") else "render"
                 path = f"/dev/dri/by-path/pci-{gpu.address}-{kind}"
                 is_added |= grant_node(self._case, device, path, self.driver.host_path(name))
+                loader_plan(self._case).device_links[path] = f"../{name.removeprefix('dri/')}"
         return is_added
 
     def ensure_on_host(self, name: str, device: Devices) -> None:

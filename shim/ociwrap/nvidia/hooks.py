@@ -23,10 +23,9 @@ _COMMANDS = {
     "update-ldcache": ("folder", "ldconfig-path"),
     "enable-cuda-compat": (_ROOT, _DRIVER, _CUDA),
     "update-application-profile": (),
-    # These need no work. The first mended a fault of an old crun, and the cgroup denies the device
-    # nodes that the second prevents.
-    "chmod": ("path", "mode"),
     "disable-device-node-modification": (),
+    # These need no work. The first mended a fault of an old crun.
+    "chmod": ("path", "mode"),
     "noop": (),
 }
 _LOG_FLAGS = ("debug", "d", "quiet")
@@ -92,6 +91,9 @@ def take_over(case: Case, hook: Hook, path: str) -> None:
                 leave_out(f'the form of the link "{shorten(value)}"')
     elif command == "update-ldcache":
         plan.folders += map(clean_path, listed("folder"))
+        plan.updates_cache = True
+    elif command == "disable-device-node-modification":
+        plan.forbids_making_nodes = True
     elif command == "enable-cuda-compat":
         directory, driver, cuda = (flags.get(name, [""])[-1] for name in (_ROOT, _DRIVER, _CUDA))
         plan.compat = clean_path(directory or COMPAT_DIRECTORY), driver, cuda

@@ -6,10 +6,13 @@ from ociwrap.base.errors import count, summarise
 from ociwrap.base.lean import clean_path, is_within, join_path
 from ociwrap.host.host import Unreadable, unless_absent
 from ociwrap.host.loader import LoaderPlan, carry_out, system_directory
+from ociwrap.nvidia.container_files import ContainerFiles
+from ociwrap.nvidia.finishing import add_finishing_hook
+from ociwrap.nvidia.library_search import LibrarySearch
 from ociwrap.oci.access import (
     destination,
     insert_mount,
-    is_bind,
+    is_read_only,
     items,
     mounts_at,
     new_mount,
@@ -19,10 +22,10 @@ from ociwrap.oci.access import (
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ociwrap.decision.case import Case
-    from ociwrap.host.host import Host
     from ociwrap.host.image import ImageRoot
     from ociwrap.host.loader import Compat
-    from ociwrap.oci.types import Spec
+
+READ_ONLY = ("ro", "nosuid", "nodev", "bind", "rprivate")
 
 
 def loader_plan(case: Case) -> LoaderPlan:
@@ -34,7 +37,6 @@ def prepare_loader(case: Case) -> None:
     """Plan the links and the loader's cache that the image needs for the mounted libraries."""
     plan = loader_plan(case)
     try:
-        _add_folders(plan, case.spec, case.host)
         _replace_links_in_dev(case, plan)
         root = root_path(case.spec, case.host.bundle)
         image = unless_absent(case.host.open_tree, root)
@@ -50,16 +52,19 @@ def prepare_loader(case: Case) -> None:
             case.refuse("nvidia.loader", "root.path", message)
             return
         _settle(case, plan, image)
+        if plan.forbids_making_nodes or plan.device_links:
+            add_finishing_hook(case, plan)
     except Unreadable as error:
         case.cannot_judge("root.path", error)
         return
     except OSError as error:
         case.cannot_judge("root.path", Unreadable(f"the image's {error.filename}", error))
         return
-    if plan.links or plan.libraries or plan.files:
+    links, libraries = plan.links | plan.own_links, plan.libraries | plan.own_libraries
+    if links or libraries or plan.files or plan.vanished:
         message = (
-            f"gave the image {count(len(plan.links), 'link')}, "
-            f"and its loader {count(len(plan.libraries), 'library', 'libraries')}"
+            f"gave the image {count(len(links), 'link')}, "
+            f"and its loader {count(len(libraries), 'library', 'libraries')}"
         )
         work = (
             f"set up the driver's libraries in the image at {root}",
@@ -68,35 +73,14 @@ def prepare_loader(case: Case) -> None:
         case.effect("nvidia.loader", "root.path", message, work)
 
 
-def _add_folders(plan: LoaderPlan, spec: Spec, host: Host) -> None:
-    """Do what ldconfig would with the libraries that are mounted in the plan's folders."""
-    for mount in filter(is_bind, items(spec, "mounts") if plan.folders else ()):
-        top, source = destination(mount), mount.get("source") or ""
-        folder, _, name = top.rpartition("/")
-        if folder in plan.folders and (soname := _soname(host, source, name)):
-            plan.libraries.setdefault(soname, f"{folder}/{soname}")
-            plan.links.setdefault(f"{folder}/{soname}", name)
-        # A whole directory of the host can get no links, so the cache names each file.
-        for folder in (folder for folder in plan.folders if is_within(folder, top)):
-            directory = source + folder.removeprefix(top)
-            for name in host.list_directory(directory):
-                if soname := _soname(host, f"{directory}/{name}", name):
-                    plan.libraries.setdefault(soname, f"{folder}/{name}")
-    for path in plan.links:
-        folder, _, name = path.rpartition("/")
-        if folder in plan.folders and name.startswith("lib") and ".so" in name:
-            plan.libraries.setdefault(name, path)
-
-
-def _soname(host: Host, source: str, name: str) -> str | None:
-    return host.soname(source) if ".so" in name and host.is_regular(source) else None
-
-
 def _replace_links_in_dev(case: Case, plan: LoaderPlan) -> None:
     """Turn each link in /dev into a second device node, since the runtime covers the image's."""
     nodes = {clean_path(node["path"]): node for node in items(case.spec, "linux.devices")}
     for path in [path for path in plan.links if is_within(path, "/dev")]:
-        target = clean_path(join_path(path.rpartition("/")[0], plan.links.pop(path)))
+        written = plan.links.pop(path)
+        target = clean_path(join_path(path.rpartition("/")[0], written))
+        if target in nodes and target != path:
+            plan.device_links[path] = written
         if target in nodes and path not in nodes and not mounts_at(case.spec, path):
             if case.binds_device_nodes:
                 insert_mount(case.spec, new_mount(path, "bind", target, ("bind", "nosuid")))
@@ -106,25 +90,47 @@ def _replace_links_in_dev(case: Case, plan: LoaderPlan) -> None:
 
 
 def _settle(case: Case, plan: LoaderPlan, image: ImageRoot) -> None:
-    directory = plan.libc_directory = system_directory(image, case.host.uname().machine)
+    machine = case.host.uname().machine
+    directory = plan.libc_directory = system_directory(image, machine)
+    files = ContainerFiles(
+        case, image, {p: plan.links[p] for p in plan.promised if p in plan.links}
+    )
+    search = LibrarySearch(plan, files, machine)
+    search.add_driver_folders()
+    _bind_hidden_links(case, plan, files)
     mounted = {destination(mount) for mount in items(case.spec, "mounts")}
     links = {join_path(directory, path): target for path, target in plan.links.items()}
     links |= {path: to for path, to in plan.links_if_absent.items() if not image.has(path)}
     plan.links = {path: target for path, target in links.items() if path not in mounted}
     plan.libraries = {name: join_path(directory, path) for name, path in plan.libraries.items()}
-    hidden = [p for p in plan.promised if p in plan.links and any(is_within(p, m) for m in mounted)]
-    if hidden:
-        message = f"a mount hides the link {summarise(hidden, 3)}, which NVIDIA's hook would make"
-        case.warn("nvidia.incomplete", "mounts", message)
     paths = (clean_path(node["path"]) for node in items(case.spec, "linux.devices"))
     names = {path.removeprefix("/dev/nvidia") for path in (*paths, *mounted)}
     minors = {int(name) for name in names if name.isdecimal() and len(name) <= 2}
-    if plan.compat and case.settings["nvidia.cuda-compat"]:
-        _prefer_compat(case, plan, plan.compat, image, minors)
+    if plan.updates_cache:
+        if plan.compat and case.settings["nvidia.cuda-compat"]:
+            _prefer_compat(case, plan, plan.compat, image, minors)
+        search.add_own_libraries(image)
     if plan.hides_other_gpus:
         from ociwrap.nvidia.egl_profile import hide_other_gpus
 
         hide_other_gpus(case, plan, image, minors)
+
+
+def _bind_hidden_links(case: Case, plan: LoaderPlan, files: ContainerFiles) -> None:
+    """Where a volume would hide a link of NVIDIA's hook, bind the file that it leads to."""
+    hidden = []
+    for path in dict.fromkeys(plan.promised):
+        if path in plan.links and files.mount_over(path) and not mounts_at(case.spec, path):
+            source = files.bound_file(path)
+            covers = [m for m in items(case.spec, "mounts") if is_within(path, destination(m))]
+            if source and covers and not is_read_only(covers[-1]):
+                insert_mount(case.spec, new_mount(path, "bind", source, READ_ONLY))
+                case.edit("nvidia.hook", "mounts", f"mounted {path}, since a volume hides the link")
+            else:
+                hidden.append(path)
+    if hidden:
+        message = f"a mount hides the link {summarise(hidden, 3)}, which NVIDIA's hook would make"
+        case.warn("nvidia.incomplete", "mounts", message)
 
 
 def _prefer_compat(
@@ -136,7 +142,7 @@ def _prefer_compat(
     if not name or name in image.names(parent or "/") or any(is_within(compat[0], t) for t in tops):
         from ociwrap.nvidia.cuda_compat import compat_libraries
 
-        if newer := compat_libraries(case, compat, minors):
+        if newer := compat_libraries(case, plan, compat, minors):
             plan.libraries = newer | plan.libraries | newer
             message = f"ranked the image's {compat[0]} above the host's driver"
             case.effect("nvidia.cuda-compat", "root.path", message, None)

@@ -179,9 +179,12 @@ class Installation:
             for _, real in self._found([join_path(directory, "nvoptix.bin")]):
                 found.setdefault("/usr/share/nvidia/nvoptix.bin", (real, contents.GRAPHICS))
             for place in contents.X_MODULES:
-                paths = self._host.expand(f"{place}/*nvidia*.so", directory, with_links=True)
+                paths = self._host.expand(f"{place}/*nvidia*.so*", directory, with_links=True)
                 for path, real in self._found(paths):
-                    found.setdefault(self.inside(path), (real, contents.GRAPHICS))
+                    # X loads a module by its plain name, for which the host may have no link.
+                    plain = self.inside(path).removesuffix(f".{self._kernel.version}")
+                    if plain.endswith(".so"):
+                        found.setdefault(plain, (real, contents.GRAPHICS))
         release = self._host.uname().release
         places = [f"lib/firmware/{sub}" for sub in (f"updates/{release}", "updates", release, "")]
         for place in filter(None, (self._kernel.firmware_directory(), *places, "firmware")):

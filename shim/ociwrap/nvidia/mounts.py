@@ -5,8 +5,7 @@ from __future__ import annotations
 from ociwrap.base.errors import summarise
 from ociwrap.host.loader import LIBRARY_DIRECTORY, STAGES
 from ociwrap.nvidia import contents
-from ociwrap.nvidia.image_loader import loader_plan
-from ociwrap.nvidia.placement import READ_ONLY
+from ociwrap.nvidia.image_loader import READ_ONLY, loader_plan
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -52,6 +51,7 @@ def mount_driver(case: Case, driver: Driver, wanted: set[str], placement: Placem
 
 def _mount_libraries(case: Case, driver: Driver, wanted: set[str], placement: Placement) -> None:
     plan, added = loader_plan(case), []
+    plan.updates_cache = plan.forbids_making_nodes = True
     is_covered = placement.is_covered(LIBRARY_DIRECTORY)
     for soname, source in driver.installation.libraries().items():
         directory, _, file_name = source.rpartition("/")
