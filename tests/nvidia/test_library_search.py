@@ -84,6 +84,13 @@ def test_a_cached_link_moves_only_to_a_newer_file(search, rootfs, other, is_newe
     assert plan.own_links == ({"/opt/libown.so.1": "libown.so.1.10"} if is_newer else {})
 
 
+def test_a_link_that_reaches_the_file_another_way_is_left(search, rootfs):
+    compile_library("int unused;", rootfs / "opt/libown7.so.1.0", "libown7.so.1")
+    add(rootfs / "opt", "libown7.so.1.0").with_name("libown.so.1").unlink()
+    (rootfs / "opt/libown.so.1").symlink_to("libown7.so.1")
+    assert search(b"/opt").own_links == {}
+
+
 def test_a_cache_does_not_grow_as_a_volume_comes_and_goes():
     first = with_libraries(b"", {"libown.so.1": "/opt/libown.so.1"}, MACHINE)
     added = {"libown.so.1": "/volume/libown.so.1"}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import posix
+
 from ociwrap.base import globs
 from ociwrap.base.lean import clean_path, join_path
 from ociwrap.host.loader import CONF_DIRECTORY, MAIN_CONF, OWN_CONF
@@ -12,6 +14,11 @@ if TYPE_CHECKING:
 
 # The image chooses these files, and they may include one another.
 _MOST_LINES, _MOST_MATCHES = 512, 256
+_LARGEST_FILE = 1 << 16
+
+
+def read_conf(fd: int) -> bytes:
+    return posix.read(fd, _LARGEST_FILE)
 
 
 def listed_directories(

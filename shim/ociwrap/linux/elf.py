@@ -3,10 +3,11 @@
 The file may come from an image, so every read is bounded.
 """
 
+import _struct
 import posix
 
 _HEADER_SIZE = 64
-_SEGMENT_SIZE = 56
+_SEGMENT, _DYNAMIC_ENTRY = _struct.Struct("<I4xQQ8xQ16x"), _struct.Struct("<QQ")
 _SECTION_SIZE = 64
 _PT_LOAD, _PT_DYNAMIC, _PT_INTERP = 1, 2, 3
 _DT_NULL, _DT_STRTAB, _DT_SONAME = 0, 5, 14
@@ -80,11 +81,13 @@ def _number(data: bytes, offset: int, size: int = 8) -> int:
 
 def _segments(fd: int, header: bytes) -> list[tuple[int, ...]]:
     """List each as its type, file offset, address and size."""
-    table = _read(fd, _number(header, 32), _number(header, 56, 2) * _SEGMENT_SIZE)
-    return [
-        (_number(table, at, 4), *(_number(table, at + field) for field in (8, 16, 32)))
-        for at in range(0, len(table), _SEGMENT_SIZE)
-    ]
+    table = _read(fd, _number(header, 32), _number(header, 56, 2) * _SEGMENT.size)
+    return _rows(_SEGMENT, table)
+
+
+def _rows(form: _struct.Struct, table: bytes) -> list[tuple[int, ...]]:
+    """A file that is cut short may end within a row."""
+    return list(form.iter_unpack(table[: len(table) - len(table) % form.size]))
 
 
 def _dynamic_soname(fd: int, header: bytes) -> bytes:
@@ -92,11 +95,10 @@ def _dynamic_soname(fd: int, header: bytes) -> bytes:
     found = [(at, size) for kind, at, _, size in segments if kind == _PT_DYNAMIC]
     dynamic = _read(fd, *found[0]) if found else b""
     entries: dict[int, int] = {}
-    for at in range(0, len(dynamic), 16):
-        tag = _number(dynamic, at)
+    for tag, value in _rows(_DYNAMIC_ENTRY, dynamic):
         if tag == _DT_NULL:
             break
-        entries[tag] = _number(dynamic, at + 8)
+        entries[tag] = value
     if _DT_SONAME in entries and _DT_STRTAB in entries:
         wanted = entries[_DT_STRTAB] + entries[_DT_SONAME]
         for kind, offset, address, size in segments:

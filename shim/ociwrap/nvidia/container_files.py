@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from ociwrap.base.lean import clean_path, join_path
 from ociwrap.host.host import Unreadable
+from ociwrap.host.loader import STAGES
 from ociwrap.oci.access import destination, is_bind, items
 
 TYPE_CHECKING = False
@@ -38,6 +39,8 @@ class ContainerFiles:
         # The host's path for each mount point, or "" for a mount that starts empty.
         self._sources: dict[str, str] = {}
         for mount in items(case.spec, "mounts"):
+            if (mount.get("destination") or "").startswith(STAGES):
+                continue  # these are most of the mounts, and the plan has their libraries
             source = join_path(case.host.bundle, mount.get("source") or "")
             self._sources[_merged(destination(mount))] = source if is_bind(mount) else ""
         self._added: dict[str, list[str]] = {}

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from ociwrap.host.image import ImageRoot
     from ociwrap.host.loader import Compat
 
-READ_ONLY = ("ro", "nosuid", "nodev", "bind", "rprivate")
+_LINK_OPTIONS = ("ro", "nosuid", "nodev", "bind", "rprivate")
 
 
 def loader_plan(case: Case) -> LoaderPlan:
@@ -108,7 +108,7 @@ def _settle(case: Case, plan: LoaderPlan, image: ImageRoot) -> None:
     minors = {int(name) for name in names if name.isdecimal() and len(name) <= 2}
     if plan.updates_cache:
         if plan.compat and case.settings["nvidia.cuda-compat"]:
-            _prefer_compat(case, plan, plan.compat, image, minors)
+            _prefer_compat(case, plan, plan.compat, image, mounted, minors)
         search.add_own_libraries(image)
     if plan.hides_other_gpus:
         from ociwrap.nvidia.egl_profile import hide_other_gpus
@@ -124,7 +124,7 @@ def _bind_hidden_links(case: Case, plan: LoaderPlan, files: ContainerFiles) -> N
             source = files.bound_file(path)
             covers = [m for m in items(case.spec, "mounts") if is_within(path, destination(m))]
             if source and covers and not is_read_only(covers[-1]):
-                insert_mount(case.spec, new_mount(path, "bind", source, READ_ONLY))
+                insert_mount(case.spec, new_mount(path, "bind", source, _LINK_OPTIONS))
                 case.edit("nvidia.hook", "mounts", f"mounted {path}, since a volume hides the link")
             else:
                 hidden.append(path)
@@ -134,11 +134,10 @@ def _bind_hidden_links(case: Case, plan: LoaderPlan, files: ContainerFiles) -> N
 
 
 def _prefer_compat(
-    case: Case, plan: LoaderPlan, compat: Compat, image: ImageRoot, minors: set[int]
+    case: Case, plan: LoaderPlan, compat: Compat, image: ImageRoot, tops: set[str], minors: set[int]
 ) -> None:
     # It may be on a volume, or be reached by a link from the directory above.
     parent, _, name = compat[0].rpartition("/")[0].rpartition("/")
-    tops = map(destination, items(case.spec, "mounts"))
     if not name or name in image.names(parent or "/") or any(is_within(compat[0], t) for t in tops):
         from ociwrap.nvidia.cuda_compat import compat_libraries
 

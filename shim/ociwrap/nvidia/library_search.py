@@ -6,9 +6,8 @@ that the cache does not account for are opened.
 
 from __future__ import annotations
 
-from ociwrap.base.files import read_all
 from ociwrap.host.ld_cache import entries_of, rank_of
-from ociwrap.host.ld_conf import listed_directories
+from ociwrap.host.ld_conf import listed_directories, read_conf
 from ociwrap.host.loader import read_cache
 
 TYPE_CHECKING = False
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
     from ociwrap.host.loader import LoaderPlan
     from ociwrap.nvidia.container_files import ContainerFiles
 
-_LARGEST_CONF = 1 << 16
 # The image chooses how much there is to search.
 _MOST_DIRECTORIES, _MOST_FILES = 256, 4096
 
@@ -74,17 +72,14 @@ class LibrarySearch:
     def _directories(self) -> dict[object, str]:
         """List those that ldconfig searches, in its order and each once."""
         files, libc_directory = self._files, self._plan.libc_directory
-
-        def read(path: str) -> bytes | None:
-            return files.with_file(path, lambda fd: read_all(fd, _LARGEST_CONF))
-
         if libc_directory.endswith("-linux-gnu"):
             below_root = libc_directory.removeprefix("/usr")
             built_in = [below_root, f"/usr{below_root}", "/lib", "/usr/lib"]
         else:
             built_in = ["/lib", "/usr/lib", "/lib64", "/usr/lib64"]
+        listed = listed_directories(lambda path: files.with_file(path, read_conf), files.names)
         found: dict[object, str] = {}
-        for directory in listed_directories(read, files.names)[:_MOST_DIRECTORIES] + built_in:
+        for directory in listed[:_MOST_DIRECTORIES] + built_in:
             found.setdefault(files.identity(directory), directory)
         return found
 
@@ -144,7 +139,9 @@ class LibrarySearch:
         path = f"{directory}/{soname}"
         if exists:
             target = self._files.read_link(path)
-            if name == soname or not target:
+            if not target or self._files.identity(path) == self._files.identity(
+                f"{directory}/{name}"
+            ):
                 return path
             is_older = rank_of(target.rpartition("/")[2]) < rank_of(name)
             # The chosen name may itself be a link, by way of this one.

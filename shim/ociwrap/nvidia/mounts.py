@@ -5,7 +5,8 @@ from __future__ import annotations
 from ociwrap.base.errors import summarise
 from ociwrap.host.loader import LIBRARY_DIRECTORY, STAGES
 from ociwrap.nvidia import contents
-from ociwrap.nvidia.image_loader import READ_ONLY, loader_plan
+from ociwrap.nvidia.image_loader import loader_plan
+from ociwrap.nvidia.placement import READ_ONLY
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from ociwrap.base.errors import summarise
 from ociwrap.base.lean import is_within, through_var_run
 from ociwrap.host.loader import STAGES
-from ociwrap.nvidia.image_loader import READ_ONLY, loader_plan
+from ociwrap.nvidia.image_loader import loader_plan
 from ociwrap.oci.access import (
     destination,
     ensure,
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
     from ociwrap.decision.case import Case
 
+READ_ONLY = ("ro", "nosuid", "nodev", "bind", "rprivate")
 _TMPFS_OPTIONS = ("nosuid", "nodev", "noexec", "mode=755", "size=4k")
 _POLICY_MOUNTS: Final = ("defaults.mounts", "defaults.tmpfs", "force.mounts", "force.tmpfs")
 
