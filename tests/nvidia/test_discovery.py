@@ -110,7 +110,8 @@ def test_an_upgrade_and_a_new_library_are_noticed(wrapper, own_driver):
 def has_nvvm(wrapper, driver):
     """Whether a new container's loader knows that library by its SONAME."""
     (wrapper.bundle / "rootfs").mkdir(exist_ok=True)
-    recorded(create(wrapper, driver, GPUS[0].uuid))
+    for _ in range(2):  # the first may change the driver's tree, by making its nodes
+        recorded(create(wrapper, driver, GPUS[0].uuid))
     return (wrapper.bundle / "rootfs/usr/lib/host-nvidia/libnvidia-nvvm.so.4").is_symlink()
 
 
