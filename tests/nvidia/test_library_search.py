@@ -91,6 +91,15 @@ def test_a_link_that_reaches_the_file_another_way_is_left(search, rootfs):
     assert search(b"/opt").own_links == {}
 
 
+@pytest.mark.parametrize(("options", "is_found"), [([], False), (["tmpcopyup"], True)])
+def test_a_tmpfs_hides_a_library_unless_it_copies_it(search, rootfs, options, is_found):
+    add(rootfs / "opt")
+    spec = specs.pod()
+    tmpfs = {"destination": "/opt", "type": "tmpfs", "source": "tmpfs", "options": options}
+    spec["mounts"].append(tmpfs)
+    assert ("libown.so.1" in search(b"/opt", spec).own_libraries) == is_found
+
+
 def test_a_cache_does_not_grow_as_a_volume_comes_and_goes():
     first = with_libraries(b"", {"libown.so.1": "/opt/libown.so.1"}, MACHINE)
     added = {"libown.so.1": "/volume/libown.so.1"}

@@ -25,7 +25,7 @@ _MOST_LINKS = 8
 
 def _merged(path: str) -> str:
     """In most images /lib and /lib64 are links into /usr."""
-    return f"/usr{path}" if path.startswith("/lib") else path
+    return f"/usr{path}" if f"{path}/".startswith(("/lib/", "/lib64/")) else path
 
 
 class ContainerFiles:
@@ -41,6 +41,8 @@ class ContainerFiles:
         for mount in items(case.spec, "mounts"):
             if (mount.get("destination") or "").startswith(STAGES):
                 continue  # these are most of the mounts, and the plan has their libraries
+            if "tmpcopyup" in (mount.get("options") or ()):
+                continue  # it starts with what it covers
             source = join_path(case.host.bundle, mount.get("source") or "")
             self._sources[_merged(destination(mount))] = source if is_bind(mount) else ""
         self._added: dict[str, list[str]] = {}

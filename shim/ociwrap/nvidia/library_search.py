@@ -38,6 +38,10 @@ class LibrarySearch:
                 elif soname not in names:  # a volume gets no links
                     plan.libraries.setdefault(soname, f"{folder}/{name}")
                 plan.libraries.setdefault(soname, f"{folder}/{soname}")
+            # An older generator leaves the SONAME's link to ldconfig, and links NAME.so to that.
+            for name in _libraries_among(files.added_to(folder)):
+                if name.endswith(".so") and plan.links.get(f"{folder}/{name}") in plan.libraries:
+                    plan.libraries.setdefault(name, f"{folder}/{name}")
 
     def add_own_libraries(self, image: ImageRoot) -> None:
         """Plan to bring the cache up to date with the container's other libraries."""
