@@ -17,12 +17,17 @@ if TYPE_CHECKING:
 
 # It has a link for each SONAME.
 LIBRARY_DIRECTORY = "/usr/lib/host-nvidia"
-# A tmpfs that holds the files. runc takes longer over each mount the deeper its path is.
-STAGE = "/.host-nvidia"
+# Where the tmpfs that holds the files goes: the first place that no volume covers. Landlock and
+# jails judge a file by where its links lead, so each is in a directory that they usually allow.
+# None is deeper than that needs, since runc takes longer over each mount the deeper its path is.
+STAGES = ("/usr/lib/.host-nvidia", "/usr/.host-nvidia", "/etc/.host-nvidia")
+# Where release 0.2 and earlier had it.
+_OLD_STAGE = "/.host-nvidia"
 _CACHE = "/etc/ld.so.cache"
 _LARGEST_CACHE, _LARGEST_KEPT_CACHE = 8 * MIB, MIB // 4
+MAIN_CONF, CONF_DIRECTORY = "/etc/ld.so.conf", "/etc/ld.so.conf.d"
 # So that the order survives an ldconfig inside the container.
-_CONF_DIRECTORY, _CONF = "/etc/ld.so.conf.d", "00-host-nvidia.conf"
+OWN_CONF = f"{CONF_DIRECTORY}/00-host-nvidia.conf"
 _MUSL_DEFAULT = b"/lib:/usr/local/lib:/usr/lib"
 
 
@@ -39,6 +44,15 @@ class LoaderPlan:
         self.files: dict[str, bytes] = {}
         # Directories whose mounted libraries have yet to be added to the first two.
         self.folders: list[str] = []
+        self.updates_cache = False
+        # What ldconfig would do for the container's other libraries: new entries, new links, and
+        # the paths of entries to drop.
+        self.own_libraries: dict[str, str] = {}
+        self.own_links: dict[str, str] = {}
+        self.vanished: list[str] = []
+        # These two are left to a hook. Until it has run, each link is a second device node.
+        self.device_links: dict[str, str] = {}
+        self.forbids_making_nodes = False
         self.compat: Compat | None = None
         self.hides_other_gpus = False
         self.libc_directory = ""
@@ -52,29 +66,54 @@ def system_directory(image: ImageRoot, machine: str) -> str:
     return "/usr/lib"
 
 
+def read_cache(image: ImageRoot) -> bytes | None:
+    return image.read(_CACHE, _LARGEST_CACHE)
+
+
 def carry_out(plan: LoaderPlan, image: ImageRoot, host: Host) -> None:
     """Change the image, so that a container without our mounts still finds the image's own files.
 
     Such a container sees what the tmpfs covers: links that lead back to those files.
     """
+    old_places = _places_in_old_stage(plan, image)
     own_files = {}
     for path, target in plan.links.items():
         if moved_to := image.link(path, target):
             own_files[target] = moved_to
     # So that in a committed image, a file can be written through its dangling link.
-    for directory in {to.rpartition("/")[0] for to in plan.links.values() if to.startswith(STAGE)}:
+    for directory in {to.rpartition("/")[0] for to in plan.links.values() if to.startswith(STAGES)}:
         image.make_directory(directory)
     for path, data in plan.files.items():
         image.write(path, data)
-    replaced = _register(plan, image, host) if plan.libraries else {}
+    for path, target in plan.own_links.items():
+        try:
+            image.link(path, target)
+        except OSError:
+            pass  # ldconfig goes on too, and the driver does not need it
+    changes_cache = plan.libraries or plan.own_libraries or plan.vanished
+    replaced = _register(plan, image, host) if changes_cache else {}
     # A path that is one of our links by now leads nowhere, since no way back is made yet.
     for name, path in replaced.items():
         target = plan.links.get(plan.libraries[name], "")
         if target not in own_files and image.has_content(path) and not image.has(target):
             own_files[target] = path
-    for target, path in own_files.items():
-        if target.startswith(STAGE):
+    for target, path in (own_files | old_places).items():
+        if target.startswith(STAGES):
             image.link(target, path)
+
+
+def _places_in_old_stage(plan: LoaderPlan, image: ImageRoot) -> dict[str, str]:
+    """Map each of the plan's targets to where an earlier release had that file on this root.
+
+    A container of that release may still run here, and finds its files only in that place.
+    """
+    places: dict[str, str] = {}
+    if image.has(_OLD_STAGE):
+        for path, target in plan.links.items():
+            old_place = _OLD_STAGE + target.partition(_OLD_STAGE)[2]
+            if old_place in (image.read_link(path), image.read_link(target)):
+                places[target] = old_place
+    return places
 
 
 def _register(plan: LoaderPlan, image: ImageRoot, host: Host) -> dict[str, str]:
@@ -85,7 +124,7 @@ def _register(plan: LoaderPlan, image: ImageRoot, host: Host) -> dict[str, str]:
     parents = dict.fromkeys(path.rpartition("/")[0] for path in libraries.values())
     parents.pop(plan.libc_directory, None)
     directories = [parent.encode(errors="surrogateescape") for parent in parents]
-    cache = image.read(_CACHE, _LARGEST_CACHE)
+    cache = read_cache(image)
     is_musl = image.has(f"/lib/ld-musl-{machine}.so.1")
     if is_musl:
         list_file = f"/etc/ld-musl-{machine}.path"
@@ -94,27 +133,35 @@ def _register(plan: LoaderPlan, image: ImageRoot, host: Host) -> dict[str, str]:
             list_file, _lines([*directories, *filter(None, listed), plan.libc_directory.encode()])
         )
     if cache is not None or not is_musl:
-        edited, replaced = _edited_cache(host, cache or b"", libraries, machine)
+        edited, replaced = _edited_cache(host, cache or b"", plan, machine)
         image.write(_CACHE, edited)
-    if image.has(_CONF_DIRECTORY + "/."):
-        image.write(f"{_CONF_DIRECTORY}/{_CONF}", _lines(directories))
+    if not is_musl and not image.has(MAIN_CONF):
+        image.write(MAIN_CONF, f"include {CONF_DIRECTORY}/*.conf\n".encode())
+        if not image.has(CONF_DIRECTORY):
+            image.make_directory(CONF_DIRECTORY)
+    if image.has(CONF_DIRECTORY + "/."):
+        image.write(OWN_CONF, _lines(directories))
     return replaced
 
 
 def _edited_cache(
-    host: Host, cache: bytes, libraries: dict[str, str], machine: str
+    host: Host, cache: bytes, plan: LoaderPlan, machine: str
 ) -> tuple[bytes, dict[str, str]]:
     """A node starts the same few images again and again, so 16 results are kept."""
 
     def edit() -> tuple[bytes, dict[str, str]]:
-        from ociwrap.host.ld_cache import with_libraries
+        from ociwrap.host.ld_cache import refreshed, with_libraries
 
         replaced: dict[str, str] = {}
-        return with_libraries(cache, libraries, machine, replaced), replaced
+        edited = cache
+        if plan.own_libraries or plan.vanished:
+            edited = refreshed(cache, plan.own_libraries, plan.vanished, machine)
+        return with_libraries(edited, plan.libraries, machine, replaced), replaced
 
     if len(cache) > _LARGEST_KEPT_CACHE:
         return edit()
-    return host.cached(("loader", digest(cache)[0]), [cache, libraries], edit)
+    key = [cache, plan.libraries, plan.own_libraries, plan.vanished]
+    return host.cached(("loader", digest(cache)[0]), key, edit)
 
 
 def _lines(entries: list[bytes]) -> bytes:
