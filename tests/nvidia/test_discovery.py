@@ -129,6 +129,7 @@ def test_a_library_that_was_half_copied_is_found_once_whole(
 
 def test_a_library_whose_link_came_first_is_found(wrapper, own_driver):
     name = f"libnvidia-nvvm.so.{VERSION}"
+    (own_driver.root / "store").mkdir()
     (own_driver.libraries / name).symlink_to(f"/store/{name}")
     assert not has_nvvm(wrapper, own_driver)
     compile_library("int unused;", own_driver.root / "store" / name, "libnvidia-nvvm.so.4")
