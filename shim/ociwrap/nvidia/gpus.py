@@ -1,4 +1,4 @@
-"""Gives a container NVIDIA GPUs and MIG devices, with no toolkit and no hook."""
+"""Gives a container NVIDIA GPUs and MIG devices, with nothing of NVIDIA's toolkit."""
 
 from __future__ import annotations
 
