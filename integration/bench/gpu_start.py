@@ -47,7 +47,9 @@ def compare(peer: Path) -> None:
         _fill_checkpoint(lab.path(kubelet.CHECKPOINT), container.spec)
 
         document = cdi_files.nvidia_document(driver, f"/{MULTIARCH}")
-        for hook in document["containerEdits"]["hooks"]:
+        hooks = document["containerEdits"]["hooks"]
+        hooks.append(cdi_files.nvidia_hook("update-application-profile"))  # 1.20 always has it
+        for hook in hooks:
             hook["path"] = str(need(peer.with_name("nvidia-cdi-hook")))
         cdi_files.write(lab.work / "cdi/nvidia.yaml", document)
         config = lab.work / "peer.toml"

@@ -100,7 +100,9 @@ class Machine(Host):
         is_whole: Callable[[_Fact], bool] = bool,
         is_current: Callable[[_Fact], bool] | None = None,
     ) -> _Fact:
-        path, key = cache.path_for(*name), [key, cache.code_stamps(make.__globals__["__file__"])]
+        module = make.__globals__["__file__"]
+        code = self.once((cache, module.rpartition("/")[0]), lambda: cache.code_stamps(module))
+        path, key = cache.path_for(*name), [key, code]
         found: _Fact = cache.read(path, key)
         if found is not None and (is_current is None or is_current(found)):
             return found
