@@ -11,7 +11,7 @@ from integration.lab.containerd import CUDA_IMAGE
 from integration.lab.gpu_node import FOR_THE_OPERATOR, LOOK, PAGE, GpuNode, sees
 from integration.lab.lab import open_lab
 from tests.support.kubelet import CHECKPOINT, MARKERS
-from tests.support.programs import PROJECT
+from tests.support.programs import OCIWRAP, PROJECT
 from tests.support.stand_in_driver import GPUS
 
 POLICY = re.search(r"```toml\n(.*?)```", PAGE, re.DOTALL)[1]
@@ -93,7 +93,7 @@ def test_neither_of_two_tenants_reaches_the_others_gpus(node, strategy, policy):
         for pod in with_one:
             assert node.seen_by(pod) == sees(*node.allocated_to(pod))
         node.set_policy()
-        assert "with the 3 devices that its API lists" in str(node.diagnoses())
+        assert "its API, which lists 3 devices in use" in str(node.diagnoses())
 
 
 def test_an_init_container_and_a_restarted_one_get_theirs_and_a_sidecar_none(node):
@@ -171,6 +171,27 @@ def test_a_claim_of_the_dra_driver_gives_its_gpu_and_counts(node):
         assert (node.seen_by(claiming), node.seen_by(without)) == (sees(1), sees())
         assert "would give a 2 of this node's GPUs" in node.start_with_claim("a", 0).warning_event()
         assert node.seen_by(node.start_with_claim("b", 2, **PRIVILEGED)) == sees(2)
+        assert node.faults() == ""
+    assert "no device plugin serves its GPUs" in node.faults()
+
+
+def test_a_live_check_tells_who_would_lose_a_gpu(node):
+    params = node.driver.root / "proc/driver/nvidia/params"
+    params.write_text("ModifyDeviceFiles: 1\n")  # as on a real node, so each GPU pod has the hook
+    node.set_policy("nvidia.require-allocation = false")
+    with node.plugin("volume-mounts"):
+        marker = {f"/var/run/nvidia-container-devices/{GPUS[2].uuid}": "/dev/null"}
+        pods = node.start("a", 1), node.start("b", paths=marker)
+        assert all("loaded" in node.seen_by(pod) for pod in pods)
+        node.set_policy()
+        # From another installation, as before an upgrade.
+        table = node.lab.output(OCIWRAP, "spec", "--check", "--live").splitlines()
+        rows = [row.split() for row in table if "/main" in row]
+        assert {row[1][0]: [row[0], *row[2:]] for row in rows} == {
+            "a": ["same"],
+            "b": ["changed", "nvidia.request-ignored"],
+        }
+    params.unlink()
 
 
 def test_the_operators_path(node):

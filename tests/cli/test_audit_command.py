@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import specs
 from tests.support.findings import with_root_uncommented
-from tests.support.stand_in_driver import BY_VARIABLE
+from tests.support.stand_in_driver import BY_VARIABLE, GPUS
 from tests.support.wrapper import recorded, refusal
 
 POLICY = 'ceilings = { memory = "64m", on-violation = "refuse" }\n'
@@ -196,3 +196,16 @@ def test_a_finding_has_a_reason_where_its_message_is_withheld(wrapper, driver):
     assert wrapper.create().returncode == 1
     text = audit(wrapper)
     assert "nvidia.unknown-device  a variable asks for a GPU" in text and "5ec4e7" not in text
+
+
+def test_the_log_names_the_gpu_that_a_variable_was_given(wrapper, driver):
+    wrapper.set_policy(driver.roots + BY_VARIABLE)
+    wrapper.set_spec(specs.asking_for("1"))
+    assert wrapper.create().returncode == 0
+    assert GPUS[1].uuid in audit(wrapper)
+
+
+def test_a_remedy_that_opens_every_gpu_says_so(wrapper):
+    wrapper.set_policy('nvidia.on-ignored-request = "refuse"\nnvidia.require-allocation = false')
+    wrapper.set_spec(specs.asking_for("1"))
+    assert "unprivileged = true) (that lets it take ANY GPU)" in refusal(wrapper.create())

@@ -43,7 +43,8 @@ def test_the_report(wrapper):
         "Warnings",
         "  nvidia.request-ignored  ignored a device request made by the environment of a "
         "container without CAP_SYS_ADMIN  (process.env)",
-        " " * 26 + "to allow: nvidia.visible-devices-envvar-when-unprivileged = true",
+        " " * 26 + "to allow: nvidia.visible-devices-envvar-when-unprivileged = true"
+        "  # that lets it take ANY GPU",
     ]
 
 

@@ -15,9 +15,9 @@ WHOLE = kubelet.checkpoint(kubelet.entry(specs.pod(), kubelet.by_variable("0")))
 @pytest.mark.parametrize(
     ("text", "answers", "status", "words"),
     [
-        (WHOLE, [{KNOWN}, {KNOWN}], "ok", "with the 1 device"),
-        (WHOLE, [set(), set()], "ok", "with the 0 devices"),  # its pod has ended
-        (WHOLE, [{KNOWN, OTHER}, {KNOWN}], "ok", "with the 1 device"),
+        (WHOLE, [{KNOWN}, {KNOWN}], "ok", "lists 1 device"),
+        (WHOLE, [set(), set()], "ok", "lists 0 devices"),  # its pod has ended
+        (WHOLE, [{KNOWN, OTHER}, {KNOWN}], "ok", "lists 1 device"),
         (WHOLE, [{KNOWN, OTHER}] * 2, "error", "has allocated to a/other"),
         (WHOLE, [], "ok", "could not be compared, as it is silent"),
         (None, [], "error", "is missing"),

@@ -215,3 +215,10 @@ def test_a_sub_path_is_judged_as_far_as_its_variables_are_known(check, expressio
 def test_an_untyped_path_in_dev_says_once_how_to_be_judged(check):
     [point] = check(with_host_path("/dev/nvidia0"))[1].sections["not judged"]
     assert point.message.endswith("set its type to CharDevice or BlockDevice")
+
+
+def test_an_open_point_says_what_only_a_node_shows(check):
+    variable = {"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}
+    text = pod_text({"env": [variable], "resources": {"limits": {"nvidia.com/gpu": 1}}})
+    messages = [one.message for report in check(text) for one in report.sections["not judged"]]
+    assert "only a node shows which devices its kubelet allocates" in " ".join(messages)

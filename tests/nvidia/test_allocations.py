@@ -21,6 +21,7 @@ pytestmark = pytest.mark.usefixtures("rootfs")
 
 A, B, C = (gpu.uuid for gpu in GPUS)
 IGNORED = "nvidia.request-ignored"
+PLUGINS = CHECKPOINT.rpartition("/")[0]
 PLUGINS_KIND = "k8s.device-plugin.nvidia.com/gpu"
 REAL = json.loads((specs.DATA / "kubelet-checkpoints.json").read_text())["checkpoints"]
 
@@ -222,12 +223,40 @@ def cut_short():
     ids=range(12),
 )
 def test_a_checkpoint_that_proves_nothing_gives_nothing_and_is_named(judge, driver, text):
-    files = {} if text is None else {CHECKPOINT: text}
+    files = {f"{PLUGINS}/nvidia-gpu.sock": ""} | ({} if text is None else {CHECKPOINT: text})
     for answer in (by_variable(A), by_mounts(A)):
         decision = judge(given(answer), driver.roots, files=files)
         assert everything(decision) == [IGNORED]
         cause = "is missing" if text is None else "is not understood"
-        assert f"{CHECKPOINT} {cause}" in decision.found.warnings[0].message
+        [warning] = decision.found.warnings
+        assert f"{CHECKPOINT} {cause}" in warning.message
+        assert "restart the device plugin" in warning.message and warning.remedy is None
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"kubelet.sock": ""}, [0, 1, 2]),  # no plugin has run, as on a node with DRA
+        ({"kubelet.sock": "", "nvidia-gpu.sock": ""}, []),
+        ({"kubelet.sock": "", "kubelet_internal_checkpoint": '{"Da'}, []),
+    ],
+)
+def test_a_lost_checkpoint_turns_no_workload_into_an_exporter(judge, driver, files, expected):
+    files = {f"{PLUGINS}/{name}": text for name, text in files.items()}
+    spec = specs.with_env(specs.pod(namespace="kube-system"), f"{VARIABLE}=all")
+    decision = judge(specs.with_capability(spec, "CAP_SYS_ADMIN"), driver.roots, files=files)
+    assert indexes(decision) == expected
+    assert (IGNORED in everything(decision)) == (not expected)
+    plugin = specs.with_bind(spec, PLUGINS, PLUGINS, "rbind", "rw")
+    assert indexes(judge(plugin, driver.roots, files=files)) == [0, 1, 2]
+
+
+def test_a_warning_says_what_the_author_can_do_and_what_its_remedy_costs(run):
+    [none] = run(given({})).found.warnings
+    assert f"resources.limits, or set {VARIABLE}=void" in none.message
+    [other] = run(given(by_variable(A), f"{VARIABLE}=5"), by_variable(A)).found.warnings
+    assert other.message.endswith(f"name only its own: {A}")
+    assert "ANY GPU" in none.remedy.caution and "ANY GPU" in other.remedy.caution
 
 
 def test_fields_that_a_later_kubelet_adds_are_passed_over(judge, driver):
@@ -294,9 +323,8 @@ def test_cap_sys_admin_counts_only_on_the_host_and_in_a_pod_with_no_allocation(j
 
 @pytest.mark.parametrize(("mode", "expected"), [("rw", [0, 1, 2]), ("ro", [])])
 def test_a_plugin_is_known_by_its_bind_of_the_kubelets_directory(run, mode, expected):
-    plugins = CHECKPOINT.rpartition("/")[0]
     spec = specs.with_env(specs.pod(namespace="kube-system"), f"{VARIABLE}=all")
-    assert indexes(run(specs.with_bind(spec, plugins, plugins, "rbind", mode))) == expected
+    assert indexes(run(specs.with_bind(spec, PLUGINS, PLUGINS, "rbind", mode))) == expected
 
 
 def test_a_privileged_pod_keeps_only_what_it_was_allocated(run):

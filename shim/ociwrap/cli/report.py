@@ -208,7 +208,9 @@ def print_overview(reports: list[Report]) -> None:
     for report in reports:
         facts = report.case.subject.facts if report.case else {}
         name = "/".join(facts.get(key, "(sandbox)") for key in FACTS[:3])
-        found = report.findings["violation" if report.running == "refused" else "edit"]
+        # A request that is now ignored changes the config, and is only a warning.
+        kinds = ("violation",) if report.running == "refused" else ("warning", "edit")
+        found = [finding for kind in kinds for finding in report.findings[kind]]
         rule_ids = [] if report.running == "same" else [finding.rule_id for finding in found]
         why = report.error or ", ".join(dict.fromkeys(rule_ids))
         if spared := report.spared:
@@ -235,7 +237,8 @@ def _context(case: Case) -> str:
 
 def paint_remedy(remedy: Remedy) -> str:
     """Write it as a line that can be pasted, so its mark is a comment."""
-    mark = "  " + paint(f"# {AS_ROOT}", "red") if remedy.as_root else ""
+    caution = AS_ROOT if remedy.as_root else remedy.caution
+    mark = "  " + paint(f"# {caution}", "red") if caution else ""
     return paint(str(remedy), "bold") + mark
 
 

@@ -23,15 +23,23 @@ def to_allow(remedy: str, as_root: bool) -> str:
 
 
 class Remedy:
-    """A key, and the value that would allow what was denied. `reset` takes a list of keys."""
+    """A key, and the value that would allow what was denied. `reset` takes a list of keys.
 
-    __slots__ = ("_as_root", "_separator", "key", "value")
+    `caution` says what else it would allow, where that is much more and yet not root.
+    """
+
+    __slots__ = ("_as_root", "_separator", "caution", "key", "value")
 
     def __init__(
-        self, key: KeyName | Literal["reset"], value: object, separator: str = ", "
+        self,
+        key: KeyName | Literal["reset"],
+        value: object,
+        separator: str = ", ",
+        caution: str = "",
     ) -> None:
         self.key = key
         self.value = value
+        self.caution = caution
         self._separator = separator
         self._as_root: bool | None = None
 
@@ -99,7 +107,8 @@ class Finding:
     @property
     def quotes_environment(self) -> bool:
         """Requests for devices are the only variables whose values a message may repeat."""
-        if self.rule_id == "nvidia.request-ignored":  # which only counts what it leaves out
+        # These name GPUs only as the driver or the device plugin does.
+        if self.rule_id in ("nvidia.request-ignored", "nvidia.gpu"):
             return False
         return self.path == "process.env" and self.rule_id.startswith(("nvidia.", "cdi."))
 

@@ -5,12 +5,10 @@ from collections.abc import Callable
 from ociwrap.base.errors import Failure, count, summarise
 from ociwrap.doctor.diagnosis import Diagnosis, error, ok, warning
 from ociwrap.doctor.pod_resources import HeldDevice, held_devices
-from ociwrap.host.allocations import CHECKPOINT, Allocation, NoCheckpoint, read_entries
+from ociwrap.host.allocations import CHECKPOINT, REWRITE, Allocation, NoCheckpoint, read_entries
 from ociwrap.host.host import Host, Unreadable
 
 _CHECK = "allocations"
-# The kubelet writes all that it knows each time that a plugin lists its devices.
-_REWRITE = "restart the device plugin, so that the kubelet writes it again"
 
 
 def check_allocations(host: Host, ask: Callable[[], set[HeldDevice]] = held_devices) -> Diagnosis:
@@ -20,7 +18,7 @@ def check_allocations(host: Host, ask: Callable[[], set[HeldDevice]] = held_devi
         entries = read_entries(host)
         Allocation(entries)
     except NoCheckpoint as fault:
-        remedy = f"{_REWRITE}; if that does not help, upgrade ociwrap"
+        remedy = f"{REWRITE}; if that does not help, upgrade ociwrap"
         return error(_CHECK, f"{fault}, so no pod gets a GPU by a variable or a mount", remedy)
     except Unreadable as fault:
         return warning(_CHECK, str(fault), "run this as root")
@@ -36,8 +34,9 @@ def check_allocations(host: Host, ask: Callable[[], set[HeldDevice]] = held_devi
     if lacking := {d.pod for d in held if (d.container, d.resource, d.id) not in recorded}:
         pods = summarise(sorted(lacking), 3)
         message = f"{CHECKPOINT} lacks devices that the kubelet has allocated to {pods}"
-        return error(_CHECK, message, f"{_REWRITE}, and then delete those pods")
-    return ok(_CHECK, f"{has}, with the {count(len(held), 'device')} that its API lists")
+        return error(_CHECK, message, f"{REWRITE}, and then delete those pods")
+    in_use = count(len(held), "device")
+    return ok(_CHECK, f"{has}, and agrees with its API, which lists {in_use} in use")
 
 
 def _attempt(ask: Callable[[], set[HeldDevice]]) -> tuple[set[HeldDevice], str]:

@@ -11,11 +11,13 @@ from typing import Any, Final
 import psutil
 import yaml
 
+from ociwrap.base.errors import Failure
 from ociwrap.base.files import MIB
 from ociwrap.base.flags import go_flags
 from ociwrap.decision.findings import Remedy
 from ociwrap.doctor.allocations import check_allocations
 from ociwrap.doctor.diagnosis import Diagnosis, ok, warning
+from ociwrap.doctor.pod_resources import kubelets_root
 from ociwrap.host.allocations import PLUGINS
 from ociwrap.host.host import Unreadable
 from ociwrap.host.image import ImageRoot
@@ -31,7 +33,6 @@ from ociwrap.policy.types import Policy
 from ociwrap.steps.devices.requests import split_names
 
 SOCKETS = Path(PLUGINS)
-_DRA_DRIVER = Path("/var/lib/kubelet/plugins/gpu.nvidia.com")  # which needs no plugin
 _CHECK = "device-plugin"
 _TRUST_VARIABLE: Final = "nvidia.visible-devices-envvar-when-unprivileged"
 _REQUIRE: Final = "nvidia.require-allocation"
@@ -69,10 +70,17 @@ def _has_another_gpu_plugin() -> bool:
 
 def _note_absence(policy: Policy) -> Iterator[Diagnosis]:
     """A plugin that the policy refuses, or gives no driver, never gets as far as its socket."""
-    needs_plugin = (SOCKETS / "kubelet.sock").exists() and not _DRA_DRIVER.exists()
+    needs_plugin = (SOCKETS / "kubelet.sock").exists() and not _has_dra_driver()
     if needs_plugin and has_module(Machine("/"), policy["settings"]):
         message = "this node has NVIDIA's driver, and no device plugin serves its GPUs"
         yield warning(_CHECK, message, "start it; if it fails, 'ociwrap audit' says why")
+
+
+def _has_dra_driver() -> bool:
+    """It takes the plugin's place. Its files outlive it, so only a socket that answers counts."""
+    with suppress(Failure):
+        return any(map(_server_of, kubelets_root().glob("plugins_registry/gpu.nvidia.com*.sock")))
+    return False
 
 
 def judge_plugin(plugin: Plugin, policy: Policy, no_cdi: Diagnosis | None) -> Iterator[Diagnosis]:
@@ -132,13 +140,20 @@ def _obstacle_to_cdi(engine: PodEngine) -> Diagnosis | None:
 def running_plugin() -> Plugin | None:
     """Find the plugin by the socket that it serves, which no tenant can imitate."""
     for path in sorted(SOCKETS.glob("nvidia-*.sock")):
-        with suppress(OSError, psutil.Error), socket.socket(socket.AF_UNIX) as client:
-            client.settimeout(2)
-            client.connect(str(path))
-            peer = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
-            if pid := struct.unpack("3i", peer)[0]:
+        with suppress(OSError, psutil.Error):
+            if pid := _server_of(path):
                 return _read_plugin(psutil.Process(pid))
     return None
+
+
+def _server_of(path: Path) -> int:
+    """Return the pid of the process that listens on a socket, or 0."""
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as client:
+        client.settimeout(2)
+        client.connect(str(path))
+        peer = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
+        return int(struct.unpack("3i", peer)[0])
+    return 0
 
 
 def _read_plugin(process: psutil.Process) -> Plugin:

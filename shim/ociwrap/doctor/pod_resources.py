@@ -50,11 +50,15 @@ class HeldDevice(NamedTuple):
     id: str
 
 
+def kubelets_root() -> Path:
+    """Raises Failure."""
+    kubelet = running_kubelet()
+    return (kubelet.daemon.path("root-dir") if kubelet else None) or _USUAL_ROOT
+
+
 def held_devices() -> set[HeldDevice]:
     """Raises Failure. The API leaves out init containers, but for sidecars."""
-    kubelet = running_kubelet()
-    root = kubelet.daemon.path("root-dir") if kubelet else None
-    socket = (root or _USUAL_ROOT) / "pod-resources/kubelet.sock"
+    socket = kubelets_root() / "pod-resources/kubelet.sock"
     service = Service("the kubelet", str(socket), socket)
     return {
         HeldDevice(f"{pod.namespace}/{pod.name}", container.name, devices.resource, one)

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 # The kubelet keeps to this directory, whatever its --root-dir is.
 PLUGINS = "/var/lib/kubelet/device-plugins"
 CHECKPOINT = f"{PLUGINS}/kubelet_internal_checkpoint"
+# The kubelet writes all that it knows each time that a plugin lists its devices.
+REWRITE = "restart the device plugin, so that the kubelet writes it again"
 # The fields of ContainerAllocateResponse in the device plugins' api.proto, and of those in it.
 _VARIABLES, _MOUNTS, _DEVICES, _ANNOTATIONS, _CDI_DEVICES = 1, 2, 3, 4, 5
 _NAME, _VALUE = 1, 2
@@ -83,6 +85,11 @@ def read_entries(host: Host) -> list[Json]:
     except (LookupError, TypeError):
         pass
     raise _not_understood("it lists no PodDeviceEntries by PodUID and ContainerName")
+
+
+def has_never_allocated(host: Host) -> bool:
+    """Test for a node where no plugin has run yet, and so rightly no checkpoint is written."""
+    return not set(host.list_directory(PLUGINS)) - {"kubelet.sock"}
 
 
 def _not_understood(cause: str) -> NoCheckpoint:

@@ -144,10 +144,11 @@ class Machine(Host):
 
     def start_hook(self) -> Hook:
         root = ["--root", absolute_path(self.flags["root"])] if self.flags.get("root") else []
+        state = absolute_path(variable("OCIWRAP_STATE_DIR") or SYSTEM_STATE)
         return {
             "path": variable("OCIWRAP_LAUNCHER") or "",
             "args": ["ociwrap", *root, "check-start", self.container_id],
-            "env": [f"OCIWRAP_STATE_DIR={absolute_path(variable('OCIWRAP_STATE_DIR') or '')}"],
+            "env": [f"OCIWRAP_STATE_DIR={state}"],
         }
 
     def own_programs(self) -> list[str]:

@@ -49,9 +49,9 @@ _SUBJECTS = {
 
 class Unseen(Unreadable):
     def __init__(self, what: str) -> None:
-        known = (words for top, words in _SUBJECTS.items() if is_within(what, top))
+        known = [words for top, words in _SUBJECTS.items() if is_within(what, top)]
         what = f"its {what}, which the policy names" if what.startswith("/") else what
-        Exception.__init__(self, next(known, f"only a node shows {what}"))
+        Exception.__init__(self, known[0] if known else f"only a node shows {what}")
 
 
 def resolve(path: str) -> str:

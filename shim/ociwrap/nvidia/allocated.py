@@ -5,12 +5,12 @@ What is given is always named in the plugin's words. The author's words only cho
 
 from __future__ import annotations
 
-from ociwrap.base.errors import count
+from ociwrap.base.errors import count, summarise
 from ociwrap.decision.allocated import Allocated
 from ociwrap.decision.case import Request
 from ociwrap.decision.exposure import exposed_by, real_source
 from ociwrap.decision.findings import Remedy
-from ociwrap.host.allocations import PLUGINS
+from ociwrap.host.allocations import PLUGINS, REWRITE, has_never_allocated
 from ociwrap.nvidia import request as channels
 from ociwrap.oci.access import environment, is_read_only
 from ociwrap.steps.devices.requests import allocated_cdi_names, ignore_request, split_names
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 
 _BY_MOUNT, _BY_VARIABLE = "a volume mount", "a variable"
 _REMEDIES = {
-    _BY_MOUNT: Remedy("nvidia.require-allocation", False),
-    _BY_VARIABLE: Remedy(channels.TRUST_VARIABLE, True),
+    _BY_MOUNT: Remedy("nvidia.require-allocation", False, caution=channels.ANY_GPU),
+    _BY_VARIABLE: Remedy(channels.TRUST_VARIABLE, True, caution=channels.ANY_GPU),
 }
 
 
@@ -84,9 +84,13 @@ def _serves_the_node(case: Case) -> bool:
 
     A pod that was allocated GPUs is a workload, however privileged, and gets only those.
     """
-    if _gpus_of(case.shared(Allocated).to_pod):
+    allocated = case.shared(Allocated)
+    if _gpus_of(allocated.to_pod):
         return False
-    return _is_admin(case) or _can_write_the_checkpoint(case)
+    # With no checkpoint, a workload looks like an exporter. The plugin must start even then.
+    if _is_admin(case) and (not allocated.fault or has_never_allocated(case.host)):
+        return True
+    return _can_write_the_checkpoint(case)
 
 
 def _is_admin(case: Case) -> bool:
@@ -105,7 +109,9 @@ def _own_part(case: Case, asked: Request, way: str) -> Request | None:
     answer = case.shared(Allocated).to_container
     own = _gpus_of(answer)
     if not own:
-        _report(case, asked, way, "GPUs, since the kubelet allocated it none")
+        undo = f"set {channels.VARIABLE}=void" if way == _BY_VARIABLE else "delete the mount"
+        advice = f"ask for a GPU in resources.limits, or {undo}"
+        _report(case, asked, way, f"GPUs, since the kubelet allocated it none; {advice}")
         return None
     # Where two resources set the variable, the kubelet passes on only one of the values.
     if asked.ids == own or (way == _BY_VARIABLE and asked.ids in _lists_in_variable(answer)):
@@ -114,9 +120,8 @@ def _own_part(case: Case, asked: Request, way: str) -> Request | None:
 
     given, foreign, wants_more = narrow(case, asked.ids, own)
     if foreign:
-        _report(
-            case, asked, way, f"{count(foreign, 'GPU')} that the kubelet did not allocate to it"
-        )
+        what = f"{count(foreign, 'GPU')} that the kubelet did not allocate to it"
+        _report(case, asked, way, f"{what}; name only its own: {summarise(own, 2)}")
     elif wants_more:  # it has what it was meant to, so this never refuses
         message = f"asks for all GPUs by {way}, and gets the {len(own)} that the kubelet allocated"
         case.warn("nvidia.request-ignored", asked.path, message, _REMEDIES[way])
@@ -124,11 +129,15 @@ def _own_part(case: Case, asked: Request, way: str) -> Request | None:
 
 
 def _report(case: Case, asked: Request, way: str, what: str) -> None:
-    if fault := case.shared(Allocated).fault:
-        message = f"ignored a request by {way}: {fault}"
-    else:
+    fault = case.shared(Allocated).fault
+    remedy: Remedy | None = _REMEDIES[way]
+    if not fault:
         message = f"ignored the container's request by {way} for {what}"
-    ignore_request(case, asked.path, message, _REMEDIES[way])
+    elif has_never_allocated(case.host):
+        message = f"ignored a request by {way}: {fault}, as no device plugin has run here"
+    else:  # the node needs mending, and not the policy
+        message, remedy = f"ignored a request by {way}: {fault}; {REWRITE}", None
+    ignore_request(case, asked.path, message, remedy)
 
 
 def _gpus_of(answer: Allocation) -> list[str]:

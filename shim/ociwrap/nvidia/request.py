@@ -29,6 +29,7 @@ _MARKERS = "/var/run/nvidia-container-devices"
 VARIABLE, IMEX_VARIABLE = "NVIDIA_VISIBLE_DEVICES", "NVIDIA_IMEX_CHANNELS"
 _TRUST_MOUNTS: Final = "nvidia.visible-devices-as-volume-mounts"
 TRUST_VARIABLE: Final = "nvidia.visible-devices-envvar-when-unprivileged"
+ANY_GPU = "that lets it take ANY GPU"
 
 
 def is_privileged(spec: Spec) -> bool:
@@ -111,7 +112,7 @@ def _if_variable_counts(case: Case, asked: Request | None) -> Request | None:
         return asked
     channel = "the environment of a container without CAP_SYS_ADMIN"
     message = f"ignored a device request made by {channel}"
-    ignore_request(case, asked.path, message, Remedy(TRUST_VARIABLE, True))
+    ignore_request(case, asked.path, message, Remedy(TRUST_VARIABLE, True, caution=ANY_GPU))
     return None
 
 

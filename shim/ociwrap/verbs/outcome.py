@@ -95,5 +95,6 @@ def _line_per_id(findings: list[Finding]) -> list[str]:
         text = f"{finding.path}: {finding.message}"
         if remedy := finding.remedy:
             text += f" {to_allow(str(remedy), remedy.as_root)}"
+            text += f" ({remedy.caution})" if remedy.caution else ""
         by_id.setdefault(finding.rule_id, []).append(text)
     return [f"[{name}] {summarise(texts, _SHOWN_PER_ID, '; ')}" for name, texts in by_id.items()]
