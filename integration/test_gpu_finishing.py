@@ -1,4 +1,4 @@
-"""The hook that covers the driver's params file, and makes the links in /dev."""
+"""The launcher covers the driver's params file, and makes the links in /dev."""
 
 import pytest
 
@@ -9,7 +9,7 @@ from tests.support.stand_in_driver import GPUS
 
 PARAMS = "/proc/driver/nvidia/params"
 BY_PATH = f"/dev/dri/by-path/pci-{GPUS[0].address}-render"
-# With no kernel module here, an earlier hook puts a stand-in into the container's /proc.
+# With no kernel module here, a hook puts a stand-in into the container's /proc.
 _STAND_IN = """
 pid=$(sed 's/.*"pid": *\\([0-9]*\\).*/\\1/')
 exec nsenter --mount --target $pid sh -ec "
@@ -34,27 +34,38 @@ def gpu_container(container, own_driver):
     return container
 
 
-def test_the_driver_is_told_to_make_no_nodes(gpu_container):
+@pytest.fixture(params=["run", "create"])
+def words(request, gpu_container):
+    """`run` is finished by a hook, and `create` at `start`."""
+
+    def after_start(script):
+        gpu_container.start()
+        return gpu_container.exec(script)
+
+    return gpu_container.words if request.param == "run" else after_start
+
+
+def test_the_driver_is_told_to_make_no_nodes(gpu_container, words):
     gpu_container.spec["process"]["user"] = {"uid": 1000, "gid": 1000}
     covered = "Mobile: 1 ModifyDeviceFiles: 0 DeviceFileUID: 0"
-    assert " ".join(gpu_container.words(f"cat {PARAMS}")) == covered
+    assert " ".join(words(f"cat {PARAMS}")) == covered
 
 
-def test_a_name_by_path_is_a_link(gpu_container):
+def test_a_name_by_path_is_a_link(words):
     script = f"readlink {BY_PATH}; probe open r {BY_PATH}"
-    assert gpu_container.words(script) == ["../renderD128", "ENXIO"]
+    assert words(script) == ["../renderD128", "ENXIO"]
 
 
-def test_in_a_user_namespace(gpu_container):
+def test_in_a_user_namespace(gpu_container, words):
     specs.with_user_namespace(gpu_container.spec)
     gpu_container.lab.output("chown", "-hR", "100000:100000", gpu_container.rootfs)
     script = f"grep Modify {PARAMS}; test -c {BY_PATH}"
-    assert gpu_container.words(script) == ["ModifyDeviceFiles:", "0"]
+    assert words(script) == ["ModifyDeviceFiles:", "0"]
 
 
-def test_no_link_is_made_on_a_volume(gpu_container):
+def test_no_link_is_made_on_a_volume(gpu_container, words):
     volume = gpu_container.bundle / "volume"
     volume.mkdir()
     specs.with_bind(gpu_container.spec, volume, "/dev/dri/by-path", "rbind", "rw")
-    assert gpu_container.words(f"grep Modify {PARAMS}") == ["ModifyDeviceFiles:", "0"]
+    assert words(f"grep Modify {PARAMS}") == ["ModifyDeviceFiles:", "0"]
     assert list(volume.iterdir()) == []

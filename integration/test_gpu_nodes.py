@@ -177,7 +177,7 @@ def test_a_claim_of_the_dra_driver_gives_its_gpu_and_counts(node):
 
 def test_a_live_check_tells_who_would_lose_a_gpu(node):
     params = node.driver.root / "proc/driver/nvidia/params"
-    params.write_text("ModifyDeviceFiles: 1\n")  # as on a real node, so each GPU pod has the hook
+    params.write_text("ModifyDeviceFiles: 1\n")  # as on a real node
     node.set_policy("nvidia.require-allocation = false")
     with node.plugin("volume-mounts"):
         marker = {f"/var/run/nvidia-container-devices/{GPUS[2].uuid}": "/dev/null"}

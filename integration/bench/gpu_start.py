@@ -1,4 +1,4 @@
-"""The time that a GPU adds to a real container's start, with runc's mounts and any hooks."""
+"""The time that a GPU adds to a real `create` and `start`, with runc's mounts and any hooks."""
 
 import shutil
 import statistics
@@ -67,15 +67,16 @@ def compare(peer: Path) -> None:
             create = container.command(
                 "create", "--bundle", container.bundle, container.id, program=program
             )
-            start, end = map(
-                float, lab.output("bash", "-ec", _TIMED, "-", *create, env=env).split()
-            )
-            container.call("start", container.id, program=runc).check_returncode()
+            seconds = 0.0
+            for command in (create, container.command("start", container.id, program=program)):
+                timed = lab.output("bash", "-ec", _TIMED, "-", *command, env=env)
+                start, end = map(float, timed.split()[-2:])
+                seconds += end - start
             loaded = container.exec("loads 2>&1 || true", program=runc) == [str(CUDA_VERSION)]
             if loaded == (program == runc):
                 raise RuntimeError(f"the driver is not as expected under {program}")
             container.call("delete", "--force", container.id, program=runc).check_returncode()
-            return (end - start) * 1000
+            return seconds * 1000
 
         ways = (runc,), (OCIWRAP,), (OCIWRAP, _SERVED), (peer,)
         with serving(_SERVED, lab.command):

@@ -16,7 +16,7 @@ def build_large_driver(root: Path) -> StandInDriver:
         driver.write(f"proc/driver/nvidia/gpus/0000:d{minor}:00.0/information", information)
         listed.append(f"gpu {uuid} {minor} 0")
     driver.set_nvml(*listed)
-    # As on a real host, so that the finishing hook is started.
+    # As on a real host, so that the container has to be finished.
     driver.write("proc/driver/nvidia/params", "ModifyDeviceFiles: 1\n")
     for number in range(_LIBRARIES - 3):
         driver.add_library(f"libnvidia-part{number}", f"libnvidia-part{number}.so.1", "int unused;")

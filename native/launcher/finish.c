@@ -3,6 +3,7 @@
 #include "report.h"
 #include "start.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
 #include <stdio.h>
@@ -10,6 +11,7 @@
 #include <sys/fsuid.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 /* Follows no link, since the image chooses those. Returns -1 on failure. */
@@ -69,30 +71,25 @@ static void replace_node(int dev, const char *target, char *path)
         unlinkat(directory, temporary, 0);
 }
 
-void finish_gpu(const struct strings *operands)
+/* Joins the container's mount namespace. `root_on_host` is NULL if its root has been changed. */
+static void finish(int pid, const char *root_on_host, char **tasks, size_t count)
 {
-    int pid = pid_given_to_hook();
-    if (pid <= 0 || !operands->count)
-        fail("finish-gpu is a hook of ociwrap's own, and needs a container's state as its input");
     const char *namespace = format("/proc/%d/ns/mnt", pid);
     if (is_same_file(namespace, "/proc/self/ns/mnt"))
         return;
-    /* Only a recent crun has changed the container's root by now. */
-    const char *its_root = format("/proc/%d/root", pid);
-    bool has_hosts_root = is_same_file(its_root, "/");
-    int root = open(its_root, O_PATH | O_DIRECTORY);
+    int root = open(format("/proc/%d/root", pid), O_PATH | O_DIRECTORY);
     int descriptors = open("/proc/self/fd", O_PATH | O_DIRECTORY);
     if (setns(open(namespace, O_RDONLY), CLONE_NEWNS) != 0 || fchdir(descriptors) != 0)
         return;
-    if (has_hosts_root)
-        root = open(operands->items[0], O_PATH | O_DIRECTORY);
+    if (root_on_host)
+        root = open(root_on_host, O_PATH | O_DIRECTORY);
     int dev = open_below(root, "dev", O_PATH | O_DIRECTORY);
     if (dev < 0)
         return;
     umask(0);
     act_as_owner_of(dev);
-    for (size_t i = 1; i < operands->count; i++) {
-        char *task = operands->items[i], *separator = strstr(task, "::/dev/");
+    for (size_t i = 0; i < count; i++) {
+        char *task = tasks[i], *separator = strstr(task, "::/dev/");
         if (equal(task, "params")) {
             cover_params(root, dev);
         } else if (separator) {
@@ -100,4 +97,26 @@ void finish_gpu(const struct strings *operands)
             replace_node(dev, task, separator + strlen("::"));
         }
     }
+}
+
+void finish_created(int pid, const struct strings *tasks)
+{
+    pid_t child = fork(); /* since this process is to become the runtime */
+    if (child == 0) {
+        finish(pid, NULL, tasks->items, tasks->count);
+        _exit(0);
+    }
+    while (child > 0 && waitpid(child, NULL, 0) < 0 && errno == EINTR)
+        continue;
+}
+
+void finish_as_hook(const struct strings *operands)
+{
+    int pid = pid_given_to_hook();
+    if (pid <= 0 || !operands->count)
+        fail("finish-gpu is a hook of ociwrap's own, and needs a container's state as its input");
+    /* Only a recent crun has changed the container's root by now. */
+    bool has_hosts_root = is_same_file(format("/proc/%d/root", pid), "/");
+    finish(pid, has_hosts_root ? operands->items[0] : NULL, operands->items + 1,
+           operands->count - 1);
 }

@@ -4,9 +4,14 @@
 
 #include "util.h"
 
+/* Each task is "params" or TARGET::LINK. One that cannot be done is left out, since the container
+ * works without it. */
+
+/* Before `start`, for the container of this process. */
+void finish_created(int pid, const struct strings *tasks);
+
 /* As a createRuntime hook, which gets the container's state on standard input. The first operand is
- * the container's root on the host. Each other is "params" or TARGET::LINK. A task that cannot be
- * done is left out, since the container works without it. */
-void finish_gpu(const struct strings *operands);
+ * the container's root on the host, and the others are the tasks. */
+void finish_as_hook(const struct strings *operands);
 
 #endif

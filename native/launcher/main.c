@@ -173,7 +173,7 @@ int main(int argc, char **argv)
         return fputs(usage, stdout) < 0;
 
     if (equal(cmdline.verb, "finish-gpu")) {
-        finish_gpu(&cmdline.operands);
+        finish_as_hook(&cmdline.operands);
         return 0;
     }
 

@@ -1,6 +1,7 @@
 #include "start.h"
 
 #include "deny.h"
+#include "finish.h"
 #include "mounts.h"
 #include "report.h"
 
@@ -17,6 +18,7 @@ struct checks {
     struct strings states; /* the directories in which the runtime may keep its state */
     struct strings mounts;
     struct strings denials;
+    struct strings gpu_tasks;
     const char *root;
 };
 
@@ -42,6 +44,8 @@ static bool read_checks(const struct python_call *call, const char *id, struct c
             append(&checks->mounts, line);
         else if (line && equal(word, "deny"))
             append(&checks->denials, line);
+        else if (line && equal(word, "finish"))
+            append(&checks->gpu_tasks, unescape(line));
     }
     return true;
 }
@@ -94,6 +98,8 @@ static void check(const struct python_call *call, const char *id, const struct c
             fail(format("cannot deny the device c %u:%u, which the runtime allows by itself: %s; "
                         "to allow it, add it to devices.allow", major, minor, strerror(errno)));
     }
+    if (checks->gpu_tasks.count)
+        finish_created(pid, &checks->gpu_tasks);
     unlink(checks->path);
 }
 

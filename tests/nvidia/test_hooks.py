@@ -85,5 +85,6 @@ def test_params_is_covered_only_where_that_is_needed_and_stays_in_the_container(
     if volume_at:
         (tmp_path / "volume").mkdir()
         specs.with_bind(spec, tmp_path / "volume", volume_at, "rbind", "rw")
-    hooks = judge(spec, own_driver.policy).spec["hooks"].get("createRuntime", [])
-    assert [hook["args"][-1] for hook in hooks] == (["params"] if is_added else [])
+    created = judge(spec, own_driver.policy)
+    assert created.plan.finished_at_start == (["params"] if is_added else [])
+    assert not any(created.spec["hooks"].values())

@@ -93,6 +93,7 @@ class Plan:
         # Binds whose source or destination could be swapped before the runtime mounts them.
         self.checked_mounts: list[Mount] = []
         self.denied_at_start: list[Devices] = []  # those that the runtime allows by itself
+        self.finished_at_start: list[str] = []  # the tasks of launcher/finish.c
         # Judges the namespace's quota again. It is called under a lock, so it does nothing slow.
         self.recount: Callable[[], None] | None = None
 

@@ -50,7 +50,7 @@ class LoaderPlan:
         self.own_libraries: dict[str, str] = {}
         self.own_links: dict[str, str] = {}
         self.vanished: list[str] = []
-        # These two are left to a hook. Until it has run, each link is a second device node.
+        # These two are left to the launcher. Until it has done them, a link is a second node.
         self.device_links: dict[str, str] = {}
         self.forbids_making_nodes = False
         self.compat: Compat | None = None

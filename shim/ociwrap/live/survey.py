@@ -29,12 +29,8 @@ def effect_on_running(bundle: Bundle, case: Case) -> str:
     wanted = case.spec if case.changes_spec else load_json(bundle.original.decode())
     specs = [deep_copy(spec) for spec in (wanted, load_json(bundle.current.decode()))]
     for hook in (hook for spec in specs for hook in items(spec, "hooks.createRuntime")):
-        # In our own hooks, the rest varies with the installation and the call.
-        words = hook.get("args") or []
-        if any(word.endswith("/_ociwrap_python") for word in words):
-            hook |= {"path": "", "env": [], "args": words[-2:]}
-        elif words[:2] == ["ociwrap", "finish-gpu"]:
-            hook |= {"path": "", "env": []}
+        if any(word.endswith("/_ociwrap_python") for word in hook.get("args") or ()):
+            hook |= {"path": "", "env": [], "args": hook["args"][-2:]}  # the rest varies by call
     return "same" if dump_json(specs[0]) == dump_json(specs[1]) else "changed"
 
 

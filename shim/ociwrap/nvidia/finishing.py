@@ -1,4 +1,4 @@
-"""Asks for the two things that no spec can say, which launcher/finish.c then does as a hook."""
+"""Asks for the two things that no spec can say, which launcher/finish.c then does."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _PARAMS = "/proc/driver/nvidia/params"
 _TIMEOUT_SECONDS = 60
 
 
-def add_finishing_hook(case: Case, plan: LoaderPlan) -> None:
+def plan_finishing(case: Case, plan: LoaderPlan) -> None:
     """Most of a container works without either, so nothing is said where they cannot be had."""
     found = namespace(case.spec, "mount")
     if case.asked.command == "restore" or not found or found[1].get("path"):
@@ -26,8 +26,16 @@ def add_finishing_hook(case: Case, plan: LoaderPlan) -> None:
     for path, target in plan.device_links.items():
         if _is_on_own(case, path, "tmpfs"):
             tasks.append(f"{target}::{path}")
-    if not tasks:
-        return
+    if tasks and case.asked.command == "run":
+        _add_hook(case, tasks)
+    elif tasks:  # a hook would cost runc some milliseconds
+        case.plan.finished_at_start = tasks
+        message = "at its start, covers the driver's params file, or makes links in /dev"
+        case.effect("nvidia.hook", "mounts", message, None)
+
+
+def _add_hook(case: Case, tasks: list[str]) -> None:
+    """No `start` follows a `run`."""
     root = root_path(case.spec, case.host.bundle)
     hook = case.host.launcher_hook(["finish-gpu", root, *tasks])
     hook["timeout"] = _TIMEOUT_SECONDS

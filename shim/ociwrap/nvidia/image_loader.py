@@ -7,7 +7,7 @@ from ociwrap.base.lean import clean_path, is_within, join_path
 from ociwrap.host.host import Unreadable, unless_absent
 from ociwrap.host.loader import LoaderPlan, carry_out, system_directory
 from ociwrap.nvidia.container_files import ContainerFiles
-from ociwrap.nvidia.finishing import add_finishing_hook
+from ociwrap.nvidia.finishing import plan_finishing
 from ociwrap.nvidia.library_search import LibrarySearch
 from ociwrap.oci.access import (
     destination,
@@ -53,7 +53,7 @@ def prepare_loader(case: Case) -> None:
             return
         _settle(case, plan, image)
         if plan.forbids_making_nodes or plan.device_links:
-            add_finishing_hook(case, plan)
+            plan_finishing(case, plan)
     except Unreadable as error:
         case.cannot_judge("root.path", error)
         return

@@ -6,6 +6,7 @@ from ociwrap.base.call import variable
 from ociwrap.host.machine import Machine
 from ociwrap.judge import order
 from ociwrap.judge.run import blank_case, read_config, run_steps
+from ociwrap.linux.mount_table import escape
 from ociwrap.oci.bundle import Bundle, bundle_directory
 from ociwrap.policy.current import current_policy
 from ociwrap.policy.runtime import choose_runtime
@@ -57,6 +58,7 @@ def create(call: Call, reply: Reply) -> None:
 def _start_checks(case: Case) -> list[str]:
     """These follow the effects, which can make links in the image."""
     checks = [f"deny {device.major} {device.minor}" for device in case.plan.denied_at_start]
+    checks += [f"finish {escape(task)}" for task in case.plan.finished_at_start]
     if case.plan.checked_mounts:
         from ociwrap.verbs.expected_mounts import expected_mounts
 

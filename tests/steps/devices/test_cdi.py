@@ -266,10 +266,9 @@ def test_nvidias_hooks_are_taken_over_when_the_engine_applied_the_file(judge):
     ]
     spec = specs.with_device(specs.pod(), "/dev/dri/renderD128", "c", 226, 128)
     decision = judge(spec | {"hooks": {"createContainer": hooks}}, "gates.allow-hooks = []")
-    [own_hook] = decision.spec["hooks"]["createRuntime"]
-    assert own_hook["args"][-1] == link
-    assert (decision.spec["hooks"]["createContainer"], ids(decision.found.warnings)) == (
-        [],
+    assert decision.plan.finished_at_start == [link]
+    assert (decision.spec["hooks"], ids(decision.found.warnings)) == (
+        {"createContainer": []},
         ["nvidia.unknown-hook"],
     )
     assert specs.node_paths(decision.spec) == [
