@@ -76,11 +76,12 @@ def test_a_read_only_volume_over_usr_lib_does_not_stop_the_container(gpu_contain
     assert gpu_container.run(f"cat {ICD}").stdout == "stand-in\n"
 
 
-def test_a_root_from_the_last_release(gpu_container, released):
+def test_a_root_from_the_last_release(gpu_container, own_driver, released):
     """Its container still runs, and the image has a libcuda of its own."""
     container, root = gpu_container, gpu_container.rootfs
     compile_library(cuda_source(9000), root / MULTIARCH / "libcuda.so.418", "libcuda.so.1")
     distributions.refresh_cache(root)
+    container.set_policy(own_driver.roots)  # that release knows no later key
     container.start(program=released)
     first, container.id = container.id, f"{container.id}-second"
     container.spec["linux"]["cgroupsPath"] += "-second"

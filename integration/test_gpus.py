@@ -63,6 +63,7 @@ def test_a_namespaces_gpus_are_free_again_once_its_container_has_exited(containe
     container.spec["mounts"].pop()
     specs.with_gpu_marker(container.spec, "1")
     first, container.id = container.id, f"{container.id}-second"
+    container.spec["linux"]["cgroupsPath"] += "-second"
     assert "[nvidia.too-many]" in refusal(container.run("true"))
     container.call("kill", first, "KILL").check_returncode()
     container.lab.wait_for("its end", lambda: '"stopped"' in container.call("state", first).stdout)

@@ -20,6 +20,12 @@ cgroup.cpu-burst = "50ms"
 """
 
 
+def comparable(output):
+    """Without a member that is new, and the words in which a pod's request is ignored."""
+    output = re.sub(rb',"as_root":\w+', b"", output)
+    return re.sub(rb'"message":"ignored a (device )?request[^"]*"', b"", output).splitlines()
+
+
 @pytest.mark.parametrize(
     "policy",
     [
@@ -38,7 +44,7 @@ def test_a_check_gives_the_same_bytes(released, policy):
     assert len(old.stdout.splitlines()) == len(bundles)
     # A hook that ociwrap injects names the place where it is installed.
     moved = old.stdout.replace(bytes(released.parent), bytes(OCIWRAP.parent))
-    assert re.sub(rb',"as_root":\w+', b"", new.stdout).splitlines() == moved.splitlines()
+    assert comparable(new.stdout) == comparable(moved)
     assert (new.returncode, new.stderr) == (old.returncode, old.stderr)
 
 
