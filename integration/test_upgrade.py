@@ -13,6 +13,8 @@ from tests.support.programs import OCIWRAP, PROJECT
 MIB = 1 << 20
 # These have more capabilities that count as privileged, NET_RAW to drop, or a /proc to mask.
 CHANGED = ("all-caps-container", "privileged-container", "hostnetwork-sandbox", "sharedpid-sandbox")
+# Its mounts now count only with the kubelet's allocation, except under the policy `nvidia`.
+BY_MOUNTS = "nvidia-volume-mounts-container"
 POLICY = """
 force.env.WHO = "judged"
 ceilings.memory = "128m"
@@ -35,7 +37,8 @@ def comparable(output):
 )
 def test_a_check_gives_the_same_bytes(released, policy):
     everything = sorted(specs.DATA.glob("bundles/*.json"))
-    bundles = [path for path in everything if not path.stem.endswith(CHANGED)]
+    changed = CHANGED if policy == "nvidia" else (*CHANGED, BY_MOUNTS)
+    bundles = [path for path in everything if not path.stem.endswith(changed)]
     arguments = "spec", "--check", "--format=json", "--diff", f"--policy={policy}", *bundles
     old, new = (
         subprocess.run([program, *arguments], cwd=PROJECT, capture_output=True)
