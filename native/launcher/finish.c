@@ -3,7 +3,6 @@
 #include "report.h"
 #include "start.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
 #include <stdio.h>
@@ -11,7 +10,6 @@
 #include <sys/fsuid.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 /* Follows no link, since the image chooses those. Returns -1 on failure. */
@@ -106,8 +104,7 @@ void finish_created(int pid, const struct strings *tasks)
         finish(pid, NULL, tasks->items, tasks->count);
         _exit(0);
     }
-    while (child > 0 && waitpid(child, NULL, 0) < 0 && errno == EINTR)
-        continue;
+    wait_for(child, NULL);
 }
 
 void finish_as_hook(const struct strings *operands)
@@ -115,8 +112,6 @@ void finish_as_hook(const struct strings *operands)
     int pid = pid_given_to_hook();
     if (pid <= 0 || !operands->count)
         fail("finish-gpu is a hook of ociwrap's own, and needs a container's state as its input");
-    /* Only a recent crun has changed the container's root by now. */
-    bool has_hosts_root = is_same_file(format("/proc/%d/root", pid), "/");
-    finish(pid, has_hosts_root ? operands->items[0] : NULL, operands->items + 1,
+    finish(pid, has_hosts_root(pid) ? operands->items[0] : NULL, operands->items + 1,
            operands->count - 1);
 }

@@ -13,7 +13,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 enum { RUNC_EXEC_FAILED = 255 };
@@ -154,8 +153,7 @@ static int print_versions(const struct cmdline *cmdline, const struct python_cal
     pid_t child = fork();
     if (child == 0)
         pass_on(cmdline, call, NULL);
-    while (child > 0 && waitpid(child, &status, 0) < 0 && errno == EINTR)
-        continue;
+    wait_for(child, &status);
     return puts("ociwrap: " OCIWRAP_VERSION) < 0 || child < 0 || status != 0;
 }
 

@@ -126,8 +126,7 @@ static int run_child(const struct python_call *call, char *const *arguments, int
         _exit(127);
     }
     int status = -1;
-    while (child > 0 && waitpid(child, &status, 0) < 0 && errno == EINTR)
-        continue;
+    wait_for(child, &status);
     sigaction(SIGCHLD, &inherited, NULL);
     return status;
 }

@@ -118,6 +118,11 @@ bool is_same_file(const char *path, const char *other_path)
         && one.st_ino == other.st_ino;
 }
 
+bool has_hosts_root(int pid)
+{
+    return is_same_file(format("/proc/%d/root", pid), "/");
+}
+
 int pid_given_to_hook(void)
 {
     return pid_after(read_to_end(dup(STDIN_FILENO)), "\"pid\":");
@@ -136,7 +141,5 @@ void check_as_hook(const struct python_call *call, const char *id)
         return;
     if (pid <= 0 || !checks.root)
         fail("check-start is a hook of ociwrap's own, and needs a container's state as its input");
-    /* Only a recent crun has changed the container's root by now. */
-    bool has_hosts_root = is_same_file(format("/proc/%d/root", pid), "/");
-    check(call, id, &checks, pid, has_hosts_root ? checks.root : "");
+    check(call, id, &checks, pid, has_hosts_root(pid) ? checks.root : "");
 }

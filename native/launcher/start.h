@@ -14,6 +14,9 @@ void check_as_hook(const struct python_call *call, const char *id);
 /* The container's pid, from the state on a hook's standard input; 0 if there is none. */
 int pid_given_to_hook(void);
 
+/* When a createRuntime hook runs, only a recent crun has changed the container's root. */
+bool has_hosts_root(int pid);
+
 bool is_same_file(const char *path, const char *other_path);
 
 #endif

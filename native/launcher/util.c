@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 enum { SMALL_FILE_BYTES = 8192 };
@@ -111,4 +112,10 @@ char *read_small_file(const char *path)
     char *text = read_start(fd, SMALL_FILE_BYTES, NULL);
     close(fd);
     return text;
+}
+
+void wait_for(pid_t child, int *status)
+{
+    while (child > 0 && waitpid(child, status, 0) < 0 && errno == EINTR)
+        continue;
 }

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 /* A growing, NULL-terminated list of strings, as execve takes it. */
 struct strings {
@@ -32,5 +33,8 @@ char *read_to_end(int fd);
 
 /* The start of a small file; NULL with errno set when it cannot be opened. */
 char *read_small_file(const char *path);
+
+/* Takes what fork returned. `status` may be NULL, and is left as it is on failure. */
+void wait_for(pid_t child, int *status);
 
 #endif
