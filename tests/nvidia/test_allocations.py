@@ -251,6 +251,14 @@ def test_a_lost_checkpoint_turns_no_workload_into_an_exporter(judge, driver, fil
     assert indexes(judge(plugin, driver.roots, files=files)) == [0, 1, 2]
 
 
+def test_a_missing_checkpoint_is_named_where_no_plugin_has_run(judge, driver):
+    for answer in (by_variable(A), by_mounts(A)):
+        decision = judge(given(answer), driver.roots)
+        assert everything(decision) == [IGNORED]
+        message = decision.found.warnings[0].message
+        assert f"{CHECKPOINT} is missing, as no device plugin has run here" in message
+
+
 def test_a_warning_says_what_the_author_can_do_and_what_its_remedy_costs(run):
     [none] = run(given({})).found.warnings
     assert f"resources.limits, or set {VARIABLE}=void" in none.message
