@@ -11,12 +11,13 @@ from prometheus_client import REGISTRY
 
 from integration.lab.components import HELMS, PROMETHEUS, need
 from integration.lab.fleet import CHART
-from ociwrap.fleet import metrics
+from ociwrap.cli import agent_command
+from ociwrap.fleet import metrics, options
 from ociwrap.fleet.store import Revision
 from ociwrap.install.containerd.search import _DISTRIBUTIONS
 from ociwrap.install.crio import USUAL_CONFIG
-from release.archive import VERSION
-from tests.support.programs import OCIWRAP, PROJECT
+from release.archive import IMAGE_PROGRAM
+from tests.support.programs import PROJECT
 
 IMAGE = {"repository": "example.com/ociwrap"}
 
@@ -42,46 +43,45 @@ def pod_of(found):
 
 
 @pytest.mark.parametrize(
-    ("flags", "values"),
+    ("values", "expected"),
     [
-        ([], {}),
+        ({}, {"handler": "ociwrap", "prefix": "/opt/ociwrap", "no_policy_given": True}),
+        ({"policy": "a"}, {"no_policy_given": False, "uninstall": False, "default": False}),
+        ({"uninstall": True}, {"uninstall": True}),
         (
-            [
-                "--handler=nvidia",
-                "--replace",
-                "--default",
-                "--taint",
-                "--prefix=/a b",
-                "--config=/c",
-            ],
-            {"handler": "nvidia", "replace": True, "default": True, "taint": {"enabled": True}}
-            | {"prefix": "/a b", "config": "/c"},
+            {"handler": "nvidia", "replace": True, "default": True, "taint": {"enabled": True}},
+            {"handler": "nvidia", "replace": True, "default": True, "taint": "ociwrap/nvidia"},
         ),
         (
-            ["--handler=ociwrap-x", "--require-in=a", "--require-in=b-*", "--pod-annotations=a/*"],
-            {"handler": "ociwrap-x", "requireIn": {"namespaces": ["a", "b-*"]}}
-            | {"podAnnotationsToPass": ["a/*"]},
+            {"prefix": "/a b", "config": "/c", "podAnnotationsToPass": ["a/*"]},
+            {"prefix": "/a b", "config": "/c", "pod_annotations": ["a/*"]},
         ),
         (
-            ["--restart-command=a: 'b' #c", "--containerd=/d"],
             {"restartCommand": "a: 'b' #c", "containerd": "/d"},
+            {"restart_command": "a: 'b' #c", "containerd": "/d"},
         ),
     ],
 )
-def test_the_chart_and_install_kubernetes_are_in_step(helm, flags, values):
-    command = OCIWRAP, "install", "kubernetes", f"--image={IMAGE['repository']}:{VERSION}", *flags
-    plain = objects(subprocess.run(command, capture_output=True, text=True, env={}))
-    charts = objects(helm("--no-hooks", image=IMAGE | {"architecture": ""}, **values))
-    # What only the chart has: its way to roll a policy out, and Kubernetes' defaults spelt out.
-    [container] = pod_of(charts)["containers"]
-    assert container["command"].pop().startswith("--revision=")
-    assert container.pop("imagePullPolicy") == "IfNotPresent"
-    for (kind, _), found in charts.items():
-        if kind == "ConfigMap":
-            del found["data"]["helm-release"]
-        elif kind == "DaemonSet":
-            assert found["spec"].pop("updateStrategy")["rollingUpdate"] == {"maxUnavailable": 1}
-    assert charts == plain
+def test_the_values_reach_the_agent(helm, values, expected):
+    [container] = pod_of(objects(helm(**values)))["containers"]
+    program, _, *arguments = container["command"]
+    given = agent_command.parser().parse_args(arguments)
+    assert program == IMAGE_PROGRAM and expected.items() <= vars(given).items()
+
+
+@pytest.mark.parametrize("handler", ["ociwrap", "ociwrap-x", "nvidia"])
+def test_the_chart_and_the_agent_agree_on_names(helm, handler):
+    found = objects(helm(handler=handler))
+    env = {one["name"]: one.get("value") for one in pod_of(found)["containers"][0]["env"]}
+    assert env["OCIWRAP_NODE_PROGRAM"] == f"/opt/ociwrap/bin/{options.program_name(handler)}"
+    assert ("DaemonSet", options.object_name(handler)) in found
+    selector = found["RuntimeClass", handler]["scheduling"]["nodeSelector"]
+    assert selector == {options.node_label(handler): "ready"}
+
+
+def test_a_rendered_chart_has_no_hook_and_is_the_same_each_time(helm):
+    first = helm()
+    assert "helm.sh/hook" not in first.stdout and objects(first) == objects(helm("--is-upgrade"))
 
 
 @pytest.mark.parametrize(
@@ -128,7 +128,7 @@ def test_the_other_values(helm):
     assert json.loads(found["ConfigMap", "ociwrap.dashboard"]["data"]["ociwrap.json"])["panels"]
 
 
-@pytest.mark.parametrize(("value", "is_made"), [(True, True), (None, True), (False, False)])
+@pytest.mark.parametrize(("value", "is_made"), [(True, True), (False, False)])
 def test_the_class_can_be_left_to_the_gpu_operator(helm, value, is_made):
     found = objects(helm(handler="nvidia", runtimeClass=value, requireIn={"namespaces": ["a"]}))
     assert (("RuntimeClass", "nvidia") in found) == is_made
@@ -153,6 +153,7 @@ def test_each_distribution_names_a_config_that_install_knows(helm):
         ({"defualt": True}, "defualt"),
         ({"default": "false"}, "default"),
         ({"policy": ""}, "policy"),
+        ({"runtimeClass": None}, "runtimeClass"),  # as --reuse-values leaves it, from an old chart
         ({"prefix": "opt"}, "prefix"),
         ({"files": {"policy.toml": ""}}, "policy.toml"),
         ({"files": {"../a": ""}}, "../a"),

@@ -1,4 +1,4 @@
-"""The archive, and a cluster that gets ociwrap from its manifests alone."""
+"""The archive, and a cluster that has only the rendered chart, as under Argo CD."""
 
 import json
 import re
@@ -7,16 +7,17 @@ import subprocess
 import tarfile
 
 import pytest
+import yaml
 
 from integration.lab.cluster import Cluster
-from integration.lab.components import RUNTIMES, need
+from integration.lab.components import HELMS, RUNTIMES, need
 from integration.lab.container import Container
 from integration.lab.containerd import Containerd
 from integration.lab.crio import Crio
+from integration.lab.fleet import image_of, quick_chart
 from integration.lab.lab import open_lab
 from release.archive import IMAGE
 from tests.support import specs
-from tests.support.programs import OCIWRAP
 
 
 def test_the_archive_is_upgraded_under_a_running_container(built, labs, rootfs, driver, tmp_path):
@@ -48,82 +49,115 @@ def test_the_archive_is_upgraded_under_a_running_container(built, labs, rootfs, 
     container.call("delete", "--force", container.id, program=program).check_returncode()
 
 
+class RenderedCluster(Cluster):
+    """One node, whose objects are all applied by kubectl."""
+
+    def __init__(self, engine):
+        super().__init__(engine, with_controllers=True)
+        self._chart = quick_chart(self.lab.work)
+        # With no kube-proxy in the lab, the API server is reached on loopback.
+        direct = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": "6443"}
+        self.values = {
+            "image": {"repository": IMAGE.partition(":")[0]},
+            "prefix": "/run/ociwrap-prefix",
+            "restartCommand": engine.restart_command,
+            "requireIn": {"namespaces": ["ten*"]},
+            "taint": {"enabled": True},
+            "extraEnv": [{"name": name, "value": value} for name, value in direct.items()],
+        }
+
+    def render(self, *flags, **values):
+        (path := self.lab.work / "values.json").write_text(json.dumps(self.values | values))
+        command = need(HELMS[4]), "template", "ociwrap", self._chart, "--namespace=kube-system"
+        return self.lab.output(*command, "--kube-version=1.34.0", "-f", path, *flags)
+
+    def apply(self, *flags, **values):
+        self.kubectl("apply", "-f", "-", input=self.render(*flags, **values))
+
+    def apply_plain(self, released, policy):
+        """As the last release's users did."""
+        (path := self.lab.work / "policy.toml").write_text(policy)
+        flags = f"--image={image_of(released)[1]}", f"--policy={path}", "--require-in=ten*"
+        flags += f"--prefix={self.values['prefix']}", "--taint"
+        flags += (f"--restart-command={self.values['restartCommand']}",)
+        objects = [*yaml.safe_load_all(self.lab.output(released, "install", "kubernetes", *flags))]
+        [agent] = (one for one in objects if one["kind"] == "DaemonSet")
+        agent["spec"]["template"]["spec"]["containers"][0]["env"] += self.values["extraEnv"]
+        self.kubectl("apply", "-f", "-", input=yaml.dump_all(objects))
+
+    def await_rollout(self):
+        self.kubectl("-n", "kube-system", "rollout", "status", "daemonset/ociwrap")
+
+    def await_output(self, text, *command):
+        command = *self.kubectl_command, "-n", "kube-system", *command
+        self.lab.wait_for(text, lambda: text in self.lab.run(*command).stdout)
+
+    def await_condition(self, text):
+        self.await_output(text, "get", "node/localhost", "-o", "jsonpath={.status.conditions}")
+
+    def who(self, name):
+        command = {"command": ["sh", "-c", "echo $WHO"]}
+        return self.start_pod(name, command, "tenants", nodeName=None).output().strip()
+
+
 @pytest.mark.parametrize("name", ["containerd", "crio"])
-def test_a_cluster_from_nothing_to_enforcing_and_back(built, rootfs, name):
+def test_a_rendered_chart_from_plain_manifests_to_uninstall(built, released, rootfs, name):
     with open_lab() as lab:
         engine = Crio(lab, rootfs) if name == "crio" else Containerd(lab, rootfs, handlers=())
         engine.load(built[1])
-        cluster, policy = Cluster(engine, with_controllers=True), lab.work / "policy.toml"
+        engine.load(image_of(released)[0])
+        cluster = RenderedCluster(engine)
         directory = lab.path("/etc/crio") if name == "crio" else lab.work
 
         def config():
-            found = [
-                *directory.glob("*.conf"),
-                *directory.glob("*.d/*"),
-                *directory.glob("c*.toml*"),
-            ]
-            return {path: path.read_text() for path in found}
+            patterns = "*.conf", "*.d/*", "c*.toml*"
+            return {path: path.read_text() for one in patterns for path in directory.glob(one)}
 
         original = config()
         # As on k3s, containerd's runc is on its own PATH alone.
         runtime = f'runtime = "{engine.runc}"\n' if name == "crio" else ""
-        policy.write_text(runtime + 'force.env.WHO = "first"')
-        flags = f"--image={IMAGE}", "--prefix=/run/ociwrap-prefix"
-        flags += (f"--restart-command={engine.restart_command}",)
+        first = runtime + 'force.env.WHO = "first"\ngates.host-pid = true\n'
+        cluster.apply_plain(released, first)
+        cluster.await_rollout()
+        pod = cluster.start_pod("profiler", {}, "tenants", hostPID=True)
+        pod.wait_for_phase("Running")
 
-        def apply(*arguments):
-            text = lab.output(OCIWRAP, *arguments, *flags)
-            # With no kube-proxy in the lab, the API server is reached on loopback.
-            direct = "        - {name: KUBERNETES_SERVICE_HOST, value: 127.0.0.1}\n"
-            direct += "        - {name: KUBERNETES_SERVICE_PORT, value: '6443'}\n"
-            cluster.kubectl(
-                "apply", "-f", "-", input=text.replace("        env:\n", f"        env:\n{direct}")
-            )
-
-        def labels():
-            return json.loads(cluster.kubectl("get", "node", "-o", "json"))["items"][0]["metadata"][
-                "labels"
-            ]
-
-        def agent_says(text):
-            command = *cluster.kubectl_command, "-n", "kube-system", "logs", "daemonset/ociwrap"
-            return lab.wait_for(
-                f"the agent to say {text}", lambda: text in lab.run(*command).stdout
-            )
-
-        def who(name):
-            pod = cluster.start_pod(
-                name, {"command": ["sh", "-c", "echo $WHO"]}, "tenants", nodeName=None
-            )
-            return pod.output().strip()
-
-        apply("install", "kubernetes", "--policy", policy, "--require-in", "ten*", "--taint")
-        lab.wait_for("the node's label", lambda: labels().get("ociwrap/ociwrap") == "ready")
-        assert who("first") == "first"
+        # Rendered against the cluster, the chart has its hook, which kubectl starts at once.
+        cluster.apply("--dry-run=server", f"--kubeconfig={cluster.kubeconfig}", policy=first)
+        cluster.await_output("so it is left as it is", "logs", "job/ociwrap")
+        cluster.await_rollout()
+        assert IMAGE.rpartition(":")[2] in lab.output(
+            "/run/ociwrap-prefix/bin/ociwrap", "--version"
+        )
+        assert pod.exec("echo $WHO") == "first\n" and engine.starts == 2
         with pytest.raises(RuntimeError, match="must set runtimeClassName: ociwrap"):
             cluster.start_pod("classless", {}, "tenants", runtimeClassName=None)
         cluster.start_pod(
             "classless", {"command": ["true"]}, "often", runtimeClassName=None
         ).output()
 
-        def set_policy(text, **files):
-            patch = json.dumps({"data": {"policy.toml": runtime + text, **files}})
-            cluster.kubectl("-n", "kube-system", "patch", "configmap", "ociwrap", "--patch", patch)
+        # What Helm refuses before it starts is stopped here too.
+        cluster.apply()
+        cluster.await_condition("the built-in default would replace yours")
+        with pytest.raises(RuntimeError, match="uninstall-before-changing-handler"):
+            cluster.apply(policy=first, handler="other", requireIn={})
+        cluster.await_output("couldn't find key other", "get", "events")
+        cluster.kubectl("-n", "kube-system", "delete", "daemonset/ociwrap-other")
 
-        set_policy("force.env.WHO = second")
-        agent_says("the new policy is not activated")
-        second = 'force.env.WHO = "second"\ndefaults.seccomp = "/etc/ociwrap/files/profile"'
-        set_policy(second)
-        agent_says("/etc/ociwrap/files/profile")
-        assert who("still-first") == "first"
-        set_policy(second, profile='{"defaultAction": "SCMP_ACT_ALLOW"}')
-        lab.wait_for("the new policy", lambda: "second" in (lab.etc / "policy.toml").read_text())
-        assert who("second") == "second"
-        assert engine.starts == 2
+        second = runtime + 'force.env.WHO = "second"\ndefaults.seccomp = "/etc/ociwrap/files/a"'
+        values = {"policy": second, "files": {"a": '{"defaultAction": "SCMP_ACT_ALLOW"}'}}
+        cluster.apply(**values)
+        cluster.await_condition("would refuse running pods: tenants/profiler (gates.host-pid)")
+        assert cluster.who("still-first") == "first"
+        pod.kubectl("delete", "pod", pod.name)
+        cluster.await_rollout()
+        assert cluster.who("second") == "second" and engine.starts == 2
+        assert "not judged" not in cluster.kubectl("get", "node", "-o", "json")
+
+        cluster.apply(**values, uninstall=True)
+        cluster.await_rollout()
+        cluster.kubectl("delete", "-f", "-", input=cluster.render(**values))
+        assert engine.starts == 3 and config() == original
         node = json.loads(cluster.kubectl("get", "node/localhost", "-o", "json"))
-        assert "not judged" not in json.dumps(node["status"]["conditions"])
-
-        apply("uninstall", "kubernetes")
-        agent_says("uninstalled")
-        assert engine.starts == 3
-        assert config() == original and not [key for key in labels() if "ociwrap" in key]
+        said = node["metadata"]["labels"], node["spec"], node["status"]["conditions"]
+        assert "ociwrap" not in json.dumps(said).lower()

@@ -16,13 +16,13 @@ import tempfile
 import tomllib
 from pathlib import Path
 
-from ociwrap.fleet.manifests import IMAGE_PROGRAM
 from release.image import owned_by_root, write_archive
 
 PROJECT = Path(__file__).parent.parent
 MACHINE = platform.machine()
 VERSION = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]["version"]
 IMAGE = f"localhost/ociwrap:{VERSION}"
+IMAGE_PROGRAM = "/opt/archive/bin/ociwrap"  # as the chart's pods call it
 _PYTHON = "python3.13"
 _CONDA = PROJECT / ".build" / "bundled"
 _SYSROOT = PROJECT / ".build" / "rhel" / f"{MACHINE}-conda-linux-gnu" / "sysroot"

@@ -85,7 +85,7 @@ def commands():
 def test_commands_parse_and_those_that_only_print_run(wrapper, words):
     _, name, *arguments = words
     load_command(name).parser().parse_intermixed_args(arguments)
-    if name == "audit" or "kubernetes" in arguments:
+    if name == "audit":
         wrapper.state.mkdir()
         (wrapper.state / "audit.jsonl").write_text(
             (specs.DATA / "stored/audit-1.jsonl").read_text()

@@ -1,12 +1,15 @@
 """A control plane and two nodes, each in a lab of its own, joined by cables of their own."""
 
+import fcntl
 import json
+import shutil
 import subprocess
+import tomllib
 from contextlib import ExitStack
 from pathlib import Path
 
 from integration.lab.cluster import ControlPlane
-from integration.lab.components import HELMS, need
+from integration.lab.components import BUILD, HELMS, need
 from integration.lab.containerd import Containerd
 from integration.lab.kubelet import add_node_address
 from integration.lab.lab import Lab, Result, open_lab
@@ -19,6 +22,29 @@ CHART = PROJECT / "release/chart"
 _API = "203.0.113.1"
 # /opt is the real machine's.
 PREFIX, CONFIG, RESTART = "/var/lib/ociwrap", "/etc/containerd/config.toml", "sh /run/restart"
+
+
+def quick_chart(directory: Path) -> Path:
+    """Copy the chart, with agents whose timers run three times as fast."""
+    chart = shutil.copytree(CHART, directory / "chart")
+    template, line = chart / "templates/daemon-set.yaml", "            - agent\n"
+    text = template.read_text()
+    assert line in text
+    template.write_text(text.replace(line, f"{line}            - --time-scale=0.33\n"))
+    return chart
+
+
+def image_of(release: Path) -> tuple[Path, str]:
+    """Build an earlier release's image, once. Return its file and its name."""
+    source, output = release.parents[2] / "source", release.parents[2] / "image"
+    with open(source / "pyproject.toml", "rb") as project:
+        fcntl.flock(project, fcntl.LOCK_EX)  # another worker may want it too
+        if not output.exists():
+            if not (source / ".build").is_symlink():
+                (source / ".build").symlink_to(BUILD)
+            command = release.with_name("python"), "-m", "release.archive", source / "dist"
+            Path(subprocess.check_output(command, cwd=source, text=True).split()[-1]).rename(output)
+        return output, f"{IMAGE.partition(':')[0]}:{tomllib.load(project)['project']['version']}"
 
 
 class FleetNode:
@@ -64,7 +90,7 @@ class FleetNode:
 
 
 class Fleet(ControlPlane):
-    # The earlier release's agent needs them.
+    # As kubeadm's certificates have.
     key_identifiers = ("subjectKeyIdentifier=hash", "authorityKeyIdentifier=keyid")
 
     def __init__(self, stack: ExitStack, rootfs: Path) -> None:
@@ -73,6 +99,7 @@ class Fleet(ControlPlane):
         add_node_address(control)
         control.output("ip", "address", "add", f"{_API}/32", "dev", "lo")
         super().__init__(control, True, _API, 443)
+        self.chart = quick_chart(control.work)
         self.nodes: list[FleetNode] = []
         for number, version in enumerate(("2", "1.7"), 1):
             lab = stack.enter_context(open_lab())
@@ -86,12 +113,14 @@ class Fleet(ControlPlane):
         own = "--kubeconfig", self.kubeconfig, "--namespace", "kube-system"
         return self.lab.run(need(HELMS[4]), *arguments, *own, timeout=600)
 
-    def upgrade(self, *flags: str, chart: Path = CHART, **values: object) -> None:
+    def upgrade(self, *flags: str, chart: Path | None = None, **values: object) -> None:
         """Install the chart or upgrade it, and wait for no node."""
         image = {"repository": IMAGE.partition(":")[0]}
         values = {"image": image, "prefix": PREFIX, "restartCommand": RESTART, **values}
         (path := self.lab.work / "values.json").write_text(json.dumps(values))
-        result = self.helm("upgrade", "--install", "ociwrap", chart, "--values", path, *flags)
+        result = self.helm(
+            "upgrade", "--install", "ociwrap", chart or self.chart, "-f", path, *flags
+        )
         assert result.returncode == 0, result.stderr
 
     def roll_out(self, *flags: str, **values: object) -> None:

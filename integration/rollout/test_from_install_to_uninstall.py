@@ -1,14 +1,12 @@
 """An operator's way through docs/kubernetes.md."""
 
 import json
-import subprocess
 import sys
 import tomllib
 
 import pytest
 
-from integration.lab.components import BUILD
-from integration.lab.fleet import CONFIG, PREFIX, RESTART
+from integration.lab.fleet import CONFIG, PREFIX, RESTART, image_of
 from integration.rollout.common import (
     AGENTS,
     CA,
@@ -25,58 +23,31 @@ from release.archive import IMAGE
 from tests.support.programs import OCIWRAP
 
 
-def load_image_of(program, fleet, directory):
-    """Build an earlier release's image for the nodes. Return its source, and the image's name."""
-    source = program.parents[2] / "source"
-    if not (source / ".build").is_symlink():
-        (source / ".build").symlink_to(BUILD)
-    command = program.with_name("python"), "-m", "release.archive", directory
-    archive = subprocess.check_output(command, cwd=source, text=True).split()[-1]
+def version_on(node):
+    return node.lab.output(f"{PREFIX}/bin/ociwrap", "--version").split()[-1]
+
+
+def load_last_release(fleet, released):
+    archive, image = image_of(released)
+    assert image != IMAGE, "an upgrade would pull nothing"
     for node in fleet.nodes:
         node.engine.load(archive)
-    version = tomllib.loads((source / "pyproject.toml").read_text())["project"]["version"]
-    return source, f"{IMAGE.partition(':')[0]}:{version}"
+    return image
 
 
-def test_an_earlier_release_is_upgraded(fleet, early, tmp_path):
-    _, old_image = load_image_of(early, fleet, tmp_path)
-    first = fleet.nodes[0]
-    text = f'runtime = "{first.engine.runc}"\nforce.env.WHO = "old"\n'
-    (policy := tmp_path / "policy.toml").write_text(text)
-    flags = f"--policy={policy}", f"--prefix={PREFIX}", f"--config={CONFIG}", "--require-in=team"
-    flags += f"--restart-command={RESTART}", f"--image={old_image}"
-    manifests = fleet.lab.output(early, "install", "kubernetes", *flags)
-    fleet.kubectl("apply", "-f", "-", input=manifests)
-    fleet.await_rollout()
-    pod = fleet.start_pod("old", {}, "team", nodeName=None)
-    assert pod.exec("echo $WHO") == "old\n"
-
-    # With only its image changed, the new agent has the old flags and rights.
-    fleet.kubectl("-n", "kube-system", "set", "image", "daemonset/ociwrap", f"agent={IMAGE}")
-    fleet.await_rollout()
-    assert [fleet.said_of(node)["ociwrap.status"] for node in fleet.nodes] == ["enforcing"] * 2
-
-    required = {"namespaces": ["team"]}
-    fleet.roll_out("--take-ownership", "--force-conflicts", policy=text, requireIn=required)
-    for node in fleet.nodes:
-        said = fleet.await_status(node, "enforcing", "for pods of the class ociwrap")
-        assert said["ociwrap"] == "ready" and "not judged" not in said["message"]
-        assert who(fleet, node, runtimeClassName="ociwrap") == "old"
-    assert pod.exec("echo $WHO") == "old\n"
-    assert pod.status["containerStatuses"][0]["restartCount"] == 0
-    remove(pod)
-
-
-def test_a_new_release_stops_where_it_would_refuse_a_running_pod(fleet, released, tmp_path):
-    source, old_image = load_image_of(released, fleet, tmp_path)
-    assert old_image != IMAGE, "an upgrade would pull nothing"
+def test_the_chart_takes_over_plain_manifests_but_not_where_it_would_refuse_a_pod(
+    fleet, released, tmp_path
+):
     node, policy = fleet.nodes[0], 'force.env.WHO = "judged"\n'
-    old_chart = source / "release/chart"
-    fleet.upgrade("--force-conflicts", chart=old_chart, policy=policy, maxUnavailable=2)
+    (path := tmp_path / "policy.toml").write_text(policy)
+    flags = f"--policy={path}", f"--prefix={PREFIX}", f"--config={CONFIG}", "--require-in=team"
+    flags += f"--restart-command={RESTART}", f"--image={load_last_release(fleet, released)}"
+    manifests = fleet.lab.output(released, "install", "kubernetes", *flags)
+    fleet.kubectl("apply", "-f", "-", input=manifests)
+    patch = json.dumps({"data": {"ca.crt": CA}})
+    fleet.kubectl("-n", "kube-system", "patch", "configmap", "ociwrap", "--patch", patch)
     fleet.await_rollout()
-
-    def version():
-        return node.lab.output(f"{PREFIX}/bin/ociwrap", "--version").split()[-1]
+    starts = [one.engine.starts for one in fleet.nodes]
 
     def mounting_etc(name):
         container = {"volumeMounts": [{"name": "etc", "mountPath": "/host-etc"}]}
@@ -85,26 +56,58 @@ def test_a_new_release_stops_where_it_would_refuse_a_running_pod(fleet, released
             fleet, node, name, "tools", container, volumes=volumes, runtimeClassName="ociwrap"
         )
 
-    old, pod = version(), mounting_etc("before")
+    old, pod = version_on(node), mounting_etc("before")
     assert pod.exec("echo $WHO") == "judged\n" and not IMAGE.endswith(f":{old}")
 
-    fleet.upgrade(policy=policy, maxUnavailable=2)
+    values = {"files": {"ca.crt": CA}, "requireIn": {"namespaces": ["team"]}, "maxUnavailable": 2}
+    values |= {"config": CONFIG}
+    fleet.upgrade("--take-ownership", "--force-conflicts", policy=policy, **values)
     why = (
         "release is not activated: it would refuse running pods: tools/before (gates.system-binds)"
     )
     message = fleet.await_status(node, "enforcing", why)["message"]
-    assert version() == old and mounting_etc("meanwhile").exec("echo $WHO") == "judged\n"
+    assert version_on(node) == old and mounting_etc("meanwhile").exec("echo $WHO") == "judged\n"
     assert not fleet.agents()[node.name]["status"]["containerStatuses"][0]["ready"]
 
     # The command in the message writes the rule, which has a key that the old release lacks.
     rules = node.lab.run(*message.split("'")[1].split()).stdout
     assert '# gates.allow-system-binds = ["/etc:rw"]' in rules
-    fleet.roll_out(policy=policy + rules.replace("# gates.", "gates."), maxUnavailable=2)
-    assert IMAGE.endswith(f":{version()}") and mounting_etc("after").exec("echo $WHO") == "judged\n"
+    policy += rules.replace("# gates.", "gates.")
+    fleet.roll_out("--force-conflicts", policy=policy, **values)
+    assert mounting_etc("after").exec("echo $WHO") == "judged\n"
+    for one in fleet.nodes:
+        said = fleet.await_status(one, "enforcing", "for pods of the class ociwrap")
+        assert said["ociwrap"] == "ready" and "not judged" not in said["message"]
+        assert IMAGE.endswith(f":{version_on(one)}")
+        assert (one.lab.etc / "files/ca.crt").read_bytes() == CA.encode()
+    assert [one.engine.starts for one in fleet.nodes] == starts
     assert pod.exec("echo $WHO") == "judged\n"
+    assert pod.status["containerStatuses"][0]["restartCount"] == 0
+    with pytest.raises(RuntimeError, match="must set runtimeClassName: ociwrap"):
+        start(fleet, node, "classless")
     counted = [name for name in node.metrics() if name.startswith("ociwrap_decisions_total")]
     assert counted and "tools" not in str(counted)  # any pod can read these
     fleet.kubectl("delete", "pods", "--all", "-n", "tools")
+
+
+@pytest.mark.release
+def test_down_to_the_last_releases_chart_and_up_again(fleet, released):
+    """Each agent then works with the other release's program, and reads the other's state."""
+    old_version = load_last_release(fleet, released).rpartition(":")[2]
+    values = {"policy": 'force.env.WHO = "judged"\n', "maxUnavailable": 2}
+    fleet.roll_out(
+        "--force-conflicts", chart=released.parents[2] / "source/release/chart", **values
+    )
+    assert [version_on(node) for node in fleet.nodes] == [old_version] * 2
+    pod = fleet.start_pod("old", {}, "tools", nodeName=fleet.nodes[0].name)
+    pod.wait_for_phase("Running")
+    assert "runtimeClass" in fleet.helm("upgrade", "ociwrap", fleet.chart, "--reuse-values").stderr
+    fleet.helm("upgrade", "ociwrap", fleet.chart, "--reset-then-reuse-values").check_returncode()
+    fleet.await_rollout()
+    assert all(IMAGE.endswith(f":{version_on(node)}") for node in fleet.nodes)
+    assert "not judged" not in fleet.await_status(fleet.nodes[0], "enforcing")["message"]
+    assert pod.exec("echo $WHO") == "judged\n"
+    remove(pod)
 
 
 def test_uninstall_leaves_nothing_that_judges_or_says_so(fleet):

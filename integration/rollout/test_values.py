@@ -2,7 +2,7 @@
 
 import pytest
 
-from integration.lab.fleet import CHART, PREFIX, RESTART
+from integration.lab.fleet import PREFIX, RESTART
 from integration.rollout.common import USUAL, who
 from release.archive import IMAGE
 
@@ -21,7 +21,7 @@ def test_a_second_release_shares_the_nodes_but_not_the_default(enforcing):
     values = f"image.repository={IMAGE.partition(':')[0]},prefix={PREFIX},restartCommand={RESTART}"
     values += f",handler=second,default=true,nodeSelector.kubernetes\\.io/hostname={node.name}"
     policy = '--set=policy=force.env.WHO = "second"'
-    fleet.helm("install", "second", CHART, f"--set={values}", policy).check_returncode()
+    fleet.helm("install", "second", fleet.chart, f"--set={values}", policy).check_returncode()
     node.lab.wait_for("its label", lambda: fleet.said_of(node).get("second.status") == "enforcing")
     assert "only one release can have default" in fleet.kubectl("describe", "node", node.name)
     assert (who(fleet, node), who(fleet, node, runtimeClassName="second")) == ("judged", "second")

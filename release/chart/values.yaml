@@ -60,6 +60,8 @@ maxUnavailable: 1
 # A handler that is not ociwrap's, such as runc, for the agent's own pod.
 agentHandler: ""
 extraEnv: []
+# Have each node take the handler out. For a rendered chart; `helm uninstall` does it by itself.
+uninstall: false
 
 metrics:
   # By default 9743, or for another handler a port that follows from its name.

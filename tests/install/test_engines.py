@@ -1,7 +1,6 @@
 """Editing Docker's and podman's config, and `install`'s flags. integration/ asks the engines."""
 
 import json
-import tomllib
 
 import pytest
 
@@ -86,17 +85,6 @@ def test_a_broken_policy_is_not_installed(wrapper):
     assert result.returncode == 2 and "broken policy" in result.stderr
 
 
-def test_manifests_carry_the_policy_as_it_was_written(wrapper):
-    def config_map(policy):
-        result = wrapper("install", "kubernetes", "--image=i", "--policy", policy, "--format=json")
-        return json.loads(result.stdout)["items"][0]["data"]["policy.toml"]
-
-    wrapper.set_policy("# mine\ngates.min-uid = 7\n")
-    assert config_map(wrapper.policy) == wrapper.policy.read_text()
-    (wrapper.directory / "top.toml").write_text('extends = "policy.toml"')
-    assert tomllib.loads(config_map("top.toml"))["gates"]["min-uid"] == 7
-
-
 @pytest.fixture
 def plan_policy(tmp_path, monkeypatch):
     monkeypatch.setattr(program, "CONFIG_DIRECTORY", str(tmp_path / "etc"))
@@ -159,11 +147,8 @@ def test_a_default_that_the_operator_removed_is_not_restored(tmp_path):
     ("arguments", "cause"),
     [
         ("podman --config=typo/c.conf --dry-run", "typo is not a directory"),
-        ("kubernetes --image=i --prefix=opt", "give an absolute path"),
-        ("kubernetes --image=i --require-in=kube-system", "ociwrap's agent"),
-        ("kubernetes --image=i --require-in=a,b", "give one namespace"),
-        ("containerd --taint", "--taint is not for containerd"),
-        ("kubernetes --image=i --replace", "--replace needs --handler"),
+        ("files --prefix=opt", "give an absolute path"),
+        ("kubernetes --image=i", "the Helm chart is the way to install on a cluster"),
         ("docker --replace", "--replace is not for docker"),
         ("crio --pod-annotations=a/*", "--pod-annotations is not for crio"),
         ("containerd --pod-annotations=*", "stops at a slash"),

@@ -1,4 +1,4 @@
-{{/* Objects are named after the handler, as by `ociwrap install kubernetes`, so the chart can take those over. */}}
+{{/* Objects are named after the handler, so that two releases for one handler collide. */}}
 {{- define "ociwrap.name" -}}
 {{ if not (hasPrefix "ociwrap" .Values.handler) }}ociwrap-{{ end }}{{ .Values.handler }}
 {{- end }}
@@ -17,7 +17,7 @@ namespace: {{ include "ociwrap.namespace" . | quote }}
 {{ .Values.prefix | trimSuffix "/" | default (eq .Values.distribution "gke" | ternary "/home/kubernetes/ociwrap" "/opt/ociwrap") }}
 {{- end }}
 
-{{/* As in fleet/options.py: agents of several handlers share the node's network. */}}
+{{/* Each handler gets a port of its own, since their agents share the node's network. */}}
 {{- define "ociwrap.port" -}}
 {{- $other := add 9744 (mod (adler32sum .Values.handler | int64) 200) }}
 {{- .Values.metrics.port | default (eq .Values.handler "ociwrap" | ternary 9743 $other) | int }}
@@ -31,6 +31,11 @@ extends = "default"
 {{/* A RuntimeClass's handler cannot be changed, so it is part of the name. */}}
 {{- define "ociwrap.agentClass" -}}
 {{ include "ociwrap.name" . }}.agent-{{ .Values.agentHandler }}
+{{- end }}
+
+{{/* Its name is all that kubectl shows when it refuses a change, so that has the remedy. */}}
+{{- define "ociwrap.handlerLock" -}}
+{{ .Release.Name }}.uninstall-before-changing-handler
 {{- end }}
 
 {{/* The ConfigMap's files, as the API server will have them. */}}

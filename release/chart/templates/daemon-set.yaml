@@ -22,7 +22,7 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
-      maxUnavailable: {{ .Values.maxUnavailable }}
+      maxUnavailable: {{ if .Values.uninstall }}10%{{ else }}{{ .Values.maxUnavailable }}{{ end }}
   template:
     metadata:
       labels:
@@ -68,14 +68,23 @@ spec:
             {{- end }}
             # This makes a new policy a new pod, and keeps it from the pods that are not yet replaced.
             - --revision={{ include "ociwrap.revision" . }}
+            {{- if not .Values.policy }}
+            - --no-policy-given
+            {{- end }}
             {{- range .Values.acceptRefusalsIn }}
             - {{ printf "--accept-refusals-in=%s" . | quote }}
+            {{- end }}
+            {{- if .Values.uninstall }}
+            - --uninstall
             {{- end }}
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: NODE_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
             - name: OCIWRAP_NODE_PROGRAM
               value: {{ printf "%s/bin/ociwrap%s" $prefix (eq $policyName "policy" | ternary "" (print "-" $policyName)) | quote }}
+            - name: LOCKED_HANDLER
+              valueFrom:
+                configMapKeyRef: {name: {{ include "ociwrap.handlerLock" . }}, key: {{ quote $handler }}}
             {{- range .Values.extraEnv }}
             - {{ toJson . }}
             {{- end }}

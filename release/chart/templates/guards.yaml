@@ -1,10 +1,13 @@
-{{- /* Slips that would change what the nodes enforce, and yet roll out without a fault. */}}
+{{- /*
+Slips that would change what the nodes enforce, and yet roll out without a fault. Where the chart is
+only rendered, `lookup` finds nothing. The agent then stops the first, and handler-lock.yaml the second.
+*/}}
 {{- $name := include "ociwrap.name" . }}
 {{- $namespace := include "ociwrap.namespace" . }}
 
 {{- $earlier := dig "data" "policy.toml" "" (lookup "v1" "ConfigMap" $namespace $name) }}
 {{- if and (not .Values.policy) $earlier (ne $earlier (include "ociwrap.builtIn" .)) }}
-{{- fail "no policy is given, so the built-in default would replace yours; add --set-file policy=FILE, or --reuse-values" }}
+{{- fail "no policy is given, so the built-in default would replace yours; add --set-file policy=FILE, or --reset-then-reuse-values" }}
 {{- end }}
 
 {{- range (lookup "apps/v1" "DaemonSet" $namespace "").items }}

@@ -3,7 +3,7 @@ kind: ConfigMap
 metadata:
   {{- include "ociwrap.metadata" . | nindent 2 }}
 data:
-  # A rollback brings an earlier number back, and an edit by hand no longer fits the digest.
+  # `helm rollback` brings an earlier number back, and an edit by hand no longer fits the digest.
   helm-release: {{ .Release.Revision }} {{ include "ociwrap.revision" . }}
   {{- range $name, $text := include "ociwrap.files" . | fromJson }}
   {{ quote $name }}: {{ quote $text }}

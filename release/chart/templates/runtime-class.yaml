@@ -1,7 +1,6 @@
 {{- $name := include "ociwrap.name" . }}
 {{- $handler := .Values.handler -}}
-{{- /* With --reuse-values from an earlier chart it is unset, which means true. */}}
-{{- if ne (toString .Values.runtimeClass) "false" }}
+{{- if .Values.runtimeClass }}
 apiVersion: node.k8s.io/v1
 kind: RuntimeClass
 metadata:

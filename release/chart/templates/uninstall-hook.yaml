@@ -5,7 +5,9 @@ namespace: {{ include "ociwrap.namespace" . | quote }}
 annotations:
   helm.sh/hook: pre-delete
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
-{{- end -}}
+{{- end }}
+{{- /* A rendered chart has no hook, since kubectl would run it at once. It has the value `uninstall`. */}}
+{{- if lookup "v1" "Namespace" "" "kube-system" }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -47,3 +49,4 @@ spec:
         - {{ include "ociwrap.container" . | nindent 10 | trim }}
           command: [/opt/archive/bin/ociwrap, agent, --handler={{ .Values.handler }}, --retire]
           env: {{ toJson .Values.extraEnv }}
+{{- end }}

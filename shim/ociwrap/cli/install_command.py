@@ -5,14 +5,14 @@ import json
 import re
 from pathlib import Path
 
+import yaml
+
 from ociwrap.base.call import variable
 from ociwrap.base.errors import Failure
-from ociwrap.cli import install_kubernetes
 from ociwrap.cli.arguments import POLICY_HELP, add_format, new_parser
 from ociwrap.cli.report import paint_remedy
 from ociwrap.cli.terminal import paint
 from ociwrap.decision.findings import Remedy
-from ociwrap.fleet.manifests import NAMESPACE, runtime_class
 from ociwrap.install.engines import (
     ENGINES,
     Choice,
@@ -26,10 +26,9 @@ from ociwrap.install.handlers import EngineConfig
 from ociwrap.install.releases import DEFAULT_PREFIX, install_release
 
 _ONLY_FOR = {
-    "replace": ("containerd", "crio", "kubernetes"),
-    "containerd": ("containerd", "kubernetes"),
-    "pod_annotations": ("containerd", "kubernetes"),
-    "taint": ("kubernetes",),
+    "replace": ("containerd", "crio"),
+    "containerd": ("containerd",),
+    "pod_annotations": ("containerd",),
 }
 _DIFF_STYLES = {"+": ["green"], "-": ["red"], "@": ["dim"]}
 
@@ -38,24 +37,23 @@ def parser(verb: str = "install") -> argparse.ArgumentParser:
     installs = verb == "install"
     parser = new_parser(
         verb,
-        "Register ociwrap with an engine. 'kubernetes' prints manifests for a whole cluster, and "
-        "'files' puts the self-contained archive on this node."
+        "Register ociwrap with an engine. 'files' puts the self-contained archive on this node. "
+        "For a whole Kubernetes cluster, use the Helm chart."
         if installs
-        else "Take ociwrap out of an engine's config. 'kubernetes' prints a DaemonSet that does.",
+        else "Take ociwrap out of an engine's config.",
         [
             "install containerd --dry-run",
             "install containerd --policy knative",
             "install containerd --handler nvidia --replace --policy nvidia",
-            "install kubernetes --image IMAGE | kubectl apply -f -",
         ]
         if installs
-        else ["uninstall containerd", "uninstall kubernetes --image IMAGE | kubectl apply -f -"],
-        "0 done, or nothing to do; "
-        + "1 --default would refuse running containers; " * installs
-        + "2 not done",
+        else ["uninstall containerd"],
+        "0 done, or nothing to do; 1 --default would refuse running containers; 2 not done"
+        if installs
+        else "0 done, or nothing to do; 2 not done",
     )
     add = parser.add_argument
-    add("engine", choices=[*ENGINES, "kubernetes", *["files"] * installs])
+    add("engine", choices=[*ENGINES, "files"] if installs else ENGINES)
     add("--handler", type=_handler, metavar="NAME", help="the handler's or runtime's name")
     add("--config", type=Path, metavar="FILE", help="the engine's config, if not the usual one")
     program_help = "the program that reads the config, if not the kubelet's containerd"
@@ -76,21 +74,8 @@ def parser(verb: str = "install") -> argparse.ArgumentParser:
         )
         bin_help = "docker: link the hook that --gpus needs there, even with no NVIDIA GPU here"
         add("--bin-dir", type=Path, metavar="DIR", help=bin_help)
-        add(
-            "--require-in",
-            action="append",
-            type=_required_namespace,
-            default=[],
-            metavar="NAMESPACE",
-            help="kubernetes: admit only pods of the class there; may have * and ?",
-        )
-        taint_help = "kubernetes: keep new pods off a node while the policy is not in force there"
-        add("--taint", action="store_true", help=taint_help)
-    prefix_help = "files, kubernetes: where on the node"
+    prefix_help = "files: where on the node"
     add("--prefix", type=_prefix, default=DEFAULT_PREFIX, metavar="DIR", help=prefix_help)
-    add("--image", help="kubernetes: the image that holds the archive")
-    restart_help = "kubernetes: how a node restarts its engine, if not as its distribution does"
-    add("--restart-command", metavar="COMMAND", help=restart_help)
     add_format(parser)
     return parser
 
@@ -115,28 +100,15 @@ def _prefix(path: str) -> Path:
     return Path(path)
 
 
-def _required_namespace(name: str) -> str:
-    if name == NAMESPACE:
-        raise argparse.ArgumentTypeError(
-            f"the pods of {NAMESPACE}, ociwrap's agent among them, have no class and "
-            "would be refused; leave it out"
-        )
-    if not re.fullmatch("[a-z0-9*?-]{1,63}", name):
-        raise argparse.ArgumentTypeError(
-            "give one namespace, in lower-case letters, digits and dashes, with * or ? if you like"
-        )
-    return name
-
-
 def main(arguments: list[str], verb: str = "install") -> int:
+    if arguments[:1] == ["kubernetes"]:
+        raise Failure(f"the Helm chart is the way to {verb} on a cluster; see docs/kubernetes.md")
     options = parser(verb).parse_args(arguments)
     if verb == "install":
         options.policy = options.policy or variable("OCIWRAP_POLICY")
     for name, engines in _ONLY_FOR.items():
         if getattr(options, name, None) and options.engine not in engines:
             raise Failure(f"--{name.replace('_', '-')} is not for {options.engine}; leave it out")
-    if options.engine == "kubernetes":
-        return install_kubernetes.run(options, verb)
     if options.engine == "files":
         if options.dry_run:
             raise Failure("install files has no --dry-run; it writes only below --prefix")
@@ -178,7 +150,10 @@ def _print_refused(plan: Plan, output_format: str) -> None:
 def _print_changes(options: argparse.Namespace, verb: str, plan: Plan, lines: list[str]) -> None:
     handler, changes, restart = plan.handler, plan.changes, plan.restart
     needs_class = verb == "install" and options.engine in ("containerd", "crio")
-    wanted_class = runtime_class(handler) if handler and needs_class else None
+    wanted_class = None
+    if handler and needs_class:
+        kind = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass"}
+        wanted_class = {**kind, "metadata": {"name": handler}, "handler": handler}
     if options.format == "json":
         files = list(map(str, (*changes.links, *changes.texts)))
         report = {"changed": bool(changes), "files": files, "notes": changes.notes}
@@ -195,7 +170,7 @@ def _print_changes(options: argparse.Namespace, verb: str, plan: Plan, lines: li
         print(f"\n{paint('Then run:', 'bold')}\n  {restart}")
     if wanted_class:
         print("\n" + paint(_about_the_class(plan, options.replace), "bold"))
-        print(install_kubernetes.as_yaml([wanted_class]), end="")
+        print(yaml.safe_dump(wanted_class, sort_keys=False, explicit_start=True), end="")
 
 
 def _about_the_class(plan: Plan, replaces: bool) -> str:

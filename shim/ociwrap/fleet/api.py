@@ -13,8 +13,8 @@ from pathlib import Path
 import httpx2
 from lightkube import Client, KubeConfig
 
+from ociwrap.base.errors import complain
 from ociwrap.fleet import metrics
-from ociwrap.fleet.status import Remark
 
 ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _LONGEST_PAUSE = 30
@@ -59,16 +59,17 @@ def keep_doing(what: str, step: Callable[[], None]) -> None:
     """Repeat a step in the background. While it fails, wait longer, and not as other nodes do."""
 
     def repeat() -> None:
-        pause, trouble = 1, Remark()
+        pause, last_cause = 1, None
         while True:
             started = time.monotonic()
             try:
                 step()
-                pause = 1
-                trouble(None)
+                pause, last_cause = 1, None
             except httpx2.HTTPError as error:
                 cause, _, _ = str(error).partition("\n")
-                trouble(f"cannot {what}: {cause}; trying again")
+                if cause != last_cause:
+                    complain(f"cannot {what}: {cause}; trying again")
+                last_cause = cause
                 has_worked = time.monotonic() - started > 2 * _LONGEST_PAUSE
                 pause = 1 if has_worked else min(2 * pause, _LONGEST_PAUSE)
                 time.sleep(random.uniform(pause / 2, pause))

@@ -11,7 +11,7 @@ from pure_protobuf.message import BaseMessage
 from ociwrap.base.errors import Failure
 from ociwrap.base.types import Json
 from ociwrap.fleet import node
-from ociwrap.fleet.errands import Handler
+from ociwrap.fleet.node_calls import EngineFacts, Handler
 from ociwrap.install.local_calls import Service
 
 _Message = TypeVar("_Message", bound=BaseMessage)
@@ -83,10 +83,15 @@ class Container:
     handler: str  # empty if its pod names no RuntimeClass
     created: float
 
+    @property
+    def full_name(self) -> str:
+        """Of its pod."""
+        return f"{self.namespace}/{self.pod}"
+
 
 class RunningEngine:
-    def __init__(self, name: str, socket: str) -> None:
-        self._name, self._socket = name, socket
+    def __init__(self, facts: EngineFacts) -> None:
+        self._name, self._socket = facts["name"], facts["socket"]
 
     def loaded(self) -> Loaded:
         try:

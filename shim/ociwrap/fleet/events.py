@@ -86,7 +86,8 @@ class Events:
         if len(self._merged) > MOST_EVENTS:
             told = (name for name, one in self._merged.items() if one.written is not None)
             dropped = self._merged.pop(next(told, next(iter(self._merged))))
-            metrics.DROPPED_EVENTS.inc(dropped.written is None)
+            if dropped.written is None:
+                metrics.DROPPED_EVENTS.inc()
 
     def write_next(self, write: Callable[[Json, bool], None]) -> bool:
         """Write one Event, if one is due and the rate allows it. Namespaces take turns."""

@@ -7,9 +7,10 @@ from typing import get_args
 
 from prometheus_client import Counter, Gauge, MetricsHandler, disable_created_metrics
 
+from ociwrap.base.errors import complain
 from ociwrap.base.types import Json
 from ociwrap.decision.types import RuleId
-from ociwrap.fleet.status import Remark, State, Status
+from ociwrap.fleet.status import State, Status
 from ociwrap.state.audit_reading import findings_of
 
 MOST_SERIES = 500
@@ -62,9 +63,12 @@ class Decisions:
 
 
 def show(status: Status) -> None:
-    ENFORCING.set(status.state == "enforcing")
+    ENFORCING.set(1 if status.state == "enforcing" else 0)
     for state in get_args(State):
-        STATUS.labels(state).set(status.state == state)
+        STATUS.labels(state).set(1 if status.state == state else 0)
+    REJECTED.set(1 if status.rejection else 0)
+    if status.unjudged is not None:
+        UNJUDGED.set(status.unjudged)
     POLICY.clear()
     if status.policy_hash:
         POLICY.labels(status.policy_hash).set(1)
@@ -92,7 +96,7 @@ class Server:
 
     def __init__(self, address: str | None) -> None:
         self._address = address
-        self._trouble = Remark()
+        self._has_complained = False
 
     def keep(self) -> None:
         if not self._address:
@@ -102,6 +106,8 @@ class Server:
             threading.Thread(target=_OneAtATime(host, int(port)).serve_forever, daemon=True).start()
             self._address = None
         except OSError as error:
-            self._trouble(
-                f"cannot serve metrics at {self._address}: {error.strerror}; free the port"
-            )
+            if not self._has_complained:
+                complain(
+                    f"cannot serve metrics at {self._address}: {error.strerror}; free the port"
+                )
+            self._has_complained = True

@@ -3,10 +3,14 @@
 A hostPath would not do: once its directory has been removed, the pod could never make it again.
 """
 
+import ctypes
 import os
+import shutil
 import stat
+import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from ociwrap.base import files
@@ -17,6 +21,27 @@ from ociwrap.linux import native
 
 ROOT = Path("/proc/1/root")
 _MODE = 0o644
+_CLONE_NEWNS, _MS_BIND, _MS_REC, _MS_SLAVE = 0x20000, 0x1000, 0x4000, 0x80000
+
+
+@dataclass(frozen=True)
+class View:
+    """A directory that one program sees in the place of another."""
+
+    shown: str
+    at: str
+
+    def take(self) -> None:
+        libc = ctypes.CDLL(None, use_errno=True)
+        if (
+            libc.unshare(_CLONE_NEWNS)
+            # Or the bind would propagate back to the node.
+            or libc.mount(None, b"/", None, ctypes.c_ulong(_MS_REC | _MS_SLAVE), None)
+            or libc.mount(
+                self.shown.encode(), self.at.encode(), None, ctypes.c_ulong(_MS_BIND), None
+            )
+        ):
+            raise OSError(ctypes.get_errno(), "mount")
 
 
 def enter() -> None:
@@ -24,12 +49,21 @@ def enter() -> None:
     native.join_namespace(os.open("/proc/1/ns/mnt", os.O_RDONLY))
 
 
-def run(command: list[str], seconds: int) -> str:
+def run(command: list[str], seconds: int, view: View | None = None) -> str:
     """Run a program of the node's, and return what it printed."""
+
+    def prepare() -> None:
+        enter()
+        if view:
+            view.take()
+
     try:
-        result = programs.run(command, seconds, {b"PATH": STANDARD_PATH.encode()}, prepare=enter)
+        result = programs.run(command, seconds, {b"PATH": STANDARD_PATH.encode()}, prepare=prepare)
     except ChildProcessError as error:
         raise Failure(f"cannot run {command[0]}: {error}") from None
+    except subprocess.SubprocessError:  # which is all that Python tells of a failure in `prepare`
+        cause = "the agent may not use the node's mounts; its pod must be privileged"
+        raise Failure(f"cannot run {command[0]}: {cause}") from None
     if result.returncode:
         said = result.stderr.strip().rpartition("\n")[2].removeprefix("ociwrap: ")
         raise Failure(shorten(said, 1000) or f"{command[0]} exits with {result.returncode}")
@@ -94,3 +128,10 @@ def write(on_node: str, data: bytes) -> None:
         place.rmdir()
     files.write_atomically(str(place), data)
     place.chmod(_MODE)
+
+
+def remove(on_node: str) -> None:
+    if (place := entry(on_node)).is_dir() and not place.is_symlink():
+        shutil.rmtree(place)
+    else:
+        place.unlink(missing_ok=True)

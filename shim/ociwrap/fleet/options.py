@@ -1,13 +1,12 @@
 """What an agent was told, and the names and places that follow from its handler."""
 
-import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ociwrap.policy.current import CONFIG_DIRECTORY
 from ociwrap.verbs.agent_pod import POD_STEM, agent_directory
 
-_METRICS_PORT = 9743
+POLICY = "policy.toml"  # its name in the ConfigMap
 
 
 def object_name(handler: str) -> str:
@@ -23,19 +22,16 @@ def policy_name(handler: str) -> str:
     return "policy" if handler == "ociwrap" else handler.removeprefix("ociwrap-")
 
 
-def node_program(prefix: str, handler: str) -> str:
+def program_name(handler: str) -> str:
     """Name the program that the engine calls. Its name chooses the policy."""
     name = policy_name(handler)
-    return f"{prefix}/bin/ociwrap" + ("" if name == "policy" else f"-{name}")
-
-
-def metrics_port(handler: str) -> int:
-    """Give each handler a port of its own, since agents share the node's network."""
-    return _METRICS_PORT + (0 if handler == "ociwrap" else 1 + zlib.adler32(handler.encode()) % 200)
+    return "ociwrap" if name == "policy" else f"ociwrap-{name}"
 
 
 @dataclass(frozen=True)
 class Options:
+    """These go along with each node call, and so must stay as every release knows them."""
+
     handler: str
     prefix: str
     config: str | None = None
@@ -47,13 +43,16 @@ class Options:
     pod_annotations: list[str] = field(default_factory=list)
     taint: str | None = None
     metrics: str | None = None  # ADDRESS:PORT
-    # The chart names the one revision that a pod may activate. Without it, the ConfigMap decides.
-    revision: str | None = None
+    revision: str | None = None  # the digest of the one revision that this pod may activate
     accept_refusals_in: list[str] = field(default_factory=list)
 
     @property
     def config_path(self) -> Path | None:
         return Path(self.config) if self.config else None
+
+    @property
+    def launcher(self) -> str:
+        return f"{self.prefix}/bin/ociwrap"
 
     @property
     def policy_file(self) -> str:
@@ -67,3 +66,7 @@ class Options:
     @property
     def own_directory(self) -> str:
         return agent_directory(self.prefix, policy_name(self.handler))
+
+    def place_of(self, name: str) -> str:
+        """Say where on the node a file of the ConfigMap goes."""
+        return self.policy_file if name == POLICY else f"{self.files_directory}/{name}"

@@ -26,8 +26,11 @@ class Relay:
         self.logs: list[str] = []
 
     def start(self, client: Client) -> None:
-        write = partial(write_event, client)
-        api.keep_doing("write an Event", lambda: time.sleep(not self._events.write_next(write)))
+        def write_or_wait() -> None:
+            if not self._events.write_next(partial(write_event, client)):
+                time.sleep(1)
+
+        api.keep_doing("write an Event", write_or_wait)
         api.in_background(self._follow)
 
     def _follow(self) -> None:

@@ -4,7 +4,7 @@ import threading
 import time
 from datetime import UTC, datetime
 
-from lightkube import ApiError, Client
+from lightkube import Client
 from lightkube.resources.core_v1 import Node
 from lightkube.types import PatchType
 
@@ -12,12 +12,11 @@ from ociwrap.base.errors import printable, shorten
 from ociwrap.base.types import Json
 from ociwrap.fleet import api
 from ociwrap.fleet.options import Options, node_label
-from ociwrap.fleet.status import Remark, Status
+from ociwrap.fleet.status import Status
 
 REPORT_SECONDS = 10  # how long anything waits for the API server
 _WATCH_SECONDS = 900
-_FIRST_SIGHT_SECONDS = 5
-_FORBIDDEN = 403
+_FIRST_REPORT_SECONDS = 5
 
 
 def condition_type(handler: str) -> str:
@@ -36,7 +35,7 @@ def metadata_patch(node: Json, status: Status | None, options: Options) -> Json:
         f"{label}.policy": status and status.policy_hash,
     }
     labels = metadata.get("labels", {})
-    if node and all(labels.get(key) == value for key, value in wanted.items()):
+    if all(labels.get(key) == value for key, value in wanted.items()):
         wanted = {}
     patch: Json = {"metadata": {"labels": wanted}} if wanted else {}
     taints = node.get("spec", {}).get("taints", [])
@@ -45,7 +44,7 @@ def metadata_patch(node: Json, status: Status | None, options: Options) -> Json:
         # The one that the kubelet has registered with is as good as ours.
         own = [taint for taint in taints if taint["key"] == options.taint]
         others += own or [{"key": options.taint, "effect": "NoSchedule"}]
-    if node and len(others) != len(taints):
+    if len(others) != len(taints):
         # A list is replaced whole, so this must fail if someone else has changed it.
         patch["metadata"] = {"labels": wanted, "resourceVersion": metadata["resourceVersion"]}
         patch["spec"] = {"taints": others}
@@ -82,7 +81,6 @@ class Reporter:
         self._written: list[Status | None] = []
         self._is_due = False
         self._change = threading.Condition()
-        self._no_condition = Remark()
 
     def start(self) -> None:
         api.keep_doing("watch the Node", self._watch)
@@ -99,7 +97,7 @@ class Reporter:
     def obstacle(self) -> str | None:
         """An agent is not ready until its Node has had a status from it."""
         with self._change:
-            has_reported = self._change.wait_for(lambda: self._written, _FIRST_SIGHT_SECONDS)
+            has_reported = self._change.wait_for(lambda: self._written, _FIRST_REPORT_SECONDS)
         return None if has_reported else "cannot label the node; see the agent's log"
 
     def _watch(self) -> None:
@@ -121,9 +119,7 @@ class Reporter:
 
     def _write(self) -> None:
         with self._change:
-            self._change.wait_for(lambda: self._is_due and self._wanted)
-            # The account of an older release's manifests may patch, but not watch.
-            self._change.wait_for(lambda: self._node, _FIRST_SIGHT_SECONDS)
+            self._change.wait_for(lambda: self._is_due and self._wanted and self._node)
             [status], self._is_due = self._wanted, False
         try:
             has_patched = self._patch(status)
@@ -133,7 +129,8 @@ class Reporter:
         with self._change:
             self._written = [status]
             self._change.notify_all()
-        time.sleep(has_patched)  # in case another program undoes each write
+        if has_patched:
+            time.sleep(1)  # in case another program undoes each write
 
     def _patch(self, status: Status | None) -> bool:
         client, options = self._client, self._options
@@ -142,12 +139,5 @@ class Reporter:
                 client.patch(Node, self._name, metadata, patch_type=PatchType.MERGE).to_dict()
             )
         if condition := condition_patch(self._node, status, options.handler):
-            try:
-                self._see(client.patch(Node.Status, self._name, condition).to_dict())
-            except ApiError as error:
-                if error.status.code != _FORBIDDEN:
-                    raise
-                self._no_condition(
-                    f"cannot set the condition: {error}; apply this release's manifests"
-                )
+            self._see(client.patch(Node.Status, self._name, condition).to_dict())
         return bool(metadata or condition)

@@ -1,4 +1,4 @@
-"""What an agent keeps on its node for the next one. docs/architecture.md has the format."""
+"""What an agent remembers, and keeps on its node for the next one. See docs/architecture.md."""
 
 import base64
 import hashlib
@@ -9,13 +9,11 @@ from pathlib import Path
 
 from ociwrap.base import files
 from ociwrap.base.errors import complain
-from ociwrap.base.types import Json
 from ociwrap.fleet import node
+from ociwrap.fleet.options import POLICY
 
 VERSION = 1
 NAME = "state.json"
-POLICY = "policy.toml"
-_MOST_HASHES = 500
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,7 @@ class Revision:
 
     files: dict[str, bytes]
     is_default: bool
-    number: int = field(default=0, compare=False)  # of Helm's release, or else 0
+    number: int = 0  # Helm's revision, which is 1 in any rendered chart; 0 if not from a chart
 
     @property
     def digest(self) -> str:
@@ -33,60 +31,73 @@ class Revision:
         return hashlib.sha256("".join(lines).encode()).hexdigest()[:16]
 
 
-@dataclass
-class Store:
-    path: str
+@dataclass(frozen=True)
+class Remembered:
     revision: Revision | None = None  # the last good one
     release: str = ""
-    hashes: list[str] = field(default_factory=list)  # of every policy that was in force
-    since: float = field(default_factory=time.time)  # when that list began
+    history: tuple[str, ...] = ()  # a mark for each revision that was in force, with its release
+    hashes: tuple[str, ...] = ()  # of every policy that was in force
+    since: float = field(default_factory=time.time)  # when the list of hashes began
     has_registered: bool = False
-    gives_up_default: bool = False
+    gives_up_default: bool = False  # the engine is still to get its own default back
     restarts: int = 0  # of the engine, since it last stayed as it should be
     restarted: float = 0.0
-    _saved: object = field(default=None, compare=False)
 
-    @classmethod
-    def load(cls, directory: str) -> "Store":
-        """Start anew if the file is missing or damaged, since the agent must run regardless."""
-        path = f"{directory}/{NAME}"
-        try:
-            stored = json.loads(files.read_private(str(node.path(path))))
-            if stored["version"] != VERSION:
-                raise ValueError(f"it is of version {stored['version']}")
-            store = cls(path)
-            for name, blank in store._plain_members().items():
-                setattr(store, name, type(blank)(stored[name]))
-            if revision := stored["revision"]:
-                contents = {Path(n).name: base64.b64decode(d) for n, d in revision["files"].items()}
-                if POLICY not in contents:
-                    raise KeyError(POLICY)
-                store.revision = Revision(contents, revision["is_default"], int(revision["number"]))
-        except FileNotFoundError:
-            return cls(path)
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-            complain(f"cannot read {path}, so it is made anew: {error!r}")
-            return cls(path)
-        return store
+    # The rest is not stored, so each agent starts without it.
+    has_installed: bool = False  # this agent's release has been the node's program
+    has_enforced: bool = False  # so a change to the engine's config is a repair
+    restarted_for: object = None  # the settings that the last restart was to load
 
-    def _plain_members(self) -> Json:
-        return {k: v for k, v in vars(self).items() if k not in ("path", "revision", "_saved")}
 
-    def note_hash(self, policy_hash: str) -> None:
-        if policy_hash not in self.hashes:
-            self.hashes = [*self.hashes[-_MOST_HASHES:], policy_hash]
+_STORED = (
+    *("release", "history", "hashes", "since"),
+    *("has_registered", "gives_up_default", "restarts", "restarted"),
+)
 
-    def save(self) -> None:
-        """Write the file, unless it is as it was last written."""
-        if self._saved == self._snapshot():
+
+def read_state(path: str) -> Remembered:
+    """Start anew if the file is missing or damaged, since the agent must run regardless."""
+    blank = Remembered()
+    try:
+        stored = {"history": []} | json.loads(files.read_private(str(node.path(path))))
+        if stored["version"] != VERSION:
+            raise ValueError(f"it is of version {stored['version']}")
+        members = {name: type(getattr(blank, name))(stored[name]) for name in _STORED}
+        if revision := stored["revision"]:
+            contents = {Path(n).name: base64.b64decode(d) for n, d in revision["files"].items()}
+            if POLICY not in contents:
+                raise KeyError(POLICY)
+            members["revision"] = Revision(
+                contents, revision["is_default"], int(revision["number"])
+            )
+        return Remembered(**members)
+    except FileNotFoundError:
+        return blank
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        complain(f"cannot read {path}, so it is made anew: {error!r}")
+        return blank
+
+
+class Store:
+    def __init__(self, directory: str) -> None:
+        self._path = f"{directory}/{NAME}"
+        self._written: object = None
+        self.remembered = read_state(self._path)
+        self.failure: str | None = None
+
+    def save(self, remembered: Remembered) -> None:
+        """Remember this even if it cannot be written: a full disk must not stop a repair."""
+        self.remembered = remembered
+        if self._written == (remembered, node.stamps([self._path])):
             return
-        stored = {"version": VERSION, **self._plain_members(), "revision": None}
-        if revision := self.revision:
+        stored = {name: getattr(remembered, name) for name in (*_STORED, "revision")}
+        if revision := remembered.revision:
             contents = {n: base64.b64encode(data).decode() for n, data in revision.files.items()}
             stored["revision"] = vars(revision) | {"files": contents}
-        node.write(self.path, json.dumps(stored).encode() + b"\n")
-        self._saved = self._snapshot()
-
-    def _snapshot(self) -> object:
-        number = self.revision and self.revision.number  # which revisions are not compared by
-        return self._plain_members(), self.revision, number, node.stamps([self.path])
+        try:
+            node.write(self._path, json.dumps({"version": VERSION, **stored}).encode() + b"\n")
+        except OSError as error:
+            self.failure = f"cannot write {node.describe(error)}"
+        else:
+            self.failure = None
+            self._written = remembered, node.stamps([self._path])

@@ -4,9 +4,11 @@ import os
 import shutil
 import signal
 import time
+from dataclasses import replace
 from typing import NoReturn
 
 import httpx2
+from lightkube import Client
 from lightkube.resources.apps_v1 import DaemonSet
 from lightkube.resources.core_v1 import Pod
 from lightkube.types import PatchType
@@ -14,58 +16,65 @@ from lightkube.types import PatchType
 from ociwrap.base.errors import Failure, complain, summarise
 from ociwrap.base.types import Json
 from ociwrap.fleet import api, node, readiness
-from ociwrap.fleet.engine_keeper import EngineKeeper
-from ociwrap.fleet.options import Options, object_name
-from ociwrap.fleet.program_keeper import ProgramKeeper
+from ociwrap.fleet.decision.decide import decide_removal
+from ociwrap.fleet.observer import Observer
+from ociwrap.fleet.options import object_name
+from ociwrap.fleet.reconciler import Reconciler
 from ociwrap.fleet.reporter import REPORT_SECONDS, Reporter
-from ociwrap.fleet.status import Remark
 from ociwrap.fleet.store import Store
+from ociwrap.fleet.wanted import Wanted
 
 _FLAG = "--uninstall"
+_HELMS_MARK = "meta.helm.sh/release-name"
 _PAUSE_SECONDS = 2
 
 
-def uninstall(options: Options, node_name: str) -> NoReturn:
+def uninstall(wanted: Wanted, client: Client, node_name: str) -> NoReturn:
     """Take the status and the handler away. Keep the files, which running containers call."""
-    store, reporter = Store.load(options.own_directory), Reporter(api.connect(), node_name, options)
-    program, engine, news = ProgramKeeper(options, store), EngineKeeper(options, store), Remark()
-
-    def remove_handler() -> str | None:
-        try:
-            program.keep()
-            return engine.remove(engine.running.loaded())
-        except (Failure, OSError) as error:
-            return node.describe(error)
-
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # or its pod would end in Error
-    store.restarts = 0
+    options, pause = wanted.options, wanted.timers.between_rounds
+    reporter = Reporter(client, node_name, options)
     reporter.start()
     reporter.report(None, REPORT_SECONDS)
-    while obstacle := remove_handler():
-        news(obstacle)
-        readiness.set_obstacle(obstacle)
-        time.sleep(_PAUSE_SECONDS)
+    store = Store(options.own_directory)
+    store.save(replace(store.remembered, restarts=0))
+    reconciler, last = Reconciler(wanted, Observer(wanted), store, decide_removal), None
+    while True:
+        status, _ = reconciler.reconcile(announce=lambda _: None)
+        if status and status.state == "no-handler":
+            break
+        if status and status != last:
+            complain(status.message)
+        last = status or last
+        readiness.set_obstacle(last.message if last else "the agent is starting")
+        time.sleep(pause)
     shutil.rmtree(node.path(options.own_directory), ignore_errors=True)
     complain("uninstalled")
     while True:
         readiness.set_obstacle(reporter.obstacle())
-        time.sleep(_PAUSE_SECONDS)
+        time.sleep(pause)
 
 
 def retire(handler: str) -> None:
     """Run by `helm uninstall`, before it deletes the DaemonSet."""
-    client, name, progress = api.connect(), object_name(handler), Remark()
+    client, name, last = api.connect(), object_name(handler), None
     patch = [
         {"op": "add", "path": "/spec/template/spec/containers/0/command/-", "value": _FLAG},
         {"op": "add", "path": "/spec/updateStrategy/rollingUpdate/maxUnavailable", "value": "10%"},
     ]
     try:
-        spec = client.get(DaemonSet, name).to_dict()["spec"]
-        if _FLAG not in spec["template"]["spec"]["containers"][0]["command"]:
+        daemon_set = client.get(DaemonSet, name).to_dict()
+        # To kubectl a hook is an ordinary Job, which it would start at the install.
+        if _HELMS_MARK not in daemon_set["metadata"].get("annotations", {}):
+            complain(f"Helm did not install the DaemonSet {name}, so it is left as it is")
+            return
+        if _FLAG not in daemon_set["spec"]["template"]["spec"]["containers"][0]["command"]:
             client.patch(DaemonSet, name, patch, patch_type=PatchType.JSON)
         while not _has_rolled_out(client.get(DaemonSet, name).to_dict()):
             pods = client.list(Pod, labels={"app.kubernetes.io/name": name})
-            progress(_describe([pod.to_dict() for pod in pods]))
+            if (progress := _describe([pod.to_dict() for pod in pods])) != last:
+                complain(progress)
+            last = progress
             time.sleep(_PAUSE_SECONDS)
     except httpx2.HTTPError as error:
         raise Failure(f"cannot have the DaemonSet {name} uninstall: {error}; try again") from None

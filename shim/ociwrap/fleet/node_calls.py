@@ -1,9 +1,14 @@
-"""What the agent asks the installed program to do, on the node, where the files and engine are."""
+"""What the agent asks the installed program to do, on the node, where the files and engine are.
+
+While an upgrade or a rollback waits, the agent and that program are of different releases. So a
+request and its answer, the word "errand" included, must stay as every release knows them.
+"""
 
 import json
 import os
 from collections.abc import Iterator
-from typing import Any, Literal, TypedDict
+from dataclasses import replace
+from typing import Any, TypedDict
 
 from ociwrap.base.call import SYSTEM_STATE
 from ociwrap.base.errors import Failure
@@ -86,24 +91,38 @@ class PolicyFacts(TypedDict, total=False):
     needs: list[str]  # only their being there matters
 
 
-def send(
-    options: Options,
-    errand: Literal["engine", "policy", "survey"],
-    program: str | None = None,
-    **more: object,
-) -> Any:
-    """Have the node's own program, or another, run one of the functions below for its answer.
+def call_engine(options: Options, as_default: bool = False, **change: bool) -> EngineFacts:
+    facts: EngineFacts = _call(replace(options, default=as_default), "engine", None, None, **change)
+    return facts
 
-    During an upgrade the node's program is the last release's, which must understand the request.
-    """
-    request = json.dumps({"errand": errand, "options": vars(options), **more})
-    command = [program or f"{options.prefix}/bin/ociwrap", "agent", "--errand", request]
-    return json.loads(node.run(command, _SECONDS))
+
+def check_policy(
+    options: Options, search_path: str, program: str | None = None, view: node.View | None = None
+) -> PolicyFacts:
+    places = {"path": options.policy_file, "own_files": f"{options.files_directory}/"}
+    facts: PolicyFacts = _call(options, "policy", program, view, search_path=search_path, **places)
+    return facts
+
+
+def call_survey(
+    options: Options, policy: str, ids: list[str], program: str | None, view: node.View | None
+) -> dict[str, list[str]]:
+    refused: dict[str, list[str]] = _call(options, "survey", program, view, path=policy, ids=ids)
+    return refused
+
+
+def _call(
+    options: Options, name: str, program: str | None, view: node.View | None, **arguments: object
+) -> Any:
+    """Have the node's own program, or another, run one of the functions below for its answer."""
+    request = json.dumps({"errand": name, "options": vars(options), **arguments})
+    command = [program or options.launcher, "agent", "--errand", request]
+    return json.loads(node.run(command, _SECONDS, view))
 
 
 def answer(request: Json) -> object:
-    errand: Any = {"engine": engine, "policy": policy, "survey": survey}[request.pop("errand")]
-    return errand(Options(**request.pop("options")), **request)
+    function: Any = {"engine": engine, "policy": policy, "survey": survey}[request.pop("errand")]
+    return function(Options(**request.pop("options")), **request)
 
 
 def _pod_engine(options: Options) -> PodEngine:
@@ -224,5 +243,6 @@ def survey(options: Options, path: str, ids: list[str]) -> dict[str, list[str]]:
                 rule_ids = [i for ids in refused_namespaces([bundle], loaded).values() for i in ids]
             except Failure as failure:
                 rule_ids = [str(failure)]
-            refused |= {name: rule_ids} if rule_ids else {}
+            if rule_ids:
+                refused[name] = rule_ids
     return refused

@@ -1,0 +1,137 @@
+"""Keeps the handler in the engine's files, and in the engine that runs.
+
+When the config is regenerated, the files are written again. The running engine is restarted only
+if it has loaded the regenerated config, and only once the files are right.
+"""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from ociwrap.fleet.actions import Remember, RestartEngine, WriteEngineConfig
+from ociwrap.fleet.decision.plan import Plan, Situation
+from ociwrap.fleet.observed import SILENCE_SECONDS, ConfigChange, Engine, NoEngine
+from ociwrap.fleet.options import Options, program_name
+from ociwrap.fleet.status import Status
+from ociwrap.install.program import is_ociwrap
+
+
+def without_engine(now: Situation, missing: NoEngine) -> Plan:
+    if missing.silent_seconds is not None and missing.silent_seconds < SILENCE_SECONDS:
+        return now.do()
+    return now.say("no-engine", missing.cause)
+
+
+def keep_handler(now: Situation, engine: Engine, if_running: Status) -> Plan:
+    """`if_running` is the node's status as long as the running engine has the handler."""
+    remembered = now.remembered
+    is_default = wants_default(now) and not rival(now, engine)
+    change = ConfigChange(remembered.gives_up_default, True, is_default, remembered.has_registered)
+
+    # First the files. If they cannot be put right, a restart might leave the engine down.
+    writing = WriteEngineConfig(change, engine.loaded, is_repair=remembered.has_enforced)
+    write_failure = None
+    if engine.written != change:
+        write_failure = now.failure_of(writing, now.wanted.timers.retry)
+        if not write_failure:
+            return now.remembering(gives_up_default=False).do(writing)
+
+    # Then the running engine, which lacks the handler or the default.
+    if lapse := _lapse(now, engine, is_default):
+        if hindrance := write_failure or _back_off(now):
+            return now.say(lapse.state, f"{lapse.message}; {hindrance}")
+        # The kubelet may restart with the engine, and then fails each pod whose label is gone.
+        message = f"{lapse.message}; restarting it"
+        return _restart(now, engine, Status("restarting", message, None, remembered.has_registered))
+
+    # Or which has them, but with other settings. For those, one restart is all that is tried.
+    name = now.wanted.options.handler
+    running = engine.loaded.handlers.get(name), engine.loaded.default == name
+    if running == _settings_in_files(engine):
+        now = now.remembering(restarted_for=None)
+    elif not write_failure and remembered.restarted_for != _settings_in_files(engine):
+        pause = _back_off(now)
+        delay = f"{engine.files['name']} has yet to read its config: {pause or 'restarting it'}"
+        status = replace(if_running.adding(delay), obstacle=if_running.obstacle or delay)
+        return Plan(remembered, status=status) if pause else _restart(now, engine, status)
+
+    now = now.remembering(has_registered=True, has_enforced=True)
+    if now.seen.time > remembered.restarted + now.wanted.timers.steady:
+        now = now.remembering(restarts=0)
+    return Plan(now.remembered, status=if_running.adding(write_failure))
+
+
+def remove_handler(now: Situation, engine: Engine) -> Plan:
+    """The status is `no-handler` once that is done, and until then `restarting`."""
+    writing = WriteEngineConfig(ConfigChange(removes=True), engine.loaded)
+    if engine.written != writing.change:
+        if failure := now.failure_of(writing, now.wanted.timers.retry):
+            return now.say("restarting", failure)
+        return now.do(writing)
+    if not has_handler(now, engine):
+        return now.say("no-handler", "uninstalled")
+    if pause := _back_off(now):
+        return now.say("restarting", pause)
+    return _restart(now, engine, Status("restarting", "restarting the engine"))
+
+
+def has_handler(now: Situation, engine: Engine) -> bool:
+    handler = engine.loaded.handlers.get(now.wanted.options.handler)
+    return handler is not None and is_ociwrap(handler["program"])
+
+
+def wants_default(now: Situation) -> bool:
+    active = now.remembered.revision
+    return active is not None and active.is_default
+
+
+def rival(now: Situation, engine: Engine) -> str | None:
+    """Say so if another agent keeps its own handler the default. The two would never settle."""
+    name = engine.loaded.default
+    other = engine.loaded.handlers.get(name)
+    if not wants_default(now) or name == now.wanted.options.handler or not other:
+        return None
+    prefix = str(Path(other["program"]).parent.parent)
+    theirs = now.seen.neighbours.get(Options(name, prefix).own_directory)
+    if theirs and theirs.revision and theirs.revision.is_default:
+        return f"the handler {name} stays the default; only one release can have default: true"
+    return None
+
+
+def _lapse(now: Situation, engine: Engine, is_default: bool) -> Status | None:
+    """Say why the running engine does not judge the pods that it should."""
+    which, name = engine.files["name"], now.wanted.options.handler
+    handler = engine.loaded.handlers.get(name)
+    if not handler:
+        return Status("no-handler", f"{which} has no handler {name}")
+    program = handler["program"] or "runc"
+    if name not in engine.sharing or Path(program).name != program_name(name):
+        return Status("no-handler", f"{which}'s handler {name} runs {program}")
+    if is_default and engine.loaded.default != name:
+        return Status("not-default", f"{which}'s default handler is {engine.loaded.default}")
+    return None
+
+
+def _settings_in_files(engine: Engine) -> object:
+    return engine.files["handler"], engine.files["is_default"]
+
+
+def _back_off(now: Situation) -> str | None:
+    """Say why the engine may not be restarted yet."""
+    remembered, pauses = now.remembered, now.wanted.timers.before_restart
+    due = remembered.restarted + pauses[min(remembered.restarts, len(pauses) - 1)]
+    last = now.seen.outcomes.get(RestartEngine)
+    is_of_this_round = last is not None and last.age <= 0
+    # A last restart that lies in the future means that the clock was set back.
+    if not is_of_this_round and not remembered.restarted <= now.seen.time < due:
+        return None
+    cause = last.failure if last and last.failure else "it was restarted a short while ago"
+    return f"{cause}, so the next restart is at {time.strftime('%H:%M:%S UTC', time.gmtime(due))}"
+
+
+def _restart(now: Situation, engine: Engine, status: Status) -> Plan:
+    counted = now.remembering(restarts=now.remembered.restarts + 1, restarted=now.seen.time)
+    # It is counted first, since the restart may take the agent's pod with it.
+    actions = Remember(counted.remembered), RestartEngine(engine.files["restart"])
+    done = counted.remembering(restarted_for=_settings_in_files(engine))
+    return Plan(done.remembered, [*actions], status)

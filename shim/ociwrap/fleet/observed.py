@@ -1,0 +1,94 @@
+"""What an agent sees of its node in one pass. It is plain data, which a test can write down."""
+
+from dataclasses import dataclass, field
+
+from ociwrap.fleet.cri import Container, Loaded
+from ociwrap.fleet.node_calls import EngineFacts, PolicyFacts
+from ociwrap.fleet.store import Remembered
+
+# An engine that restarts is silent for a while, and starts nothing meanwhile.
+SILENCE_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class ConfigMap:
+    files: dict[str, bytes]
+    number: int  # Helm's revision
+    digest: str  # of the files, as the chart made them
+
+
+@dataclass(frozen=True)
+class Program:
+    current: str | None  # the release that the engine calls; "" for a program that is no release
+    has_whole_copy: bool  # of the agent's own release
+    other_works: bool = False  # the current one is not the agent's, and runs
+
+
+@dataclass(frozen=True)
+class ConfigChange:
+    """What `ociwrap uninstall` and then `ociwrap install` are to do to the engine's files."""
+
+    removes: bool = False
+    adds: bool = False
+    as_default: bool = False
+    owns_name: bool = False  # a handler of this name was the agent's, so it may be taken back
+
+
+@dataclass(frozen=True)
+class Engine:
+    files: EngineFacts  # what its config says
+    loaded: Loaded  # what it runs with
+    sharing: dict[str, str]  # each loaded handler that calls the agent's program, with its policy
+    # The agent's last change, unless the files or the running engine have changed since.
+    written: ConfigChange | None
+
+
+@dataclass(frozen=True)
+class NoEngine:
+    cause: str
+    # For how long a known engine has not answered. None if none was found.
+    silent_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Refusals:
+    """The running containers that a policy refuses, each with the rule ids."""
+
+    after: dict[Container, list[str]]  # under the revision and program that were tried
+    before: dict[Container, list[str]]  # under those in force
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What the node made of a revision that is not active yet."""
+
+    policy: PolicyFacts
+    refusals: list[Refusals] = field(default_factory=list)  # for each handler that was surveyed
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The last attempt at one kind of action."""
+
+    action: object
+    age: float  # in seconds when this round began, so it is negative for one of this round
+    failure: str | None = None
+    trial: Trial | None = None
+
+
+@dataclass(frozen=True)
+class Observed:
+    time: float
+    config_map: ConfigMap | None
+    program: Program
+    engine: Engine | NoEngine
+    policy: PolicyFacts  # of the active revision; empty if there is none, or its files have drifted
+    policy_failure: str | None = None  # why the program could not be asked for that
+    drifted: list[str] = field(default_factory=list)  # names of the active revision's files
+    unclaimed_policy: bytes | None = None  # what the node has, while there is no active revision
+    mark: str | None = None  # where the link that marks the agent's namespace leads
+    # Each running container, with the hashes of the policies that its records name.
+    containers: dict[Container, list[str | None]] = field(default_factory=dict)
+    neighbours: dict[str, Remembered] = field(default_factory=dict)  # other agents, by directory
+    outcomes: dict[type, Outcome] = field(default_factory=dict)
+    store_failure: str | None = None

@@ -1,0 +1,253 @@
+"""Reads the node for the reconciler. What is costly to ask is kept until it may have changed."""
+
+import math
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from ociwrap.base import files
+from ociwrap.base.call import SYSTEM_STATE
+from ociwrap.base.errors import Failure
+from ociwrap.fleet import node, node_calls, store
+from ociwrap.fleet.actions import Action, Result, Written
+from ociwrap.fleet.cri import Container, Loaded, RunningEngine
+from ociwrap.fleet.node_calls import EngineFacts, PolicyFacts
+from ociwrap.fleet.observed import (
+    SILENCE_SECONDS,
+    ConfigChange,
+    ConfigMap,
+    Engine,
+    NoEngine,
+    Observed,
+    Outcome,
+    Program,
+    Trial,
+)
+from ociwrap.fleet.program_copy import Original
+from ociwrap.fleet.store import Remembered, Revision, Store
+from ociwrap.fleet.wanted import Wanted
+from ociwrap.install.program import is_ociwrap, policy_of
+from ociwrap.install.releases import own_release
+from ociwrap.policy.current import LARGEST_POLICY
+from ociwrap.state.records import read_record
+
+MOUNTED_POLICY = "/policy"
+_STAMP = "helm-release"  # the ConfigMap's key for Helm's revision and the digest
+_PROGRAM_SECONDS = 120
+_Value = TypeVar("_Value")
+
+
+class _Kept(Generic[_Value]):
+    """The last answer to a question. It holds for some time, while its key stays the same."""
+
+    def __init__(self, value: _Value) -> None:
+        self.value = value
+        self._key: object = None
+        self._until = 0.0
+
+    def is_stale(self, key: object = None) -> bool:
+        return key != self._key or time.monotonic() > self._until
+
+    def keep(self, value: _Value, seconds: float, key: object = None) -> None:
+        self.value, self._key, self._until = value, key, time.monotonic() + seconds
+
+    def expire(self) -> None:
+        self._until = 0
+
+
+class Observer:
+    def __init__(self, wanted: Wanted) -> None:
+        self._wanted, self._options, self._timers = wanted, wanted.options, wanted.timers
+        self._original = Original(own_release()[0])
+        self._engine = EngineObserver(wanted)
+        self._has_whole_copy = _Kept(False)
+        self._other_works = _Kept(False)
+        self._policy = _Kept[PolicyFacts]({})
+        self._containers = _Kept[dict[Container, list[str | None]]]({})
+        self._neighbours = _Kept[dict[str, Remembered]]({})
+        self._outcomes: dict[type, tuple[float, Outcome]] = {}
+
+    def note(self, action: Action, result: Result, failure: str | None = None) -> None:
+        """Take note of how an action went, for the passes that follow."""
+        trial = result if isinstance(result, Trial) else None
+        self._outcomes[type(action)] = time.monotonic(), Outcome(action, 0, failure, trial)
+        self._has_whole_copy.expire()
+        if isinstance(result, Written):
+            self._engine.note(result)
+
+    def observe(self, kept: Store, round_began: float) -> Observed:
+        active = kept.remembered.revision
+        drifted = self._drifted(active)
+        engine = self._engine.observe()
+        policy: PolicyFacts = {}
+        policy_failure = None
+        if isinstance(engine, Engine) and active and not drifted:
+            try:
+                policy = self._check_policy(engine.files["search_path"])
+            except Failure as failure:
+                policy_failure = str(failure)
+                self._has_whole_copy.expire()
+                self._other_works.expire()
+        outcomes = self._outcomes.items()
+        return Observed(
+            time=time.time(),
+            config_map=_read_config_map(),
+            program=self._program(kept.remembered),
+            engine=engine,
+            policy=policy,
+            policy_failure=policy_failure,
+            drifted=drifted,
+            unclaimed_policy=None if active else self._read_policy(),
+            mark=self._mark(),
+            containers=self._running(engine) if isinstance(engine, Engine) else {},
+            neighbours=self._read_neighbours(engine),
+            outcomes={kind: replace(one, age=round_began - at) for kind, (at, one) in outcomes},
+            store_failure=kept.failure,
+        )
+
+    def _drifted(self, active: Revision | None) -> list[str]:
+        contents = active.files.items() if active else ()
+        return [n for n, data in contents if not node.holds(self._options.place_of(n), data)]
+
+    def _read_policy(self) -> bytes | None:
+        with suppress(OSError):
+            return files.read_file(str(node.path(self._options.policy_file)), LARGEST_POLICY)[0]
+        return None
+
+    def _mark(self) -> str | None:
+        mark = node.entry(f"{self._options.own_directory}/{self._wanted.namespace}")
+        return str(mark.readlink()) if mark.is_symlink() else None
+
+    def _program(self, remembered: Remembered) -> Program:
+        launcher = [self._options.launcher]
+        releases = f"{self._options.prefix}/releases"
+        called = node.path(self._options.launcher)
+        current = called.parents[1].name if called.exists() else None
+        if current is not None and called != node.path(f"{releases}/{current}/bin/ociwrap"):
+            current = ""
+        if self._has_whole_copy.is_stale(stamps := node.stamps(launcher)):
+            is_whole = self._original.matches(node.path(f"{releases}/{self._wanted.release}"))
+            self._has_whole_copy.keep(is_whole, self._timers.recheck, stamps)
+        if current in (None, self._wanted.release) or remembered.has_installed:
+            return Program(current, self._has_whole_copy.value)
+        if self._other_works.is_stale(current):
+            self._other_works.keep(_works(self._options.launcher), math.inf, current)
+        return Program(current, self._has_whole_copy.value, self._other_works.value)
+
+    def _check_policy(self, search_path: str) -> PolicyFacts:
+        if self._policy.is_stale(self._named_by(self._policy.value)):
+            facts = node_calls.check_policy(self._options, search_path)
+            seconds = self._timers.recheck if facts["faults"] else self._timers.refresh
+            self._policy.keep(facts, seconds, self._named_by(facts))
+        return self._policy.value
+
+    def _named_by(self, facts: PolicyFacts) -> object:
+        """The program is among these, since another may give the same files another hash."""
+        read = [self._options.launcher, self._options.policy_file]
+        read += [*facts.get("sources", ()), *facts.get("reads", ())]
+        return node.stamps(read), [node.path(path).exists() for path in facts.get("needs", ())]
+
+    def _running(self, engine: Engine) -> dict[Container, list[str | None]]:
+        if self._containers.is_stale():
+            known = self._containers.value
+            with suppress(Failure):  # the next pass will find the engine silent
+                running = RunningEngine(engine.files).containers()
+                found = {one: known.get(one) or _recorded_hashes(one) for one in running}
+                self._containers.keep(found, self._timers.recount)
+        return self._containers.value
+
+    def _read_neighbours(self, engine: Engine | NoEngine) -> dict[str, Remembered]:
+        """Look below this agent's prefix, and below that of any other handler of ociwrap's."""
+        handlers = engine.loaded.handlers.values() if isinstance(engine, Engine) else ()
+        programs = {self._options.launcher, *(handler["program"] for handler in handlers)}
+        prefixes = {Path(one).parent.parent for one in programs if is_ociwrap(one)}
+        directories = {
+            f"{prefix}/agents/{found.parent.name}"
+            for prefix in prefixes
+            if prefix.is_absolute()
+            for found in node.path(prefix).glob(f"agents/*/{store.NAME}")
+        }
+        paths = {
+            d: f"{d}/{store.NAME}" for d in sorted(directories - {self._options.own_directory})
+        }
+        if self._neighbours.is_stale(stamps := node.stamps(paths.values())):
+            states = {directory: store.read_state(path) for directory, path in paths.items()}
+            self._neighbours.keep(states, math.inf, stamps)
+        return self._neighbours.value
+
+
+class EngineObserver:
+    def __init__(self, wanted: Wanted) -> None:
+        self._options, self._timers = wanted.options, wanted.timers
+        self._found = _Kept[EngineFacts | NoEngine](NoEngine(""))
+        self._written = _Kept[ConfigChange | None](None)
+        self._silent_since: float | None = None
+
+    def note(self, written: Written) -> None:
+        self._found.keep(written.files, self._timers.retry)
+        key = node.stamps(written.files["files"]), written.loaded
+        self._written.keep(written.change, self._timers.refresh, key)
+
+    def observe(self) -> Engine | NoEngine:
+        found = self._find()
+        if isinstance(found, NoEngine):
+            return found
+        try:
+            loaded = RunningEngine(found).loaded()
+        except Failure as failure:
+            self._silent_since = self._silent_since or time.monotonic()
+            return NoEngine(str(failure), time.monotonic() - self._silent_since)
+        self._silent_since = None
+        has_changed = self._written.is_stale((node.stamps(found["files"]), loaded))
+        written = None if has_changed else self._written.value
+        return Engine(found, loaded, self._sharing(loaded), written)
+
+    def _find(self) -> EngineFacts | NoEngine:
+        """Look again while there is none, and when one stays silent: it may be another now."""
+        launcher = node.stamps([self._options.launcher])
+        is_missing = isinstance(self._found.value, NoEngine)
+        is_silent = self._silent_since and time.monotonic() > self._silent_since + SILENCE_SECONDS
+        if (is_missing or is_silent) and self._found.is_stale(launcher):
+            try:
+                self._found.keep(
+                    node_calls.call_engine(self._options), self._timers.retry, launcher
+                )
+            except Failure as failure:
+                cause = f"cannot keep the engine's config: {failure}"
+                self._found.keep(NoEngine(cause), self._timers.retry, launcher)
+        return self._found.value
+
+    def _sharing(self, loaded: Loaded) -> dict[str, str]:
+        shared = node.path(self._options.launcher)
+        programs = {name: handler["program"] for name, handler in loaded.handlers.items()}
+        return {
+            name: policy_of(program, node.entry)
+            for name, program in programs.items()
+            if is_ociwrap(program) and program.startswith("/") and node.path(program) == shared
+        }
+
+
+def _read_config_map() -> ConfigMap | None:
+    for _attempt in range(3):
+        with suppress(OSError):  # the kubelet has switched the link meanwhile
+            directory = Path(MOUNTED_POLICY, "..data").resolve()
+            contents = {path.name: path.read_bytes() for path in directory.iterdir()}
+            number, _, digest = contents.pop(_STAMP, b"").decode(errors="replace").partition(" ")
+            return ConfigMap(contents, int(number) if number.isdecimal() else 0, digest)
+    return None
+
+
+def _works(program: str) -> bool:
+    try:
+        node.run([program, "policy", "schema"], _PROGRAM_SECONDS)
+    except Failure:
+        return False
+    return True
+
+
+def _recorded_hashes(container: Container) -> list[str | None]:
+    paths = node.path(f"{SYSTEM_STATE}/containers").glob(f"*/{container.id}")
+    records = filter(None, (read_record(str(path)) for path in paths))
+    return [record.get("policy_hash") for record in records]
