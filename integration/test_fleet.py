@@ -123,7 +123,8 @@ def test_a_rendered_chart_from_plain_manifests_to_uninstall(built, released, roo
         pod.wait_for_phase("Running")
 
         # Rendered against the cluster, the chart has its hook, which kubectl starts at once.
-        cluster.apply("--dry-run=server", f"--kubeconfig={cluster.kubeconfig}", policy=first)
+        live = "--dry-run=server", "--take-ownership", f"--kubeconfig={cluster.kubeconfig}"
+        cluster.apply(*live, policy=first)
         cluster.await_output("so it is left as it is", "logs", "job/ociwrap")
         cluster.await_rollout()
         assert IMAGE.rpartition(":")[2] in lab.output(

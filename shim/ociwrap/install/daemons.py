@@ -61,12 +61,15 @@ def _service_of(pid: int) -> str | None:
 
 
 def _is_the_hosts(pid: int, service: str | None) -> bool:
-    """Leave containers out, since we run a daemon's program. Services may unshare mounts."""
+    """Leave containers out, since we run a daemon's program."""
 
-    def shares(name: str) -> bool:
-        return os.path.samefile(f"/proc/{pid}/{name}", f"/proc/self/{name}")
+    def shares(name: str, other: str = "self") -> bool:
+        return os.path.samefile(f"/proc/{pid}/{name}", f"/proc/{other}/{name}")
 
-    return shares("ns/mnt") or bool(service and shares("ns/pid") and shares("root"))
+    if shares("ns/mnt"):
+        return True
+    # A service may have mounts of its own, and so have we, in the agent's trial of a policy.
+    return shares("ns/pid") and shares("root") and (bool(service) or shares("ns/mnt", "1"))
 
 
 def restart_command(daemon: Daemon | None, usual: str, *words: str) -> str:
