@@ -46,8 +46,9 @@ def test_every_phase_belongs_to_a_verb():
         if isinstance(n, ast.FunctionDef) and "Steps" in names_in(n.returns)
     }
     listed = [n for n in statements if isinstance(n, ast.Assign) and "AUDIT" not in n.targets[0].id]
+    nested = [n for n in ast.walk(MODULES["judge/order.py"]) if isinstance(n, ast.YieldFrom)]
     assert len(phases) > 10
-    assert phases - set().union(*map(names_in, listed)) == set()
+    assert phases - set().union(*map(names_in, listed + nested)) == set()
 
 
 @pytest.mark.parametrize("name", [n for n in MODULES if n.startswith("steps/") and "__" not in n])

@@ -6,13 +6,13 @@ import os
 import pytest
 
 from ociwrap.base.errors import Failure
-from ociwrap.policy import current
+from ociwrap.policy import current, names
 from tests.support.wrapper import recorded
 
 
 @pytest.fixture
 def etc(tmp_path, monkeypatch):
-    monkeypatch.setattr(current, "CONFIG_DIRECTORY", str(tmp_path))
+    monkeypatch.setattr(names, "CONFIG_DIRECTORY", str(tmp_path))
     for name in ("OCIWRAP_POLICY", "OCIWRAP_HANDLER"):
         monkeypatch.delenv(name, raising=False)
     return tmp_path
@@ -34,7 +34,7 @@ def test_the_lookup_order(etc, monkeypatch):
     assert chosen() == "nvidia"
 
 
-@pytest.mark.parametrize("name", current.BUILT_INS)
+@pytest.mark.parametrize("name", names.BUILT_INS)
 def test_an_empty_file_that_a_pod_had_made_loosens_no_built_in(etc, monkeypatch, name):
     (etc / f"{name}.toml").touch()
     monkeypatch.setenv("OCIWRAP_HANDLER", name)

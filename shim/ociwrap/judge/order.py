@@ -12,7 +12,7 @@ from ociwrap.policy.select import table_of, tables_in_use
 from ociwrap.steps.devices.filter import deny_runtimes_own, drop_device_rules, filter_devices
 from ociwrap.steps.devices.mounts import filter_mounts
 from ociwrap.steps.devices.requests import read_annotated_request
-from ociwrap.steps.gates import allow_lists, binds, exposure, namespaces, privilege, users
+from ociwrap.steps.gates import allow_lists, binds, exposure, namespaces, privilege
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def _gates(case: Case) -> Steps:
     yield privilege.judge_privilege
     yield namespaces.judge_host_namespaces
     yield namespaces.judge_hostname
-    yield users.judge_user
+    yield from _least_ids(case)
     yield exposure.judge_propagation
     yield exposure.judge_proc
     yield binds.judge_binds
@@ -103,6 +103,13 @@ def _gates(case: Case) -> Steps:
     yield allow_lists.judge_net_devices
     yield allow_lists.judge_sysctls
     yield allow_lists.judge_annotations
+
+
+def _least_ids(case: Case) -> Steps:
+    if case.settings["gates.min-uid"] or case.settings["gates.min-gid"]:
+        from ociwrap.steps.gates.users import judge_user
+
+        yield judge_user
 
 
 def _guards_the_system(case: Case) -> bool:
@@ -267,7 +274,7 @@ def _knative(case: Case) -> Steps:
 
 def _process_gates(case: Case) -> Steps:
     yield privilege.judge_privilege
-    yield users.judge_user
+    yield from _least_ids(case)
 
 
 def _carried_edits(case: Case) -> Steps:

@@ -10,8 +10,8 @@ from ociwrap.base.spelling import nearest
 from ociwrap.base.types import Json
 from ociwrap.decision.types import RuleId
 from ociwrap.policy import values
-from ociwrap.policy.current import locate
 from ociwrap.policy.document import Document, Place
+from ociwrap.policy.names import locate
 
 VERSION = 1
 _REQUIRED = ("name", "input", "verdict")

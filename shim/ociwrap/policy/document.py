@@ -14,7 +14,7 @@ from ociwrap.base.errors import Failure
 from ociwrap.base.lean import digest
 from ociwrap.base.text import decode
 from ociwrap.base.types import Json
-from ociwrap.policy.current import BUILT_INS, LARGEST_POLICY, file_of
+from ociwrap.policy.names import BUILT_INS, LARGEST_POLICY, file_of
 from ociwrap.policy.types import Source
 
 # Keys from the top of the file. A rule's is ("rule", INDEX, ...).

@@ -7,10 +7,10 @@ from typing import cast, get_args
 from ociwrap.base.errors import Failure
 from ociwrap.base.lean import digest
 from ociwrap.base.spelling import nearest
-from ociwrap.policy.current import BUILT_INS, choose_policy, locate
 from ociwrap.policy.document import Document
 from ociwrap.policy.keys import KEYS
 from ociwrap.policy.layers import Layer, PolicyFile, RuleLayer
+from ociwrap.policy.names import BUILT_INS, choose_policy, locate
 from ociwrap.policy.resource_values import conflicts
 from ociwrap.policy.select import apply_change, resource_options
 from ociwrap.policy.settings import Settings

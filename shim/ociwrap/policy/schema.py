@@ -6,11 +6,11 @@ It knows names, shapes and choices. `policy check` knows the rest.
 from ociwrap.base.types import Json
 from ociwrap.oci.schema import HOOK_STAGES
 from ociwrap.policy import values
-from ociwrap.policy.current import BUILT_INS
 from ociwrap.policy.hook_values import FIELDS, hook
 from ociwrap.policy.key_kinds import Key, ListKey, TableKey
 from ociwrap.policy.keys import KEYS
 from ociwrap.policy.layers import ALIASES, CONDITIONS, FILE_KEYS, RULE_KEYS, VERSION
+from ociwrap.policy.names import BUILT_INS
 
 _SCALAR = {"type": ["string", "number"]}
 

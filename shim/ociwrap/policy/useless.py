@@ -11,12 +11,12 @@ from typing import Any
 from ociwrap.base.globs import is_pattern
 from ociwrap.linux.capabilities import REACH_THE_NODE, REACH_THROUGH, UNASKED
 from ociwrap.oci.subject import FACTS
-from ociwrap.policy.current import BUILT_INS
 from ociwrap.policy.key_kinds import AllowListKey, ListKey, TableKey
 from ociwrap.policy.keys import KEYS
 from ociwrap.policy.layers import Entry, Layer, RuleLayer
 from ociwrap.policy.loader import LoadedPolicy
 from ociwrap.policy.loosening import by_glob, by_path
+from ociwrap.policy.names import BUILT_INS
 from ociwrap.policy.select import apply_change
 from ociwrap.policy.toml_text import toml_value
 

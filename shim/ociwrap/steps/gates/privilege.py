@@ -10,7 +10,6 @@ from ociwrap.decision.findings import Remedy
 from ociwrap.linux import capabilities
 from ociwrap.oci.access import held_capabilities, is_bind, is_read_only, items, remove_capabilities
 from ociwrap.steps.gates.namespaces import is_in_host_user_namespace, is_in_hosts
-from ociwrap.steps.gates.users import maps_host_root
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +31,7 @@ def judge_privilege(case: Case) -> None:
         case.refuse("gates.privileged", "process", message, _OPEN_GATE)
     has_host_users = is_in_host_user_namespace(case)
     # In a user namespace capabilities are void, but the host's root owns the kernel's files.
-    writable = _writable_kernel_mounts(case) if has_host_users or maps_host_root(case) else []
+    writable = _writable_kernel_mounts(case) if has_host_users or _maps_host_root(case) else []
     if writable and is_a_users_own(case):
         writable = []
     needs_open_gate = any(remedy is _OPEN_GATE for *_, remedy in writable)
@@ -42,6 +41,18 @@ def judge_privilege(case: Case) -> None:
     for mount, what, narrowest in writable:
         remedy = _OPEN_GATE if needs_open_gate and narrowest is _ALLOW_CGROUPS else narrowest
         case.refuse("gates.privileged", case.mount_path(mount), f"privileged: {what}", remedy)
+
+
+def _maps_host_root(case: Case) -> bool:
+    """Test whether a user namespace gives the container the real root's uid."""
+    from ociwrap.steps.gates.users import id_ranges
+
+    with case.reading("linux.namespaces"):
+        if any(size and not on_host for _, on_host, size in id_ranges(case.spec, "uid", case.host)):
+            from ociwrap.host.cgroups import is_rootless
+
+            return not is_rootless(case.spec, case.host)
+    return False
 
 
 def is_a_users_own(case: Case) -> bool:

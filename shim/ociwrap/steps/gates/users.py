@@ -39,7 +39,7 @@ def _judge_ids(
     if not (least := case.settings[gate]):
         return
     try:
-        ranges = _mappings(case.spec, kind, case.host)
+        ranges = id_ranges(case.spec, kind, case.host)
     except Unreadable as error:
         case.cannot_judge("linux.namespaces", error)
         return
@@ -54,7 +54,7 @@ def _judge_ids(
             case.refuse(gate, path, message, Remedy(gate, lowest))
 
 
-def _mappings(spec: Spec, kind: str, host: Host) -> list[list[int]]:
+def id_ranges(spec: Spec, kind: str, host: Host) -> list[list[int]]:
     """List the id ranges, each as its first id inside, its first on the host, and its length."""
     found = namespace(spec, "user")
     if not found or shares_with_host(spec, host, "user"):
@@ -66,13 +66,3 @@ def _mappings(spec: Spec, kind: str, host: Host) -> list[list[int]]:
         return [[int(word) for word in line.split()] for line in text.splitlines()]
     stated = items(spec, "linux.uidMappings") if kind == "uid" else items(spec, "linux.gidMappings")
     return [[m.get("containerID") or 0, m.get("hostID") or 0, m.get("size") or 0] for m in stated]
-
-
-def maps_host_root(case: Case) -> bool:
-    """Test whether a user namespace gives the container the real root's uid."""
-    with case.reading("linux.namespaces"):
-        if any(size and not on_host for _, on_host, size in _mappings(case.spec, "uid", case.host)):
-            from ociwrap.host.cgroups import is_rootless
-
-            return not is_rootless(case.spec, case.host)
-    return False
