@@ -80,6 +80,8 @@ class Plan:
     def __init__(self) -> None:
         self.effects: list[Effect] = []
         self.request: Request | None = None  # the devices to provide
+        # A pod's requests for GPUs, by mounts and by the variable, if its allocation must decide.
+        self.unproven: tuple[Request | None, Request | None] = None, None
         self.grants: list[Devices] = []  # those provided, which the device filter leaves in place
         self.host_nodes: dict[str, str] = {}  # the host's device node for each, by its numbers
         self.carried: CarriedEdits = {}

@@ -130,6 +130,10 @@ def _requests(case: Case) -> Steps:
             from ociwrap.nvidia.request import read_gpu_request
 
             yield read_gpu_request
+    if any(case.plan.unproven):
+        from ociwrap.nvidia.allocated import hold_to_allocation
+
+        yield hold_to_allocation
     if case.plan.request:
         from ociwrap.judge.providers import provide_requested
 

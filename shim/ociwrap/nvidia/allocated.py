@@ -29,10 +29,17 @@ _REMEDIES = {
 }
 
 
-def allocated_request(
+def hold_to_allocation(case: Case) -> None:
+    """Cut a pod's request for GPUs down to its allocation."""
+    by_mounts, by_variable = case.plan.unproven
+    if asked := by_mounts or by_variable:
+        with case.reading(asked.path):
+            case.plan.request = _allocated_request(case, by_mounts, by_variable)
+
+
+def _allocated_request(
     case: Case, by_mounts: Request | None, by_variable: Request | None
 ) -> Request | None:
-    """Cut a pod's request for GPUs down to its allocation."""
     marked = by_mounts and _own_part(case, by_mounts, _BY_MOUNT)
     if case.settings[channels.TRUST_VARIABLE]:
         return marked or by_variable

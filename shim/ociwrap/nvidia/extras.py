@@ -8,10 +8,12 @@ from __future__ import annotations
 from ociwrap.base.errors import shorten
 from ociwrap.base.globs import matches_any
 from ociwrap.base.lean import join_path
+from ociwrap.decision.case import Request
 from ociwrap.decision.findings import Remedy
+from ociwrap.nvidia import request as channels
 from ociwrap.nvidia.placement import READ_ONLY, Placement
-from ociwrap.nvidia.request import imex_channels, is_privileged, needs_allocation
-from ociwrap.steps.devices.requests import ignore_request
+from ociwrap.oci.access import environment
+from ociwrap.steps.devices.requests import ignore_request, split_names
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,7 +47,7 @@ def add_extras(
             continue
         names = [path.removeprefix(dev) for p in patterns for path in case.host.expand(p, dev)]
         capability = extra.removeprefix("mig-")
-        if not patterns and not is_privileged(case.spec):
+        if not patterns and not channels.is_privileged(case.spec):
             ignore_request(case, "process.env", f"ignored {variable}: it needs CAP_SYS_ADMIN")
         elif not patterns and driver.kernel.capability_minor(capability) is not None:
             names = [driver.capability_node(capability)]
@@ -82,12 +84,28 @@ def _may_have_channel(case: Case, channel: str) -> bool:
 
 
 def _keeps_allocated(case: Case) -> bool:
-    return case.settings["devices.keep-allocated"] and needs_allocation(case)
+    return case.settings["devices.keep-allocated"] and channels.needs_allocation(case)
+
+
+def _imex_request(case: Case) -> Request | None:
+    marked = [one for one in channels.markers(case.spec) if one[0].startswith("imex/")]
+    by_mounts = None
+    if marked:
+        ids = [name.removeprefix("imex/") for name, _ in marked]
+        by_mounts = channels.if_mounts_count(case, Request(ids, case.mount_path(marked[0][1])))
+    named = split_names(environment(case.spec).get(channels.IMEX_VARIABLE, ""))
+    ids = [name for name in named if name != "all"]
+    by_variable = Request(ids, "process.env") if ids else None
+    if (by_mounts or by_variable) and channels.needs_allocation(case):
+        from ociwrap.nvidia.allocated import allocated_channels
+
+        return allocated_channels(case, by_mounts, by_variable)
+    return by_mounts or channels.if_variable_counts(case, by_variable)
 
 
 def _add_imex_channels(case: Case, nodes: DriverNodes) -> None:
     """Grant the IMEX channels that exist. None is made: that is for an administrator to do."""
-    request = imex_channels(case)
+    request = _imex_request(case)
     if not request:
         return
     for channel in request.ids:

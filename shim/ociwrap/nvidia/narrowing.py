@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from ociwrap.nvidia.driver import find_driver
 from ociwrap.nvidia.kernel import NoDriver
-from ociwrap.nvidia.provider import GPU_KINDS
-from ociwrap.nvidia.request import DRIVER_KIND
+from ociwrap.nvidia.request import DRIVER_KIND, GPU_KINDS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

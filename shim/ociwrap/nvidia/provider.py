@@ -5,15 +5,12 @@ from __future__ import annotations
 from ociwrap.nvidia.driver import find_driver
 from ociwrap.nvidia.gpus import inject_gpus
 from ociwrap.nvidia.kernel import NeedsCdiFile, NoDriver
-from ociwrap.nvidia.request import DRIVER_KIND, GPU_KIND
+from ociwrap.nvidia.request import DRIVER_KIND, GPU_KIND, GPU_KINDS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ociwrap.decision.case import Case
     from ociwrap.host.cdi_registry import CdiFile
-
-# The driver answers for these unless a file defines the kind.
-GPU_KINDS = (GPU_KIND, "k8s.device-plugin.nvidia.com/gpu", "management.nvidia.com/gpu")
 
 
 def provide_with_gpus(case: Case, names: list[str], path: str) -> None:

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from ociwrap.oci.types import Hook, Mount, Spec
 
 GPU_KIND = "nvidia.com/gpu"
+# The driver answers for these unless a file defines the kind.
+GPU_KINDS = (GPU_KIND, "k8s.device-plugin.nvidia.com/gpu", "management.nvidia.com/gpu")
 # No CDI file is asked for this kind.
 DRIVER_KIND = "runtime.nvidia.com/gpu"
 _MARKERS = "/var/run/nvidia-container-devices"
@@ -72,32 +74,15 @@ def needs_allocation(case: Case) -> bool:
 
 def read_gpu_request(case: Case) -> None:
     """Take the marker mounts, or else the variable, as the container's request."""
-    by_mounts = _if_mounts_count(case, _from_mounts(case))
+    by_mounts = if_mounts_count(case, _from_mounts(case))
     by_variable = _from_environment(case.spec, case.settings["nvidia.swarm-resources"])
-    asked = by_mounts or by_variable
-    if asked and needs_allocation(case):
-        from ociwrap.nvidia.allocated import allocated_request
-
-        with case.reading(asked.path):
-            case.plan.request = allocated_request(case, by_mounts, by_variable)
-    else:
-        case.plan.request = by_mounts or _if_variable_counts(case, by_variable)
-
-
-def imex_channels(case: Case) -> Request | None:
-    marked = [(n.removeprefix("imex/"), m) for n, m in _markers(case.spec) if n.startswith("imex/")]
-    by_mounts = Request([n for n, _ in marked], case.mount_path(marked[0][1])) if marked else None
-    by_mounts = _if_mounts_count(case, by_mounts)
-    ids = [n for n in split_names(environment(case.spec).get(IMEX_VARIABLE, "")) if n != "all"]
-    by_variable = Request(ids, "process.env") if ids else None
     if (by_mounts or by_variable) and needs_allocation(case):
-        from ociwrap.nvidia.allocated import allocated_channels
+        case.plan.unproven = by_mounts, by_variable
+    else:
+        case.plan.request = by_mounts or if_variable_counts(case, by_variable)
 
-        return allocated_channels(case, by_mounts, by_variable)
-    return by_mounts or _if_variable_counts(case, by_variable)
 
-
-def _if_mounts_count(case: Case, asked: Request | None) -> Request | None:
+def if_mounts_count(case: Case, asked: Request | None) -> Request | None:
     if not asked or case.settings[_TRUST_MOUNTS]:
         return asked
     message = "ignored a device request made by a volume mount"
@@ -105,7 +90,7 @@ def _if_mounts_count(case: Case, asked: Request | None) -> Request | None:
     return None
 
 
-def _if_variable_counts(case: Case, asked: Request | None) -> Request | None:
+def if_variable_counts(case: Case, asked: Request | None) -> Request | None:
     if not asked or case.settings[TRUST_VARIABLE] or is_privileged(case.spec):
         return asked
     if case.settings["nvidia.docker-hook"] and _has_dockers_hook(case.spec):
@@ -141,7 +126,7 @@ def marked_id(name: str) -> str:
     return "/".join(parts) if len(parts) == 2 and "=" in parts[1] else ""
 
 
-def _markers(spec: Spec) -> list[tuple[str, Mount]]:
+def markers(spec: Spec) -> list[tuple[str, Mount]]:
     """List the mounts that ask for devices, each with its path below their directory."""
     return [
         (name, mount)
@@ -152,7 +137,7 @@ def _markers(spec: Spec) -> list[tuple[str, Mount]]:
 
 def _from_mounts(case: Case) -> Request | None:
     ids, paths = [], []
-    for name, mount in _markers(case.spec):
+    for name, mount in markers(case.spec):
         if wanted := marked_id(name):
             ids.append(wanted)
             paths.append(case.mount_path(mount))
