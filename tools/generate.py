@@ -6,6 +6,7 @@ With --check, only say whether the files are up to date.
 import re
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from ociwrap.policy.values import choice
 _SETTINGS = SOURCE / "ociwrap/policy/settings.py"
 _DEFAULT = SOURCE / "ociwrap/policy/builtin/default.toml"
 _RISKS = SOURCE / "ociwrap/policy/key_risks.py"
+_EXEC_KEYS = SOURCE / "ociwrap/policy/exec_keys.py"
 _CHART = SOURCE.parent / "release/chart/Chart.yaml"
 _MODULE = '''"""The types of the policy's keys. `make generate` writes this file from keys.py."""
 
@@ -53,6 +55,18 @@ if TYPE_CHECKING:
 
 RISKS: dict[str, Callable[[Any], Risk | None]] = {{{members}}}
 '''
+_EXEC_MODULE = '''"""The keys by their `at_exec`, for `exec`, which cannot import keys.py.
+
+`make generate` writes this file.
+"""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Final
+
+'''
 
 
 def type_of(key: Key) -> str:
@@ -65,8 +79,8 @@ def type_of(key: Key) -> str:
     if isinstance(key, TableKey):  # its parser returns a name and a value
         return parsed.replace("tuple", "dict", 1)
     if isinstance(key, ListKey):
-        return f"list[{parsed}]" + " | None" * isinstance(key, AllowListKey)
-    return parsed + " | None" * (key.default is None or key.resets)
+        return f"list[{parsed}] | None" if isinstance(key, AllowListKey) else f"list[{parsed}]"
+    return f"{parsed} | None" if key.default is None or key.resets else parsed
 
 
 def settings_module() -> str:
@@ -83,6 +97,20 @@ def settings_module() -> str:
 def risks_module() -> str:
     members = (f'"{name}": risks.{key.risk.__name__}' for name, key in KEYS.items() if key.risk)
     return formatted(_RISKS_MODULE.format(members=", ".join(members)), _RISKS)
+
+
+def exec_module() -> str:
+    groups = {
+        when.upper().replace("-", "_"): [name for name, key in KEYS.items() if key.at_exec == when]
+        for when in ("if-true", "if-false", "if-set")
+    }
+    groups["IN_SANDBOX"] = [name for name, key in KEYS.items() if key.at_exec and key.sandbox]
+    text = _EXEC_MODULE
+    for title, names in groups.items():
+        lines = textwrap.wrap(" ".join(f'"{name}",' for name in names), 96, break_on_hyphens=False)
+        body = "".join(f"    {line}\n" for line in lines)
+        text += f"{title}: Final = (\n{body})  # fmt: skip\n"
+    return text
 
 
 def formatted(text: str, path: Path) -> str:
@@ -114,6 +142,7 @@ def main(only_checks: bool) -> None:
     wanted = {
         _SETTINGS: settings_module(),
         _RISKS: risks_module(),
+        _EXEC_KEYS: exec_module(),
         _DEFAULT: default_policy(),
         _CHART: chart(),
     }

@@ -1,9 +1,14 @@
 """What neither mypy nor import-linter can see of the steps."""
 
 import ast
+import json
 
 import pytest
 
+from ociwrap.judge import order
+from ociwrap.judge.run import read_config
+from ociwrap.policy.keys import KEYS
+from tests.support import specs
 from tests.support.programs import PROJECT
 
 PACKAGE = PROJECT / "shim/ociwrap"
@@ -29,8 +34,8 @@ def names_in(node):
 
 
 def test_every_step_is_in_the_order():
-    order = ast.walk(MODULES["judge/order.py"])
-    yields = [node for node in order if isinstance(node, ast.Yield | ast.YieldFrom)]
+    nodes = ast.walk(MODULES["judge/order.py"])
+    yields = [node for node in nodes if isinstance(node, ast.Yield | ast.YieldFrom)]
     ordered = set().union(*map(names_in, yields), {"ensure_reset"})  # which two steps call
     forgotten = [
         step for tree in MODULES.values() for step in steps_of(tree) if step not in ordered
@@ -54,6 +59,25 @@ def test_every_phase_belongs_to_a_verb():
 @pytest.mark.parametrize("name", [n for n in MODULES if n.startswith("steps/") and "__" not in n])
 def test_each_module_under_steps_holds_a_step(name):
     assert steps_of(MODULES[name])
+
+
+def test_the_steps_of_exec_read_just_the_keys_that_hold_there(load, stand_in_host):
+    class Watched(dict):
+        def __getitem__(self, key):
+            read.add(key)
+            return super().__getitem__(key)
+
+    policy = load("""
+        force = { env.A = "1", unset-env = "B" }
+        gates = { min-uid = 1, privilege-escalation = false }
+    """)
+    case = read_config(json.dumps(specs.pod()).encode(), "", policy, stand_in_host())
+    case.asked.verb, case.spec = "exec", {"process": case.spec["process"]}
+    steps, read = [step for phase in order.EXEC for step in phase(case)], set()
+    case.settings = Watched(case.settings)
+    for step in steps:
+        step(case)
+    assert read == {name for name, key in KEYS.items() if key.at_exec}
 
 
 def test_no_step_opens_a_file_itself():

@@ -98,6 +98,25 @@ def test_flags_become_a_process_as_in_runc(wrapper):
 
 
 @pytest.mark.parametrize(
+    ("policy", "part", "is_file"),
+    [
+        ("gates.min-uid = 1", "plain-sandbox", True),
+        ("gates.privilege-escalation = false", "plain-container", True),
+        ("gates.allow-selinux-types = []", "plain-container", True),
+        ("defaults.resources.oom-score-adj = 0", "plain-container", True),
+        ("force.no-new-privileges = false", "plain-container", False),
+        ("force.read-only-root = true", "plain-container", False),
+        ('force.env.TZ = "UTC"', "plain-sandbox", False),
+    ],
+)
+def test_flags_become_a_file_only_where_a_key_has_a_say(wrapper, policy, part, is_file):
+    given = specs.pod(part)
+    given["process"]["noNewPrivileges"] = True
+    start(wrapper, policy, given)
+    assert ("--process" in recorded(wrapper.as_containerd("exec", "c1", "id"))["argv"]) == is_file
+
+
+@pytest.mark.parametrize(
     ("flags", "cause"),
     [
         ("--cap CAP_SYS_ADMIN", "[gates.privileged]"),

@@ -236,7 +236,7 @@ def _own_hooks(case: Case) -> Steps:
 
 def _confinement(case: Case) -> Steps:
     """This follows the additions, which may confine. A sandbox's process is the engine's own."""
-    if demands_confinement(case):
+    if _demands_confinement(case):
         from ociwrap.steps.gates import confinement
 
         yield confinement.judge_capabilities
@@ -247,7 +247,7 @@ def _confinement(case: Case) -> Steps:
         yield confinement.judge_selinux
 
 
-def demands_confinement(case: Case) -> bool:
+def _demands_confinement(case: Case) -> bool:
     settings = case.settings
     return not case.subject.is_sandbox and (
         not all(settings[key] for key in _CONFINEMENT_GATES)

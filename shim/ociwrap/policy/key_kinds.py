@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from types import NoneType
 from typing import Any, ClassVar
 
-from ociwrap.policy.types import Reach, Risk, Trust, WarningId
+from ociwrap.policy.types import AtExec, Reach, Risk, Trust, WarningId
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Key:
     includes: Callable[[Any, Any], bool] | None = None
     restricts: bool = False  # so resetting it loosens
     sandbox: Reach | None = None  # how a rule for one container sets it for the pod's sandbox
+    at_exec: AtExec | None = None  # whether it holds for the process of an `exec` too
     in_rules: bool = True  # whether a rule may set it
     only_in_rules: bool = False
     # Whether a pod that escapes it by its choice of image has done just what the operator wants.

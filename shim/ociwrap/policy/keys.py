@@ -1,6 +1,6 @@
 """Every key of a policy, each defined once. key_kinds.py explains the fields.
 
-After a change, `make generate` brings settings.py and builtin/default.toml into line.
+After a change, `make generate` brings the files that follow from it into line.
 """
 
 from collections.abc import Callable
@@ -74,9 +74,11 @@ _granting_list = partial(ListKey, loosens=when_set, includes=same_or_all)
 _granting_globs = partial(_granting_list, glob, includes=by_glob)
 _mount_list = partial(ListKey, loosens=when_set)  # of two at one destination, the later wins
 _gate = partial(_switch, sandbox="if-true")
-_least_id = partial(Key, _id, default=0, loosens=when_lower, sandbox="if-lower")
+_least_id = partial(Key, _id, default=0, loosens=when_lower, sandbox="if-lower", at_exec="if-true")
 _workload_list = partial(AllowListKey, loosens=when_set, includes=by_glob)
 _allow_list = partial(_workload_list, sandbox="if-longer")
+_process_list = partial(_workload_list, at_exec="if-set")
+_process_gate = partial(_switch, at_exec="if-false")
 _bind_list = partial(_allow_list, host_pattern, includes=by_path, caution="policy.source-is-link")
 _restriction = partial(OptionalKey, restricts=True)
 _restricting_list = partial(ListKey, loosens=never, restricts=True)
@@ -91,12 +93,15 @@ _driver_path = partial(Key, absolute_path, loosens=when_other)
 _search_list = partial(ReplacedListKey, loosens=when_set)
 
 _DEFAULTS_AND_FORCE: dict[str, Key] = {
-    "env": TableKey(values.variable, "Environment variables", loosens=when_changed),
+    "env": TableKey(
+        values.variable, "Environment variables", loosens=when_changed, at_exec="if-true"
+    ),
     "rlimits": TableKey(
         values.rlimit,
         "Process limits",
         loosens=when_rlimit_rises,
         restricts=True,
+        at_exec="if-true",
         caution="policy.too-many-files",
     ),
     "mounts": _mount_list(bind_mount, "Binds of the host's files", trusts="source"),
@@ -108,16 +113,21 @@ _DEFAULTS_AND_FORCE: dict[str, Key] = {
         values.sysctl, "Sysctls of the container's own namespaces", loosens=always, restricts=True
     ),
     "annotations": TableKey(values.annotation, "Annotations to add", loosens=always),
-    "drop-capabilities": _restricting_list(values.capability_or_all, "Capabilities to take away"),
-    "no-new-privileges": _hardening("Keep programs from gaining privileges"),
+    "drop-capabilities": _restricting_list(
+        values.capability_or_all, "Capabilities to take away", at_exec="if-true"
+    ),
+    "no-new-privileges": _hardening("Keep programs from gaining privileges", at_exec="if-true"),
     "read-only-root": _hardening("Make the root filesystem read-only"),
     "masked-paths": _restricting_list(values.container_path, "Paths to hide"),
     "read-only-paths": _restricting_list(values.container_path, "Paths to make read-only"),
     "seccomp": _profile("The file of a seccomp profile", loosens=when_set, trusts="file"),
     "apparmor": _restriction(
-        values.apparmor_profile, "The name of an AppArmor profile", loosens=when_set
+        values.apparmor_profile,
+        "The name of an AppArmor profile",
+        loosens=when_set,
+        at_exec="if-true",
     ),
-    "additional-gids": ListKey(_id, "Groups to add", loosens=always),
+    "additional-gids": ListKey(_id, "Groups to add", loosens=always, at_exec="if-true"),
     "hooks": ListKey(hook, "OCI hooks to add", loosens=always, restricts=True, trusts="hook"),
 }
 
@@ -164,7 +174,7 @@ def _resources(table: ResourceTable) -> dict[str, Key]:
         limit("pids-limit", "The most processes and threads", ceiling="ceilings.pids-limit"),
         share("blkio-weight", "The I/O weight, from 10 to 1000"),
         _option("cgroupns", "The cgroup namespace", loosens=when("host")),
-        _option("oom-score-adj", "The process's OOM score", loosens=when_lower),
+        _option("oom-score-adj", "The process's OOM score", loosens=when_lower, at_exec="if-set"),
         _option("cgroup-parent", "The cgroup or slice to put the container in", loosens=always),
         _option("cgroup-manager", '"none" is for no cgroup at all', loosens=when("none")),
         _option("blkio-weight-device", "I/O weights of single disks", loosens=always),
@@ -237,7 +247,9 @@ KEYS: dict[str, Key] = {
     "devices.add": _granting_list(added_device, "Devices that are given unasked"),
     **{f"defaults.{name}": key for name, key in _DEFAULTS_AND_FORCE.items()},
     **{f"force.{name}": replace(key, restricts=True) for name, key in _DEFAULTS_AND_FORCE.items()},
-    "force.unset-env": _restricting_list(values.variable_pattern, "Variables to remove"),
+    "force.unset-env": _restricting_list(
+        values.variable_pattern, "Variables to remove", at_exec="if-true"
+    ),
     "force.remove-mounts": _restricting_list(values.container_pattern, "Mounts to remove"),
     "ceilings.on-violation": Key(
         choice("lower", "refuse"), "What to do above a ceiling", "lower", loosens=when_relenting
@@ -263,14 +275,17 @@ KEYS: dict[str, Key] = {
     "network.unreachable": _restricting_list(
         network_values.network, "Networks that cannot be reached", is_pod_wide=True
     ),
-    "gates.privileged": _root_gate("Allow host capabilities, and writable sysfs or cgroups", False),
+    "gates.privileged": _root_gate(
+        "Allow host capabilities, and writable sysfs or cgroups", False, at_exec="as-privilege"
+    ),
     "gates.allow-capabilities": _granting_list(
         values.capability,
         "Capabilities that do not count as privileged",
         risk=risks.root,
         sandbox="if-longer",
+        at_exec="as-privilege",
     ),
-    "gates.only-capabilities": _workload_list(
+    "gates.only-capabilities": _process_list(
         values.capability_or_all,
         "The only capabilities that a container may have",
         includes=same_or_all,
@@ -302,12 +317,12 @@ KEYS: dict[str, Key] = {
         "Allow a /proc without the usual masks in a user namespace", True
     ),
     "gates.unconfined-seccomp": _switch("Allow a container with no seccomp profile", True),
-    "gates.unconfined-apparmor": _switch("Allow a process with no AppArmor profile", True),
-    "gates.privilege-escalation": _switch("Allow programs to gain privileges", True),
-    "gates.allow-apparmor-profiles": _workload_list(
+    "gates.unconfined-apparmor": _process_gate("Allow a process with no AppArmor profile", True),
+    "gates.privilege-escalation": _process_gate("Allow programs to gain privileges", True),
+    "gates.allow-apparmor-profiles": _process_list(
         values.apparmor_pattern, "Allowed AppArmor profiles"
     ),
-    "gates.allow-selinux-types": _workload_list(values.selinux_pattern, "Allowed SELinux types"),
+    "gates.allow-selinux-types": _process_list(values.selinux_pattern, "Allowed SELinux types"),
     # Only a sandbox shows a pod's hostname and sysctls, so rules reach it as they are written.
     "gates.invalid-hostname": _gate("Allow any hostname", False, sandbox="always"),
     "gates.min-uid": _least_id("The least uid, as the host sees it"),

@@ -8,6 +8,9 @@ ResourceTable = Literal["defaults.resources", "force.resources"]
 # How a rule with an image or container condition reaches a pod's sandbox, which has neither:
 # as written, or only if it makes the value true, lower, a looser mode, a longer list, or unset.
 Reach = Literal["always", "if-true", "if-lower", "if-looser-mode", "if-longer", "if-reset"]
+# For a key that holds at `exec`: with which values it has a say in a process. The privilege gate
+# has one with any value.
+AtExec = Literal["if-true", "if-false", "if-set", "as-privilege"]
 # A value amounts to root on the node, or trusts a channel by which anyone gets any device.
 Risk = Literal["root", "any-device"]
 # What a path that a policy names is: a file, a directory or a program that root obeys, the source

@@ -13,8 +13,6 @@ from ociwrap.verbs.outcome import Audited, announce
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Final
-
     from ociwrap.base.call import Call, Reply
     from ociwrap.decision.case import Case
     from ociwrap.oci.types import Process
@@ -22,13 +20,6 @@ if TYPE_CHECKING:
 _PROCESS_FLAGS = (
     *("additional-gids", "apparmor", "cap", "cwd", "env", "no-new-privs", "process-label", "user"),
 )
-# The keys that edit a process. With one of them set, even an unedited exec is given as a file.
-_PROCESS_KEYS: Final = (
-    "defaults.env", "defaults.rlimits", "defaults.additional-gids", "defaults.drop-capabilities",
-    "force.env", "force.rlimits", "force.additional-gids", "force.drop-capabilities",
-    "defaults.no-new-privileges", "force.no-new-privileges", "defaults.apparmor", "force.apparmor",
-    "force.unset-env",
-)  # fmt: skip
 
 
 def judge_exec(call: Call, reply: Reply) -> None:
@@ -68,12 +59,15 @@ def judge_exec(call: Call, reply: Reply) -> None:
 
 def _bounds_processes(case: Case) -> bool:
     """Whether the policy has a say in this container's processes, beyond their privileges."""
-    settings = case.settings
-    scores = settings["defaults.resources.oom-score-adj"], settings["force.resources.oom-score-adj"]
-    is_edited = scores != (None, None) or any(settings[key] for key in _PROCESS_KEYS)
-    has_least = settings["gates.min-uid"] or settings["gates.min-gid"]
-    is_edited = is_edited and not case.subject.is_sandbox
-    return bool(has_least or is_edited or order.demands_confinement(case))
+    from ociwrap.policy import exec_keys
+
+    keys_on = {key for key in exec_keys.IF_TRUE if case.settings[key]}
+    keys_off = {key for key in exec_keys.IF_FALSE if not case.settings[key]}
+    keys_set = {key for key in exec_keys.IF_SET if case.settings[key] is not None}
+    in_force = keys_on | keys_off | keys_set
+    if case.subject.is_sandbox:
+        return not in_force.isdisjoint(exec_keys.IN_SANDBOX)
+    return bool(in_force)
 
 
 def _inherit(process: Process, container: Process) -> None:
