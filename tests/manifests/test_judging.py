@@ -101,6 +101,14 @@ def test_findings_point_into_the_manifest(check):
         ({}, {}, 'force.apparmor = "site"', ["securityContext.appArmorProfile"]),
         ({}, {}, 'cgroup.memory-high = "1g"', ["resources"]),
         ({}, {}, 'devices.add = "/dev/nvidia*"', [""]),
+        ({}, {}, 'devices.add = ["/dev/fuse", "/dev/absent*"]', [""]),
+        ({"volumeDevices": [{"name": "d"}]}, {}, "", []),
+        (
+            {"volumeDevices": [{"name": "d"}]},
+            {},
+            "devices.keep-allocated = false",
+            ["volumeDevices[0]"],
+        ),
         ({}, {}, 'mode = "off"\ngates.min-uid = 1', []),
     ],
 )
@@ -115,6 +123,26 @@ def test_only_what_the_policy_depends_on_is_reported_and_it_refuses_nothing(
 def test_an_unknown_user_is_not_taken_for_root_in_audit_mode_either(check):
     _, container = check(pod_text(), 'mode = "audit"\ngates.min-uid = 1')
     assert [found.rule_id for found in container.case.found.warnings] == ["manifest.not-judged"]
+
+
+def test_an_unknown_user_does_not_keep_a_container_from_resizing_the_pods_shm(check):
+    text = pod_text(initContainers=[{"name": "init", "image": "busybox"}])
+    reports = check(text, 'gates.min-uid = 1\nforce.shm-size = "1g"')
+    assert [len(report.case.found.edits) for report in reports] == [0, 1, 0]
+
+
+@pytest.mark.parametrize("mode", ["enforce", "audit"])
+def test_no_step_depends_on_a_host_path_that_the_policy_removes(check, mode):
+    _, container = check(with_host_path("/srv"), f'mode = "{mode}"\nforce.remove-mounts = "/m"')
+    assert open_points(container) == []
+
+
+def test_the_sandbox_reports_each_annotation_that_any_step_would_act_on(check):
+    manifest, names = pod(), ["cdi.k8s.io/a", "run.oci.handler"]
+    manifest["metadata"]["annotations"] = dict.fromkeys([*names, "example.org/other"], "x")
+    sandbox, container = check(json.dumps(manifest))
+    assert open_points(sandbox) == [f"metadata.annotations[{name}]" for name in names]
+    assert open_points(container) == []
 
 
 @pytest.mark.parametrize("sample", ["policy-1.toml", "policy-1-full.toml"])
@@ -156,7 +184,7 @@ def test_a_rule_that_depends_on_the_made_up_part_of_a_name(check, pattern, is_op
     spec = {"template": {"spec": pod()["spec"]}}
     text = json.dumps(pod() | {"apiVersion": "apps/v1", "kind": "StatefulSet", "spec": spec})
     sandbox, _ = check(text, f'[[rule]]\nname = "r"\nmatch.pod = "{pattern}"')
-    assert open_points(sandbox) == ["metadata.name"] * is_open
+    assert open_points(sandbox) == (["metadata.name"] if is_open else [])
 
 
 def test_a_stateful_sets_claim_may_be_a_host_path(check):

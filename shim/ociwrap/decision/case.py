@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
     from ociwrap.base.types import Json
     from ociwrap.decision.findings import Remedy
+    from ociwrap.decision.manifest import Manifest
     from ociwrap.decision.types import CarriedEdits, Outline, OwnHook, RuleId, Verb
     from ociwrap.host.host import Host
     from ociwrap.host.loader import LoaderPlan
@@ -41,14 +42,14 @@ class Question:
         outline: Outline | None = None,
         runtime: str = "",
         command: str = "",
+        manifest: Manifest | None = None,
     ) -> None:
         self.verb = verb
         self.command = command  # "create", "run" or "restore", if a runtime is about to be called
         self.subject = subject
         self.selection = selection
-        self.is_advisory = (
-            is_advisory  # as under `spec --check`, where an unreadable fact only warns
-        )
+        self.is_advisory = is_advisory  # as under `spec --check`: an unreadable fact only warns
+        self.manifest = manifest
         self.unknown_fields = unknown_fields
         # For a container that exists, from its record.
         self.outline: Outline = outline or {}
@@ -110,6 +111,7 @@ class Case:
         self.spec = spec
         self.host = host
         self.subject = asked.subject
+        self.manifest = asked.manifest
         self.settings = asked.selection.settings
         self.is_enforcing = self.settings["mode"] == "enforce"
         # Each mount is kept with its index, so that no other object can take over its id.
@@ -155,9 +157,18 @@ class Case:
 
     def cannot_judge(self, path: str, error: Unreadable) -> None:
         """Refuse for a fact that cannot be read, or only warn if the question is advisory."""
+        if self.manifest and path in self.manifest.needed_sources:
+            return  # that point says it better
+        rule_id: RuleId = "manifest.not-judged" if self.manifest else "host.unreadable"
         findings = self.found.warnings if self.asked.is_advisory else self.found.violations
-        if not any((found.rule_id, found.path) == ("host.unreadable", path) for found in findings):
-            findings.append(Finding("host.unreadable", path, f"not judged: {error}"))
+        if not any((found.rule_id, found.path) == (rule_id, path) for found in findings):
+            findings.append(Finding(rule_id, path, f"not judged: {error}"))
+
+    def needs_sources(self) -> None:
+        """Say that a step depends on what the binds' sources are and hold."""
+        if self.manifest:
+            paths = map(self.mount_path, items(self.spec, "mounts"))
+            self.manifest.needed_sources |= self.manifest.host_paths.intersection(paths)
 
     def reading(self, path: str) -> _Reading:
         """Open a block that ends in `cannot_judge` if a fact of the host cannot be read."""

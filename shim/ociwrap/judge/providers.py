@@ -26,6 +26,8 @@ def provide_requested(case: Case) -> None:
 
 def add_devices(case: Case) -> None:
     """Give the devices of `devices.add`, which nobody has to ask for."""
+    if case.manifest:
+        case.manifest.needed_facts.add("added devices")
     for entry in case.settings["devices.add"]:
         add_device(case, entry)
 
@@ -67,15 +69,16 @@ def add_device(case: Case, entry: AddedDevice) -> None:
 
 
 def _add_by_path(case: Case, entry: AddedDevice) -> None:
+    """For a manifest nothing is reported, since only a node shows which devices it has."""
     found = False
     for match in case.host.expand(entry["host"]):
         for host_path, device in case.host.devices_at(match).items():
             found = True
             path = (entry["container"] or match) + host_path.removeprefix(match)
             granted = device.with_access(entry["access"])
-            if grant_node(case, granted, path, host_path):
+            if grant_node(case, granted, path, host_path) and not case.manifest:
                 case.edit("devices.add", "linux.devices", f"added {path} ({granted})")
-    if not found and not entry["optional"]:
+    if not (found or entry["optional"] or case.manifest):
         message = f"{entry['host']} is to be added, but this host has no such device; "
         message += 'load its driver, or end the entry with ":optional"'
         case.refuse("devices.missing", "linux.devices", message)

@@ -17,15 +17,21 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from ociwrap.decision.findings import Findings
+    from ociwrap.decision.manifest import Manifest
     from ociwrap.host.host import Host
     from ociwrap.oci.types import Spec
     from ociwrap.policy.types import Policy
 
 
 def judge_config(
-    data: bytes, source: str, policy: Policy, host: Host, is_advisory: bool = False
+    data: bytes,
+    source: str,
+    policy: Policy,
+    host: Host,
+    is_advisory: bool = False,
+    manifest: Manifest | None = None,
 ) -> Case:
-    case = read_config(data, source, policy, host, is_advisory)
+    case = read_config(data, source, policy, host, is_advisory, manifest=manifest)
     run_steps(order.CREATE, case)
     return case
 
@@ -38,6 +44,7 @@ def read_config(
     is_advisory: bool = False,
     command: str = "",
     runtime: str = "",
+    manifest: Manifest | None = None,
 ) -> Case:
     """Open the case of a config, with no findings yet. `source` names the config in messages."""
     reader = Reader(source)
@@ -55,6 +62,7 @@ def read_config(
         unknown_fields=reader.unknown_fields,
         runtime=runtime,
         command=command,
+        manifest=manifest,
     )
     return Case(asked, spec, host)
 

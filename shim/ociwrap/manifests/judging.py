@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from ociwrap.decision.case import Case
 from ociwrap.decision.findings import Finding, Remedy
+from ociwrap.decision.manifest import Manifest
 from ociwrap.judge.run import judge_config
 from ociwrap.manifests.bundles import ModelBundle, bundles_of, host_namespaces
 from ociwrap.manifests.node import UnseenNode
 from ociwrap.manifests.pod import Pod
-from ociwrap.manifests.unjudged import PolicyNeeds, rests_on_unknown, unknowns
+from ociwrap.manifests.unjudged import RuleNeeds, manifest_of, unknowns
 from ociwrap.manifests.workloads import Workload
 from ociwrap.policy.types import Policy
 
@@ -23,7 +24,7 @@ class Judged(NamedTuple):
 
 class WorkloadJudge:
     def __init__(self, policy: Policy) -> None:
-        self._policy, self._needs = policy, PolicyNeeds(policy)
+        self._policy, self._rules = policy, RuleNeeds(policy)
 
     def judge(self, workload: Workload, namespace: str) -> list[Judged]:
         """Judge the sandbox, and then each container. Raises Fault."""
@@ -33,43 +34,38 @@ class WorkloadJudge:
         shared = {"net" if kind == "network" else kind for kind in host_namespaces(pod)}
         has_plugins = any(b.container and b.container.plugin_resources for b in bundles)
         node = UnseenNode({source: device for device, source in by_type}, shared, has_plugins)
-        return [self._judge_bundle(bundle, node) for bundle in bundles]
+        manifests = [manifest_of(bundle) for bundle in bundles]
+        parts = list(zip(bundles, manifests, strict=True))
+        judged = [self._judge_bundle(bundle, manifest, node) for bundle, manifest in parts]
+        for manifest in manifests[1:]:  # annotations are the pod's, so its sandbox reports them
+            manifests[0].needed_annotations |= manifest.needed_annotations
+        for (bundle, manifest), (_, _, case) in zip(parts, judged, strict=True):
+            if case.settings["mode"] != "off":
+                self._relate_to_manifest(bundle, case, node)
+                for field, message in unknowns(bundle, manifest, self._rules, node):
+                    case.warn("manifest.not-judged", field.path, f"not judged: {message}")
+        return judged
 
-    def _judge_bundle(self, bundle: ModelBundle, node: UnseenNode) -> Judged:
+    def _judge_bundle(self, bundle: ModelBundle, manifest: Manifest, node: UnseenNode) -> Judged:
         pod, spec = bundle.pod, bundle.spec
         # A stock engine passes on none of a pod's annotations. Whoever matches one has seen to it.
-        matched = self._needs.annotations.intersection(pod.annotations)
+        matched = self._rules.annotations.intersection(pod.annotations)
         passed_on = {name: pod.annotations[name].text() for name in sorted(matched)}
         spec["annotations"] = passed_on | spec["annotations"]
         config = json.dumps(spec).encode()
-        case = judge_config(config, pod.workload.name, self._policy, node, is_advisory=True)
+        case = judge_config(
+            config, pod.workload.name, self._policy, node, is_advisory=True, manifest=manifest
+        )
         if not case.found.violations:  # the next container finds the pod's /dev/shm resized
             for _, work in filter(None, (effect.work for effect in case.plan.effects)):
                 work()
-        if case.settings["mode"] != "off":
-            self._relate_to_manifest(bundle, case, node)
         return Judged(bundle.container.name if bundle.container else None, config, case)
 
     def _relate_to_manifest(self, bundle: ModelBundle, case: Case, node: UnseenNode) -> None:
-        open_points = list(unknowns(bundle, case, self._needs))
-        for findings in case.found.by_kind.values():
-            findings[:] = [one for one in findings if not rests_on_unknown(one, bundle)]
-            for finding in findings:
-                finding.path = self._origin(finding, bundle, case)
-                _name_devices(finding, node.unnumbered)
-                _name_both_spellings(finding)
-                if finding.rule_id == "host.unreadable":
-                    finding.rule_id = "manifest.not-judged"
-        # What a step could not read of a hostPath has been said better.
-        said = {one.field.path for one in open_points if "volumeMounts[" in one.field.path}
-        case.found.warnings = [
-            one
-            for one in case.found.warnings
-            if one.rule_id != "manifest.not-judged" or one.path not in said
-        ] + [
-            Finding("manifest.not-judged", one.field.path, f"not judged: {one.message}")
-            for one in open_points
-        ]
+        for finding in case.found.violations + case.found.edits + case.found.warnings:
+            finding.path = self._origin(finding, bundle, case)
+            _name_devices(finding, node.unnumbered)
+            _name_both_spellings(finding)
 
     def _origin(self, finding: Finding, bundle: ModelBundle, case: Case) -> str:
         whole = bundle.container.field if bundle.container else bundle.pod.spec

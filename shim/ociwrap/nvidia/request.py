@@ -74,6 +74,9 @@ def needs_allocation(case: Case) -> bool:
 
 def read_gpu_request(case: Case) -> None:
     """Take the marker mounts, or else the variable, as the container's request."""
+    refuses_ignored = case.settings["nvidia.on-ignored-request"] == "refuse"
+    if case.manifest and (_trusts_variable(case) or refuses_ignored):
+        case.manifest.needed_values.append(VARIABLE)
     by_mounts = if_mounts_count(case, _from_mounts(case))
     by_variable = _from_environment(case.spec, case.settings["nvidia.swarm-resources"])
     if (by_mounts or by_variable) and needs_allocation(case):
@@ -91,7 +94,7 @@ def if_mounts_count(case: Case, asked: Request | None) -> Request | None:
 
 
 def if_variable_counts(case: Case, asked: Request | None) -> Request | None:
-    if not asked or case.settings[TRUST_VARIABLE] or is_privileged(case.spec):
+    if not asked or _trusts_variable(case):
         return asked
     if case.settings["nvidia.docker-hook"] and _has_dockers_hook(case.spec):
         return asked
@@ -99,6 +102,10 @@ def if_variable_counts(case: Case, asked: Request | None) -> Request | None:
     message = f"ignored a device request made by {channel}"
     ignore_request(case, asked.path, message, Remedy(TRUST_VARIABLE, True, caution=ANY_GPU))
     return None
+
+
+def _trusts_variable(case: Case) -> bool:
+    return case.settings[TRUST_VARIABLE] or is_privileged(case.spec)
 
 
 def _has_dockers_hook(spec: Spec) -> bool:

@@ -21,7 +21,11 @@ def inject_env(case: Case) -> None:
         return
     present = environment(case.spec)
     for name, value in case.settings["defaults.env"].items():
-        if name not in present and name not in case.settings["force.env"]:
+        if name in case.settings["force.env"]:
+            continue
+        if case.manifest:
+            case.manifest.needed_variables.append(name)
+        if name not in present:
             ensure(case.spec, "process.env", []).append(f"{name}={value}")
             case.edit("defaults.env", "process.env", f"set {name}")
     for name, value in case.settings["force.env"].items():

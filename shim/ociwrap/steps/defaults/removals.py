@@ -17,6 +17,8 @@ def unset_env(case: Case) -> None:
     """Remove each of the bundle's variables whose name matches. The policy's own are set later."""
     if not (patterns := case.settings["force.unset-env"]):
         return
+    if case.manifest:
+        case.manifest.needed_patterns += patterns
     forced = case.settings["force.env"]
     names = {
         name

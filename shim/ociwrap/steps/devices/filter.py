@@ -30,10 +30,15 @@ _RULES: Final = "linux.resources.devices"
 
 def filter_devices(case: Case) -> None:
     """Remove or refuse each device node and device rule that the policy does not allow."""
-    if case.shared(DeviceScope).is_filtering:
-        nodes = items(case.spec, "linux.devices")
-        nodes[:] = [node for index, node in enumerate(nodes) if not _strips_node(case, node, index)]
-        _filter_rules(case)
+    if not case.shared(DeviceScope).is_filtering:
+        return
+    if case.manifest:
+        case.manifest.needed_facts.add("all devices")
+        if not case.settings["devices.keep-allocated"]:
+            case.manifest.needed_facts.add("claimed disks")
+    nodes = items(case.spec, "linux.devices")
+    nodes[:] = [node for index, node in enumerate(nodes) if not _strips_node(case, node, index)]
+    _filter_rules(case)
 
 
 def _strips_node(case: Case, node: DeviceNode, index: int) -> bool:
@@ -71,9 +76,9 @@ def _filter_rules(case: Case) -> None:
             continue
         if is_reset(rule):
             if any(_excess(devices, scope) for devices in EVERYTHING):
-                rebuild |= scope.reject("devices.rule", path, "access to all devices", EVERYTHING)
+                rebuild = scope.reject("devices.rule", path, "access to all devices", EVERYTHING)
         elif excess := _excess(of_rule(rule), scope):
-            rebuild |= scope.reject("devices.rule", path, f"access to {excess}", [excess])
+            rebuild = scope.reject("devices.rule", path, f"access to {excess}", [excess])
 
     if rebuild:
         assign(case.spec, _RULES, rules_for(_permitted(granted_by(rules), scope)))

@@ -33,6 +33,9 @@ _OWN_DEV = (
 
 def filter_mounts(case: Case) -> None:
     """Remove or refuse each of the bundle's mounts that leads to a device that is not allowed."""
+    is_filtering = case.shared(DeviceScope).is_filtering
+    if is_filtering:
+        case.needs_sources()
     stripped = {}
     for mount in filter(case.is_from_input, list(items(case.spec, "mounts"))):
         sources = access.bind_sources(mount, case.host.bundle)
@@ -40,7 +43,7 @@ def filter_mounts(case: Case) -> None:
             if any(_strips(case, mount, source) for source in sources):
                 stripped[id(mount)] = destination(mount)
         except Unreadable as error:
-            if case.shared(DeviceScope).is_filtering:
+            if is_filtering:
                 case.cannot_judge(case.mount_path(mount), error)
     if stripped:
         case.spec["mounts"] = [mount for mount in case.spec["mounts"] if id(mount) not in stripped]

@@ -16,6 +16,9 @@ def read_annotated_request(case: Case) -> None:
     """Take the CDI names in the annotations as the container's request, if they are trusted."""
     annotations = case.spec.get("annotations") or {}
     prefixes = tuple(case.settings["cdi.annotation-prefixes"])
+    if case.manifest:
+        asking = (key for key in case.manifest.annotations if key.startswith(prefixes))
+        case.manifest.needed_annotations.update(asking)
     texts = [annotations[key] for key in sorted(annotations) if key.startswith(prefixes)]
     if not (names := split_names(",".join(texts))):
         return

@@ -74,6 +74,9 @@ def judge_sysctls(case: Case) -> None:
 
 def judge_annotations(case: Case) -> None:
     """Refuse each annotation that the runtime would act on, unless it is on the allow-list."""
+    if case.manifest:
+        acted_on = runtime_annotations({"annotations": case.manifest.annotations})
+        case.manifest.needed_annotations.update(acted_on)
     for name in runtime_annotations(case.spec):
         if not matches_any(case.settings["gates.allow-runtime-annotations"], name):
             message = f"{shorten(name)} instructs the runtime, past the policy"

@@ -52,6 +52,10 @@ def judge_binds(case: Case) -> None:
     """Refuse each bind whose source is on neither allow-list. Setting one list closes both."""
     if not has_bind_lists(case):
         return
+    if case.manifest and "/" not in (case.settings["gates.allow-rw-binds"] or ()):
+        case.needs_sources()
+        paths = map(case.mount_path, items(case.spec, "mounts"))
+        case.manifest.needed_sources |= case.manifest.claims.intersection(paths)
     for mount in filter(is_bind, items(case.spec, "mounts")):
         with case.reading(case.mount_path(mount)):
             is_settled, below = False, []

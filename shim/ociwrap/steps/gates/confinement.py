@@ -79,6 +79,8 @@ def judge_apparmor(case: Case) -> None:
             remedy = Remedy.listing("gates.allow-apparmor-profiles", [name])
             message = f"has the AppArmor profile {shorten(name)}"
             case.refuse("gates.apparmor-profile", _PROFILE, message, remedy)
+            if case.manifest:  # a node without AppArmor leaves the profile out, and so admits it
+                case.manifest.needed_facts.add("AppArmor")
     elif not settings["gates.unconfined-apparmor"] and (name or _could_have_profile(case)):
         remedy = Remedy("gates.unconfined-apparmor", True)
         case.refuse("gates.unconfined-apparmor", _PROFILE, "has no AppArmor profile", remedy)
@@ -107,3 +109,5 @@ def judge_selinux(case: Case) -> None:
         message = f'has the SELinux label "{shorten(label)}"'
         remedy = Remedy.listing("gates.allow-selinux-types", [name])
         case.refuse("gates.selinux-type", _LABEL, message, remedy)
+        if case.manifest:  # a node without SELinux leaves the label out, and so admits it
+            case.manifest.needed_facts.add("SELinux")

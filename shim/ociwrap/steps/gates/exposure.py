@@ -58,6 +58,7 @@ def judge_proc(case: Case) -> None:
         add_paths(case, "gates.unmasked-proc", "linux.readonlyPaths", _TO_PROTECT)
     if case.settings[gate]:
         return
+    case.needs_sources()
     remedy = Remedy(gate, True)
     for mount in items(case.spec, "mounts"):
         with case.reading(path := case.mount_path(mount)):

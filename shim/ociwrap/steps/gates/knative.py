@@ -21,7 +21,9 @@ def judge_contract(case: Case) -> None:
         return
     remedy = Remedy.reset("knative.serving-containers")
     variables = environment(case.spec)
-    if not variables.get("PORT"):
+    if case.manifest and case.manifest.variables.get("PORT") is None:
+        case.manifest.needed_values.append("PORT")
+    elif not variables.get("PORT"):
         case.refuse("knative.port", "process.env", "a serving container must get PORT", remedy)
     if missing := [name for name in _RECOMMENDED if name not in variables]:
         message = f"a serving container should get {', '.join(missing)}"

@@ -25,6 +25,7 @@ def judge_privilege(case: Case) -> None:
     """Refuse host capabilities, and writable mounts of sysfs or cgroups."""
     if case.settings["gates.privileged"]:
         return
+    case.needs_sources()
     if case.asked.command == "restore" and case.subject.namespace:
         # A pod asks for this by naming a checkpoint as its image.
         message = "privileged: a checkpoint brings back capabilities and mounts that nobody judged"

@@ -33,6 +33,7 @@ def judge_system_binds(case: Case) -> None:
     """Refuse each bind that holds a place of the system or lies within one."""
     if is_a_users_own(case):
         return
+    case.needs_sources()
     for mount in case.shared(foreign_binds):
         with case.reading(case.mount_path(mount)):
             _judge(case, mount)

@@ -38,6 +38,8 @@ def _judge_ids(
 ) -> None:
     if not (least := case.settings[gate]):
         return
+    if case.manifest:
+        case.manifest.needed_ids[kind] = least
     try:
         ranges = id_ranges(case.spec, kind, case.host)
     except Unreadable as error:
@@ -48,10 +50,18 @@ def _judge_ids(
         on_host = [out + number - at for at, out, size in ranges if at <= number < at + size]
         if not on_host:
             case.refuse(gate, path, f"{kind} {number} stands for no {kind} of the host")
-        elif (lowest := min(on_host)) < least:
+        elif (lowest := min(on_host)) < least and not (
+            case.manifest and _is_made_up(case.spec, field)
+        ):
             mapped = f", which is {lowest} on the host," if lowest != number else ""
             message = f"{kind} {number}{mapped} is below {least}"
             case.refuse(gate, path, message, Remedy(gate, lowest))
+
+
+def _is_made_up(model: Spec, field: str) -> bool:
+    """A manifest's model leaves out the ids that the image decides, and invents any mapping."""
+    is_left_out = field in ("uid", "gid") and field not in model["process"]["user"]
+    return is_left_out or bool(namespace(model, "user"))
 
 
 def id_ranges(spec: Spec, kind: str, host: Host) -> list[list[int]]:
