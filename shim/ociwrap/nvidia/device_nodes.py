@@ -50,7 +50,8 @@ class DriverNodes:
             if device := self.driver.device(name):
                 kind = "card" if name.startswith("dri/card") else "render"
                 path = f"/dev/dri/by-path/pci-{gpu.address}-{kind}"
-                is_added |= grant_node(self._case, device, path, self.driver.host_path(name))
+                if grant_node(self._case, device, path, self.driver.host_path(name)):
+                    is_added = True
                 loader_plan(self._case).device_links[path] = f"../{name.removeprefix('dri/')}"
         return is_added
 

@@ -109,7 +109,8 @@ class Driver:
         majors = self.kernel.majors
         major = minor = None
         if name in ("nvidia-uvm", "nvidia-uvm-tools"):
-            major, minor = majors.get("nvidia-uvm"), int(name.endswith("tools"))
+            major = majors.get("nvidia-uvm")
+            minor = 0 if name == "nvidia-uvm" else 1
         elif (number := name.removeprefix("nvidia-caps/nvidia-cap")).isdecimal():
             major, minor = majors.get("nvidia-caps"), int(number)
         elif name in _FIXED_MINORS or name.removeprefix("nvidia").isdecimal():

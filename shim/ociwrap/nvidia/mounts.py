@@ -78,12 +78,13 @@ def _mount_libraries(case: Case, driver: Driver, wanted: set[str], placement: Pl
         plan.libraries[f"{stem}.so"] = by_soname
         plan.libraries |= {name: name for name in names if "/" not in name and name != file_name}
         plan.libraries[soname] = by_soname
-        added += [soname] * is_added
+        if is_added:
+            added.append(soname)
     if wanted.intersection(contents.COMPUTE):
         plan.compat = contents.COMPAT_DIRECTORY, driver.kernel.version, ""
-    plan.hides_other_gpus |= bool(wanted.intersection(contents.GRAPHICS)) and any(
-        name.startswith("libEGL_nvidia") for name in plan.libraries
-    )
+    has_egl = any(name.startswith("libEGL_nvidia") for name in plan.libraries)
+    if has_egl and wanted.intersection(contents.GRAPHICS):
+        plan.hides_other_gpus = True
     if added:
         names_added = summarise(added, 3)
         message = f"mounted driver {driver.kernel.version} in {LIBRARY_DIRECTORY}: {names_added}"

@@ -59,4 +59,7 @@ def _condition_holds(condition: str, facts: dict[str, str | None]) -> bool:
     if name == "brand":
         return (actual == wanted.lower()) == (operator == "=")
     have, want = version_numbers(actual), version_numbers(wanted)
-    return _OPERATORS[operator][(have > want) - (have < want) + 1]
+    if_lower, if_same, if_higher = _OPERATORS[operator]
+    if have == want:
+        return if_same
+    return if_lower if have < want else if_higher

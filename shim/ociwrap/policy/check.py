@@ -40,7 +40,8 @@ def policy_warnings(loaded: LoadedPolicy) -> Iterator[PolicyWarning]:
         for kind, words in _rule_warnings(rule, policy["settings"], earlier):
             yield PolicyWarning(kind, f'{rule.place}: rule "{rule.name}" {words}')
         for key, value in () if _is_up_to_the_author(rule) else rule.change()["values"].items():
-            earlier[key] += [value] * (value not in earlier[key])
+            if value not in earlier[key]:
+                earlier[key].append(value)
     for layer in loaded.layers:
         settings = policy["settings"].copy()
         if isinstance(layer, RuleLayer):

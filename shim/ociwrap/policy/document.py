@@ -45,7 +45,8 @@ class Document:
     def _syntax_fault(self, message: str) -> Failure:
         found = re.fullmatch(r"(.*) \(at line (\d+), column (\d+)\)", message, re.DOTALL)
         cause = found[1] if found else message.removesuffix(" (at end of document)")
-        line = int(found[2]) if found else len(self._lines) - (not self._lines[-1])
+        last_line = len(self._lines) if self._lines[-1] else len(self._lines) - 1
+        line = int(found[2]) if found else last_line
         culprit = self._lines[line - 1][int(found[3]) - 1 :][:1] if found else ""
         if culprit in _PASTED:
             remedy = f"this is {_PASTED[culprit]}"

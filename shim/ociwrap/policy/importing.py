@@ -63,7 +63,7 @@ def import_policy(path: str) -> tuple[dict[str, object], Json, list[str]]:
     policy: dict[str, object] = dict(_BOTTLEROCKET_DEFAULTS) if is_bottlerocket else {}
     is_csv = str(settings.get(_RUNTIME + "mode")).lower() == "csv"
     try:
-        return policy, _convert(settings, policy), [_CSV_NOTE] * is_csv
+        return policy, _convert(settings, policy), [_CSV_NOTE] if is_csv else []
     except values.BadValue as fault:
         raise Failure(f"{path}: {fault}") from None
 

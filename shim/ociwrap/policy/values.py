@@ -241,7 +241,9 @@ def sysctl(name: str, value: object) -> tuple[str, str]:
             "is not a sysctl of a container's own; those are net.*, fs.mqueue.*, kernel.shm*, "
             "kernel.msg*, kernel.sem and kernel.domainname"
         )
-    return name, str(int(value)) if isinstance(value, bool) else text(value)
+    if isinstance(value, bool):
+        return name, "1" if value else "0"
+    return name, text(value)
 
 
 def annotation(name: str, value: object) -> tuple[str, str]:

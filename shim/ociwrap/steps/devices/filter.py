@@ -69,7 +69,7 @@ def _filter_rules(case: Case) -> None:
     """Rebuild the device rules from what they grant, since runtimes disagree about denials."""
     scope, rules = case.shared(DeviceScope), items(case.spec, _RULES)
     last_reset = max((index for index, rule in enumerate(rules) if is_reset(rule)), default=None)
-    rebuild = False
+    rebuild = False  # `reject` gives the same answer for every rule
     for index in range(last_reset or 0, len(rules)):
         rule, path = rules[index], f"{_RULES}[{index}]"
         if not rule.get("allow"):
