@@ -73,10 +73,13 @@ def test_the_steps_of_exec_read_just_the_keys_that_hold_there(load, stand_in_hos
     """)
     case = read_config(json.dumps(specs.pod()).encode(), "", policy, stand_in_host())
     case.asked.verb, case.spec = "exec", {"process": case.spec["process"]}
+    del case.spec["process"]["oomScoreAdj"]  # or its default is not read
     steps, read = [step for phase in order.EXEC for step in phase(case)], set()
     case.settings = Watched(case.settings)
-    for step in steps:
-        step(case)
+    for profile in ("own", None):  # each has its own gate
+        case.spec["process"]["apparmorProfile"] = profile
+        for step in steps:
+            step(case)
     assert read == {name for name, key in KEYS.items() if key.at_exec}
 
 

@@ -111,7 +111,7 @@ def test_flags_become_a_process_as_in_runc(wrapper):
 )
 def test_flags_become_a_file_only_where_a_key_has_a_say(wrapper, policy, part, is_file):
     given = specs.pod(part)
-    given["process"]["noNewPrivileges"] = True
+    given["process"] |= {"noNewPrivileges": True, "user": {"uid": 1000, "gid": 1000}}
     start(wrapper, policy, given)
     assert ("--process" in recorded(wrapper.as_containerd("exec", "c1", "id"))["argv"]) == is_file
 
