@@ -76,7 +76,8 @@ def _add_by_path(case: Case, entry: AddedDevice) -> None:
             found = True
             path = (entry["container"] or match) + host_path.removeprefix(match)
             granted = device.with_access(entry["access"])
-            if grant_node(case, granted, path, host_path) and not case.manifest:
+            is_added = grant_node(case, granted, path, host_path)
+            if is_added and not case.manifest:
                 case.edit("devices.add", "linux.devices", f"added {path} ({granted})")
     if not (found or entry["optional"] or case.manifest):
         message = f"{entry['host']} is to be added, but this host has no such device; "
