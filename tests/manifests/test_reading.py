@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from integration.lab import varied_pods
-from ociwrap.manifests.documents import MAX_DEPTH
+from ociwrap.base.yaml_tree import MAX_DEPTH
 from tests.support.effort import examples
 from tests.support.manifests import pod, pod_text
 

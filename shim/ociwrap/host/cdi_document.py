@@ -8,19 +8,18 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-import yaml
-
+from ociwrap.base import yaml_tree
 from ociwrap.base.errors import shorten
 from ociwrap.base.spelling import nearest
 from ociwrap.base.types import Json
+from ociwrap.base.yaml_tree import Builder, Fault, Mapping, Pairs, Scalar, Sequence, Tree
 from ociwrap.linux.devices import LARGEST_MAJOR, LARGEST_MINOR
 from ociwrap.oci.cdi_names import is_device_name, is_kind
 from ociwrap.oci.schema import HOOK_STAGES
 
 VERSIONS = ("0.3.0", "0.4.0", "0.5.0", "0.6.0", "0.7.0", "0.8.0", "1.0.0", "1.1.0")
-_MAX_DEPTH = 20
-_MOST_VALUES = 500_000
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+# Stands for the value of a key that is written twice, until its path is known.
+_TWICE = Scalar("", False, 0)
 
 # As in oci/schema.py. `dict` is a table of any names.
 _U32 = range(1 << 32)
@@ -86,87 +85,79 @@ def parse(data: bytes, is_json: bool) -> Json:
     except UnicodeDecodeError:
         raise BadFile("not valid UTF-8; save it as UTF-8") from None
     converter = _Converter()
-    document: Json = converter.convert(_compose(text, is_json), _FILE, "", "")
+    document: Json = converter.convert(_read_tree(text, is_json), _FILE, "", "")
     for path, cause in _faults(document, converter.needs):
         raise BadFile(f"{path} {cause}")
     return document
 
 
-def _compose(text: str, is_json: bool) -> yaml.Node | None:
+def _read_tree(text: str, is_json: bool) -> Tree | None:
+    if is_json or text.lstrip().startswith("{"):
+        try:
+            return _json_tree(json.loads(text, object_pairs_hook=tuple, parse_float=str))
+        except RecursionError:
+            raise BadFile("nested too deeply") from None
+        except ValueError as error:
+            if is_json:
+                raise BadFile(f"not valid JSON: {error}") from None
+    builder = Builder(text, _fill)
     try:
-        if is_json or text.lstrip().startswith("{"):
-            try:
-                return _json_tree(json.loads(text, object_pairs_hook=tuple, parse_float=str))
-            except ValueError as error:
-                if is_json:
-                    raise BadFile(f"not valid JSON: {error}") from None
-        depth = 0
-        for event in yaml.parse(text, _LOADER):  # the C parser would overflow its stack
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > _MAX_DEPTH:
-                raise RecursionError
-        first: yaml.Node | None = next(yaml.compose_all(text, _LOADER), None)
-    except RecursionError:
-        raise BadFile("nested too deeply") from None
-    except yaml.MarkedYAMLError as error:
-        line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise BadFile(f"not valid YAML{line}: {error.problem}") from None
-    except yaml.YAMLError as error:
-        raise BadFile(f"not valid YAML: {str(error).splitlines()[0]}") from None
-    return first
+        documents = [builder.build(start) for start in builder.documents()]
+    except Fault as fault:
+        raise BadFile(f"line {fault.line}: {fault}") from None
+    return documents[0] if documents else None
 
 
-def _json_tree(value: object) -> yaml.Node:
+def _json_tree(value: object) -> Tree:
+    """JSON's parser tells no lines, so each is 0. A field's fault names its path instead."""
     if isinstance(value, tuple):
-        return yaml.MappingNode("map", [(_json_tree(key), _json_tree(item)) for key, item in value])
+        mapping = Mapping(0)
+        _fill(mapping, [(Scalar(key, False, 0), _json_tree(item)) for key, item in value])
+        return mapping
     if isinstance(value, list):
-        return yaml.SequenceNode("seq", list(map(_json_tree, value)))
-    text = value if isinstance(value, str) else json.dumps(value)
-    return yaml.ScalarNode(":null" if value is None else ":str", text)
+        return Sequence(0, map(_json_tree, value))
+    if isinstance(value, str):
+        return Scalar(value, False, 0)
+    return Scalar(json.dumps(value), True, 0)
+
+
+def _fill(mapping: Mapping, pairs: Pairs) -> None:
+    """A mapping's own field wins over a merged one, and a null is the same as no field."""
+    merged: dict[str, Tree] = {}
+    own: dict[str, Tree] = {}
+    for key, value in pairs:
+        if yaml_tree.is_merge(key):
+            merged = yaml_tree.merged(key, value) | merged
+        else:
+            own[key.text] = _TWICE if key.text in own else value
+    for name, value in (merged | own).items():
+        if not yaml_tree.is_null(value):
+            mapping[name] = value
 
 
 class _Converter:
     def __init__(self) -> None:
         self.needs: list[tuple[str, str]] = []  # a path, and the version that it needs
-        self._values = 0
 
-    def convert(self, tree: yaml.Node | None, shape: Any, path: str, parent: str) -> Any:
-        self._count()
+    def convert(self, tree: Tree | None, shape: Any, path: str, parent: str) -> Any:
         if shape is dict or isinstance(shape, dict):
             return self._table(tree, shape, path, parent)
         if isinstance(shape, list):
-            if not isinstance(tree, yaml.SequenceNode):
+            if not isinstance(tree, Sequence):
                 raise BadFile(f"{path} must be a list")
-            numbered = enumerate(tree.value)
+            numbered = enumerate(tree)
             return [self.convert(item, shape[0], f"{path}[{at}]", parent) for at, item in numbered]
-        if not isinstance(tree, yaml.ScalarNode):
+        if not isinstance(tree, Scalar):
             raise BadFile(f"{path} must be a single value")
-        return _scalar(tree.value, shape, path)
+        return _scalar(tree.text, shape, path)
 
-    def _count(self) -> None:
-        self._values += 1
-        if self._values > _MOST_VALUES:
-            raise BadFile(f"has more than {_MOST_VALUES} values once its aliases are expanded")
-
-    def _members(self, tree: yaml.Node | None, path: str, depth: int = 0) -> dict[str, yaml.Node]:
-        if not isinstance(tree, yaml.MappingNode) or depth > _MAX_DEPTH:
+    def _table(self, members: Tree | None, shape: Any, path: str, parent: str) -> Json:
+        if not isinstance(members, Mapping):
             raise BadFile(f"{path or 'the file'} must be a table of fields")
-        merged: dict[str, yaml.Node] = {}
-        own: dict[str, yaml.Node] = {}
-        for key, value in tree.value:
-            self._count()
-            if key.tag.endswith(":merge"):
-                for other in value.value if isinstance(value, yaml.SequenceNode) else [value]:
-                    merged = self._members(other, path, depth + 1) | merged
-            elif (name := self.convert(key, str, path, "")) in own:
+        for name, value in members.items():
+            _check_text(name, path)
+            if value is _TWICE:
                 raise BadFile(f"{_join(path, name)} appears twice; keep one")
-            else:
-                own[name] = value
-        return {name: v for name, v in (merged | own).items() if not v.tag.endswith(":null")}
-
-    def _table(self, tree: yaml.Node | None, shape: Any, path: str, parent: str) -> Json:
-        members = self._members(tree, path)
         if shape is dict:
             return {key: self.convert(v, str, _join(path, key), "") for key, v in members.items()}
         fields = {name.removesuffix("!"): field for name, field in shape.items()}
@@ -206,9 +197,13 @@ def _scalar(text: str, shape: Any, path: str) -> object:
         return number
     if isinstance(shape, tuple) and text not in shape:
         raise BadFile(f"{path} must be one of {', '.join(filter(None, shape))}")
+    _check_text(text, path)
+    return text
+
+
+def _check_text(text: str, path: str) -> None:
     if re.search("[\0\ud800-\udfff]", text):
         raise BadFile(f"{path} holds a NUL or half a surrogate pair; remove it")
-    return text
 
 
 def _faults(document: Json, needs: list[tuple[str, str]]) -> Iterator[tuple[str, str]]:

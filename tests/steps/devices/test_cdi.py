@@ -142,7 +142,7 @@ def test_a_bad_file_blocks_only_its_own_devices_and_is_named(judge, policy, low)
     assert everything(judge(requesting("a"), policy)) == ["cdi.device"]
     decision = judge(requesting("a", "other.org/thing=x"), policy)
     assert everything(decision) == ["cdi.bad-file"]
-    assert f"{low}/other.yaml: not valid YAML at line" in decision.found.violations[0].message
+    assert f"{low}/other.yaml: line 2: not valid YAML" in decision.found.violations[0].message
 
 
 def test_an_unknown_name_is_refused_with_those_that_exist(judge, policy, low):
@@ -185,7 +185,7 @@ BOMB = "a: &a [x]\n" + "".join(
     [
         ("", "the file must be a table"),
         ("[" * 100_000, "nest"),
-        ("b: &b {x: 1}\n" + BOMB + "<<: *h", "values once its aliases are expanded"),
+        ("b: &b {x: 1}\n" + BOMB + "<<: *h", "values, with its aliases expanded"),
         ("kind: a\nkind: b", "kind appears twice"),
         (document(ENV, cdiVersion="2.0.0"), 'cdiVersion "2.0.0" is not one of'),
         (document(ENV, kind="card"), 'kind "card" must be VENDOR/CLASS'),
