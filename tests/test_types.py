@@ -7,7 +7,9 @@ from typing import get_args, get_origin, get_type_hints, is_typeddict
 
 import pytest
 
+from ociwrap.host import cdi_document
 from ociwrap.oci import schema
+from ociwrap.oci.cdi_types import CdiDocument
 from ociwrap.oci.types import DiskLimit, HookStage, Spec
 from tests.support.programs import PROJECT
 
@@ -30,6 +32,10 @@ LINES = {
     "a limit": 'Limits(case).get("{memory.limit|memory.max}")',
     "a record member": 'record["{policy_hash|policy_digest}"]',
     "a member of its outline": 'record["outline"].get("{added_swap|swap_added}")',
+    "a CDI file's field": 'file.document.get("{containerEdits|containerEdit}")',
+    "a CDI device's field": 'file.document["devices"][0]["{name|Name}"]',
+    "a kind of CDI edit": 'parse(b"", True)["containerEdits"].get("{deviceNodes|devices}")',
+    "a generated CDI field": 'request_file([])["containerEdits"]["hooks"][0]["{hookName|stage}"]',
     "a rule id": 'case.refuse("{gates.hook|gates.hooks}", "hooks", "no")',
     "a step": "yield allow_lists.{judge_hooks|judge_hook}",
     "a function that is no step": "yield {privilege.judge_privilege|privilege.pin_capabilities}",
@@ -39,13 +45,16 @@ from ociwrap.decision.case import Case
 from ociwrap.decision.findings import Remedy
 from ociwrap.decision.limits import Limits
 from ociwrap.decision.resource_options import Options
+from ociwrap.host.cdi_document import parse
+from ociwrap.host.cdi_registry import CdiFile
 from ociwrap.judge.order import Steps
+from ociwrap.nvidia.request_file import request_file
 from ociwrap.oci.access import assign, ensure, items, lookup
 from ociwrap.policy.select import table_of
 from ociwrap.state.types import Record
 from ociwrap.steps.gates import allow_lists, privilege
 
-def phase(case: Case, record: Record) -> Steps:
+def phase(case: Case, record: Record, file: CdiFile) -> Steps:
 """
 
 
@@ -83,3 +92,7 @@ def assert_same_fields(shape, hint, path):
 def test_the_specs_types_have_the_fields_that_the_reader_knows():
     assert_same_fields(schema.CONFIG, Spec, "config")
     assert get_args(HookStage) == schema.HOOK_STAGES
+
+
+def test_a_cdi_files_types_have_the_fields_that_its_reader_knows():
+    assert_same_fields(cdi_document.FILE, CdiDocument, "file")

@@ -15,7 +15,8 @@ from ociwrap.base.types import Json
 from ociwrap.base.yaml_tree import Builder, Fault, Mapping, Pairs, Scalar, Sequence, Tree
 from ociwrap.linux.devices import LARGEST_MAJOR, LARGEST_MINOR
 from ociwrap.oci.cdi_names import is_device_name, is_kind
-from ociwrap.oci.schema import HOOK_STAGES
+from ociwrap.oci.cdi_types import CdiDocument, CdiEdits
+from ociwrap.oci.schema import HOOK_STAGES, INTEL_RDT
 
 VERSIONS = ("0.3.0", "0.4.0", "0.5.0", "0.6.0", "0.7.0", "0.8.0", "1.0.0", "1.1.0")
 # Stands for the value of a key that is written twice, until its path is known.
@@ -43,18 +44,10 @@ _EDITS = {
     "hooks": [
         {"hookName!": HOOK_STAGES, "path!": str, "args": [str], "env": [str], "timeout": _U32}
     ],
-    "intelRdt": {
-        "closID": str,
-        "l3CacheSchema": str,
-        "memBwSchema": str,
-        "schemata": [str],
-        "enableMonitoring": bool,
-        "enableCMT": bool,
-        "enableMBM": bool,
-    },
+    "intelRdt": INTEL_RDT,
     "additionalGids": [_U32],
 }
-_FILE = {
+FILE = {
     "cdiVersion!": str,
     "kind!": str,
     "annotations": dict,
@@ -79,13 +72,13 @@ class BadFile(Exception):
     """A fault in a CDI file. Its message gives the field and the cause."""
 
 
-def parse(data: bytes, is_json: bool) -> Json:
+def parse(data: bytes, is_json: bool) -> CdiDocument:
     try:
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except UnicodeDecodeError:
         raise BadFile("not valid UTF-8; save it as UTF-8") from None
     converter = _Converter()
-    document: Json = converter.convert(_read_tree(text, is_json), _FILE, "", "")
+    document: CdiDocument = converter.convert(_read_tree(text, is_json), FILE, "", "")
     for path, cause in _faults(document, converter.needs):
         raise BadFile(f"{path} {cause}")
     return document
@@ -206,7 +199,7 @@ def _check_text(text: str, path: str) -> None:
         raise BadFile(f"{path} holds a NUL or half a surrogate pair; remove it")
 
 
-def _faults(document: Json, needs: list[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+def _faults(document: CdiDocument, needs: list[tuple[str, str]]) -> Iterator[tuple[str, str]]:
     version, kind = document["cdiVersion"].removeprefix("v"), document["kind"]
     if version not in VERSIONS:
         yield "cdiVersion", f'"{shorten(version)}" is not one of {", ".join(VERSIONS)}'
@@ -233,22 +226,28 @@ def _faults(document: Json, needs: list[tuple[str, str]]) -> Iterator[tuple[str,
             yield path, f"needs cdiVersion {needed}, and the file says {version}; raise it"
 
 
-def _edit_faults(edits: Json, path: str, version: str) -> Iterator[tuple[str, str]]:
-    hooks = enumerate(edits.get("hooks", ()))
-    for at, owner in ((path, edits), *((f"{path}.hooks[{i}]", hook) for i, hook in hooks)):
-        for index, entry in enumerate(owner.get("env", ())):
-            if entry.find("=") < 1:
-                yield f"{at}.env[{index}]", "must have the form NAME=VALUE"
-    for kind, fields in (("deviceNodes", ("path", "hostPath")), ("hooks", ("path",))):
-        for index, entry in enumerate(edits.get(kind, ())):
-            for field in fields:
-                if not (entry.get(field) or "/").startswith("/"):
-                    yield f"{path}.{kind}[{index}].{field}", "must be an absolute path"
-            if (letters := entry.get("permissions", "")) != "none" and set(letters) - set("rwm"):
-                yield f"{path}.{kind}[{index}].permissions", 'must be "none", or letters of rwm'
+def _edit_faults(edits: CdiEdits, path: str, version: str) -> Iterator[tuple[str, str]]:
+    yield from _variable_faults(edits.get("env", []), path)
+    for index, node in enumerate(edits.get("deviceNodes", ())):
+        at = f"{path}.deviceNodes[{index}]"
+        for field in ("path", "hostPath"):
+            if node.get(field) and not node[field].startswith("/"):
+                yield f"{at}.{field}", "must be an absolute path"
+        if (letters := node.get("permissions", "")) != "none" and set(letters) - set("rwm"):
+            yield f"{at}.permissions", 'must be "none", or letters of rwm'
+    for index, hook in enumerate(edits.get("hooks", ())):
+        yield from _variable_faults(hook.get("env", []), f"{path}.hooks[{index}]")
+        if not hook["path"].startswith("/"):
+            yield f"{path}.hooks[{index}].path", "must be an absolute path"
     rdt = edits.get("intelRdt", {})
     name = rdt.get("closID", "")
     if name in (".", "..") or (name != "/" and re.search("[/\n]", name)):
         yield f"{path}.intelRdt.closID", 'must be a plain file name, or "/" for the root class'
     if version >= "1.1.0" and (rdt.get("enableCMT") or rdt.get("enableMBM")):
         yield f"{path}.intelRdt", "has a field that 1.1.0 dropped; use enableMonitoring"
+
+
+def _variable_faults(variables: list[str], path: str) -> Iterator[tuple[str, str]]:
+    for index, variable in enumerate(variables):
+        if variable.find("=") < 1:
+            yield f"{path}.env[{index}]", "must have the form NAME=VALUE"

@@ -11,8 +11,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Literal
 
-    from ociwrap.base.types import Json
     from ociwrap.host.host import Host
+    from ociwrap.oci.cdi_types import CdiDocument
     from ociwrap.policy.settings import Settings
 
 _DELIMITERS = b" \t\r\n\"',}"
@@ -34,7 +34,7 @@ class CdiFile:
         self._host = host
         self.path = path
         self.directory = directory
-        self.document: Json = {}
+        self.document: CdiDocument = {}
         self.fault = ""
         self._data: bytes | None = None
         try:
@@ -64,7 +64,7 @@ class CdiFile:
             name, key = ("cdi", self.path), digest(self._data)
             self.document, self.fault = self._host.cached(name, key, self._parse)
 
-    def _parse(self) -> tuple[Json, str]:
+    def _parse(self) -> tuple[CdiDocument, str]:
         from ociwrap.host.cdi_document import BadFile, parse
 
         try:
@@ -73,8 +73,9 @@ class CdiFile:
             return {}, str(fault)
 
     def hook_programs(self) -> list[str]:
-        owners = self.document, *self.document.get("devices", ())
-        return [h["path"] for one in owners for h in one.get("containerEdits", {}).get("hooks", ())]
+        edits = [self.document.get("containerEdits", {})]
+        edits += [device["containerEdits"] for device in self.document.get("devices", ())]
+        return [hook["path"] for one in edits for hook in one.get("hooks", ())]
 
     def index_of(self, name: str) -> int | None:
         names = self.device_names()

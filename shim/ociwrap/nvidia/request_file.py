@@ -1,22 +1,22 @@
 """The CDI file that only asks ociwrap for a GPU, for engines that resolve CDI names themselves."""
 
 from ociwrap.base.errors import Failure
-from ociwrap.base.types import Json
 from ociwrap.host.host import Host
 from ociwrap.nvidia.driver import find_driver
 from ociwrap.nvidia.kernel import NeedsCdiFile, NoDriver
 from ociwrap.nvidia.request import GPU_KIND
 from ociwrap.oci import request_hook
+from ociwrap.oci.cdi_types import CdiDevice, CdiDocument, CdiHook
 from ociwrap.policy.settings import Settings
 
 USUAL_PATH = "/etc/cdi/nvidia.yaml"
 
 
-def request_file(names: list[str]) -> Json:
-    def device(name: str) -> Json:
-        hook = {"hookName": "createRuntime", "path": request_hook.PATH}
-        arguments = {"args": [request_hook.FORMAT, name]}
-        return {"name": name, "containerEdits": {"hooks": [hook | arguments]}}
+def request_file(names: list[str]) -> CdiDocument:
+    def device(name: str) -> CdiDevice:
+        hook: CdiHook = {"hookName": "createRuntime", "path": request_hook.PATH}
+        hook["args"] = [request_hook.FORMAT, name]
+        return {"name": name, "containerEdits": {"hooks": [hook]}}
 
     return {
         "cdiVersion": "0.5.0",  # the first in which a name may start with a digit

@@ -134,6 +134,16 @@ SECCOMP = {
     ],
 }
 
+INTEL_RDT = {
+    "closID": str,
+    "schemata": _STRINGS,
+    "l3CacheSchema": str,
+    "memBwSchema": str,
+    "enableMonitoring": bool,
+    "enableCMT": bool,  # until 1.2
+    "enableMBM": bool,  # until 1.2
+}
+
 _LINUX = {
     "uidMappings": _ID_MAPPINGS,
     "gidMappings": _ID_MAPPINGS,
@@ -160,15 +170,7 @@ _LINUX = {
     "maskedPaths": _STRINGS,
     "readonlyPaths": _STRINGS,
     "mountLabel": str,
-    "intelRdt": {
-        "closID": str,
-        "schemata": _STRINGS,
-        "l3CacheSchema": str,
-        "memBwSchema": str,
-        "enableMonitoring": bool,
-        "enableCMT": bool,  # until 1.2
-        "enableMBM": bool,  # until 1.2
-    },
+    "intelRdt": INTEL_RDT,
     "memoryPolicy": {"mode": str, "nodes": str, "flags": _STRINGS},
     "personality": {"domain": str, "flags": _STRINGS},
     "timeOffsets": Map({"secs": _I64, "nanosecs": _U32}),

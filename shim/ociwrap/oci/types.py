@@ -168,6 +168,16 @@ class Seccomp(TypedDict, total=False):
     syscalls: list[Json]
 
 
+class IntelRdt(TypedDict, total=False):
+    closID: str
+    schemata: list[str]
+    l3CacheSchema: str
+    memBwSchema: str
+    enableMonitoring: bool
+    enableCMT: bool
+    enableMBM: bool
+
+
 class Linux(TypedDict, total=False):
     uidMappings: list[IdMapping]
     gidMappings: list[IdMapping]
@@ -182,7 +192,7 @@ class Linux(TypedDict, total=False):
     maskedPaths: list[str]
     readonlyPaths: list[str]
     mountLabel: str
-    intelRdt: Json
+    intelRdt: IntelRdt
     memoryPolicy: Json
     personality: Json
     timeOffsets: Json

@@ -142,7 +142,7 @@ def test_a_bad_file_blocks_only_its_own_devices_and_is_named(judge, policy, low)
     assert everything(judge(requesting("a"), policy)) == ["cdi.device"]
     decision = judge(requesting("a", "other.org/thing=x"), policy)
     assert everything(decision) == ["cdi.bad-file"]
-    assert f"{low}/other.yaml: line 2: not valid YAML" in decision.found.violations[0].message
+    assert f"{low}/other.yaml: line 3: not valid YAML" in decision.found.violations[0].message
 
 
 def test_an_unknown_name_is_refused_with_those_that_exist(judge, policy, low):
@@ -187,6 +187,8 @@ BOMB = "a: &a [x]\n" + "".join(
         ("[" * 100_000, "nest"),
         ("b: &b {x: 1}\n" + BOMB + "<<: *h", "values, with its aliases expanded"),
         ("kind: a\nkind: b", "kind appears twice"),
+        ('{"devices": [{"name": null, "name": "b"}]}', "devices[0].name appears twice"),
+        ("kind: a\n<<: 1", "line 2: << merges only mappings"),
         (document(ENV, cdiVersion="2.0.0"), 'cdiVersion "2.0.0" is not one of'),
         (document(ENV, kind="card"), 'kind "card" must be VENDOR/CLASS'),
         (document(ENV, devices=[]), "devices is missing or empty"),
@@ -195,6 +197,12 @@ BOMB = "a: &a [x]\n" + "".join(
         (document(ENV, devices=document(ENV)["devices"] * 2), 'devices[1].name "a" is used twice'),
         (document({"mount": []}), 'mount is no field of CDI 1.1.0; did you mean "mounts"?'),
         (document({"env": ["A"]}), "env[0] must have the form NAME=VALUE"),
+        (document({"deviceNodes": [{"path": "/a", "hostPath": "a"}]}), "hostPath must be an abs"),
+        (document({"hooks": [{"hookName": "prestart", "path": "a"}]}), "hooks[0].path must be an"),
+        (
+            document({"hooks": [{"hookName": "prestart", "path": "/a", "env": ["=1"]}]}),
+            "hooks[0].env[0] must have the form",
+        ),
         (document({"env": "A=1"}), "env must be a list"),
         (document({"deviceNodes": [{"path": "/a", "permissions": "x"}]}), "permissions must be"),
         (
@@ -234,6 +242,18 @@ devices:
         {"name": "0", "containerEdits": edits},
         {"name": "1.10", "containerEdits": edits | ENV},
     ]
+
+
+def test_a_field_wins_over_a_merge_that_follows_it_and_a_null_removes_one():
+    text = f"""\
+cdiVersion: 1.1.0
+kind: {KIND}
+containerEdits: &all {{env: [A=all], additionalGids: [1], intelRdt: {{closID: gold}}}}
+devices:
+- {{name: a, containerEdits: {{env: [A=own], intelRdt: ~, <<: [{{additionalGids: [2]}}, *all]}}}}
+"""
+    [device] = parse(text.encode(), is_json=False)["devices"]
+    assert device["containerEdits"] == {"env": ["A=own"], "additionalGids": [2]}
 
 
 @pytest.mark.usefixtures("rootfs")

@@ -16,14 +16,15 @@ from ociwrap.steps.defaults.process import add_gids
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Literal
 
-    from ociwrap.base.types import Json
     from ociwrap.decision.case import Case
-    from ociwrap.oci.types import Hook, HookStage, Mount
+    from ociwrap.oci.cdi_types import CdiDeviceNode, CdiEdits, CdiMount
+    from ociwrap.oci.types import DeviceNode, Hook, HookStage, Mount
 
+    _Kind = Literal["env", "deviceNodes", "netDevices", "mounts", "hooks", "additionalGids"]
 
-_KINDS = ("env", "deviceNodes", "netDevices", "mounts", "hooks", "intelRdt", "additionalGids")
+_KINDS: list[_Kind] = ["env", "deviceNodes", "netDevices", "mounts", "hooks", "additionalGids"]
 # The first Linux that can map each filesystem's ids, by mount_setattr(2). On any other, runc fails.
 _MAPS_IDS_SINCE = {
     "ext4": [5, 12], "xfs": [5, 12], "vfat": [5, 12], "btrfs": [5, 15], "f2fs": [5, 18],
@@ -57,7 +58,7 @@ class CdiEditor:
                     case.warn("cdi.bad-file", path, f"skipped {file.path}: {file.fault}")
 
         # In request order, with each file's own edits once, just before its first device's.
-        groups: dict[tuple[CdiFile, str], Json] = {}
+        groups: dict[tuple[CdiFile, str], CdiEdits] = {}
         for file, index in devices:
             groups[file, "containerEdits"] = file.document.get("containerEdits", {})
             device = file.document["devices"][index]
@@ -65,14 +66,16 @@ class CdiEditor:
         before = access.deep_copy(case.spec)
         for kind in _KINDS:
             for (file, place), edits in groups.items():
-                entries = edits.get(kind) or []
-                for index, entry in enumerate([entries] if isinstance(entries, dict) else entries):
+                for index in range(len(edits.get(kind, ()))):
                     try:
-                        self._apply(kind, entry, file)
+                        self._apply(edits, kind, index, file)
                     except _Stale as cause:
                         remedy = f"the file is stale: {self.stale_advice(file)}"
                         message = f"{file.path}: {place}.{kind}[{index}]: {cause}; {remedy}"
                         case.refuse("cdi.stale", path, message)
+        for edits in groups.values():
+            if rdt := edits.get("intelRdt"):  # the one edit that is no list, so the last wins
+                assign(case.spec, "linux.intelRdt", rdt)
         if case.spec != before:
             files = ", ".join(dict.fromkeys(file.path for file, _ in devices))
             case.edit("cdi.device", path, f"added {summarise(names, 8)} from {files}")
@@ -84,40 +87,45 @@ class CdiEditor:
         """Ask the vendor's driver for a device node's numbers, which beat those on the host."""
         return None
 
-    def _apply(self, kind: str, entry: Any, file: CdiFile) -> None:
+    def _apply(self, edits: CdiEdits, kind: _Kind, index: int, file: CdiFile) -> None:
         spec, carried = self.case.spec, self.case.plan.carried
         if kind == "env":
-            name, _, value = entry.partition("=")
+            name, _, value = edits[kind][index].partition("=")
             access.set_variable(spec, name, value)
             carried.setdefault("env", {})[name] = value
         elif kind == "deviceNodes":
-            self._add_node(entry, file)
+            self._add_node(edits[kind][index], file)
         elif kind == "netDevices":
+            entry = edits[kind][index]
             interfaces = ensure(spec, "linux.netDevices", {})
             interfaces[entry["hostInterfaceName"]] = {"name": entry["name"]}
         elif kind == "mounts":
-            self._add_mount(entry)
+            self._add_mount(edits[kind][index])
         elif kind == "hooks":
-            hook: Any = {key: value for key, value in entry.items() if key != "hookName"}
-            self.add_hook(entry["hookName"], hook)
-        elif kind == "intelRdt":
-            assign(spec, "linux.intelRdt", entry)
-        elif entry:  # a gid of 0 is skipped
-            carried.setdefault("gids", []).append(entry)
-            if entry not in items(spec, "process.user.additionalGids"):
-                ensure(spec, "process.user.additionalGids", []).append(entry)
+            given = edits[kind][index]
+            hook: Any = {key: value for key, value in given.items() if key != "hookName"}
+            self.add_hook(given["hookName"], hook)
+        elif gid := edits[kind][index]:  # a gid of 0 is skipped
+            carried.setdefault("gids", []).append(gid)
+            if gid not in items(spec, "process.user.additionalGids"):
+                ensure(spec, "process.user.additionalGids", []).append(gid)
 
-    def _add_node(self, entry: Json, file: CdiFile) -> None:
+    def _add_node(self, entry: CdiDeviceNode, file: CdiFile) -> None:
         path, host_path = clean_path(entry["path"]), entry.get("hostPath") or entry["path"]
         spec, user = self.case.spec, lookup(self.case.spec, "process.user") or {}
-        fields: Any = {key: user[key] for key in ("uid", "gid") if user.get(key)}
+        fields: DeviceNode = {}
+        for owner in ("uid", "gid"):
+            if user.get(owner):
+                fields[owner] = user[owner]
         if status := self.case.host.stat(host_path):
             fields["fileMode"] = status.st_mode & 0o777
-        fields |= {key: entry[key] for key in ("fileMode", "uid", "gid") if key in entry}
+        for key in ("fileMode", "uid", "gid"):
+            if key in entry:
+                fields[key] = entry[key]
         is_fifo = status and status.st_mode >> 12 == 1
         if entry.get("type") == "p" or (is_fifo and not entry.get("type")):
             nodes = [n for n in items(spec, "linux.devices") if clean_path(n["path"]) != path]
-            assign(spec, "linux.devices", [*nodes, {"path": path, "type": "p"} | fields])
+            assign(spec, "linux.devices", [*nodes, {"path": path, "type": "p", **fields}])
             return
         live = self.live_device(file, path)
         device = self._numbers(entry, host_path, live or self.case.host.device(host_path))
@@ -126,7 +134,7 @@ class CdiEditor:
         grant_node(self.case, granted, path, host_path, fields)
 
     @staticmethod
-    def _numbers(entry: Json, host_path: str, actual: Devices | None) -> Devices:
+    def _numbers(entry: CdiDeviceNode, host_path: str, actual: Devices | None) -> Devices:
         kind = "c" if entry.get("type") == "u" else entry.get("type")
         if actual:
             numbers = (entry["major"], entry.get("minor", 0)) if entry.get("major") else None
@@ -138,7 +146,7 @@ class CdiEditor:
             raise _Stale(f"{host_path} is no device of this host")
         return Devices(kind, entry["major"], entry.get("minor", 0))
 
-    def _add_mount(self, entry: Json) -> None:
+    def _add_mount(self, entry: CdiMount) -> None:
         mount: Mount = {"destination": clean_path(entry["containerPath"])}
         mount["source"] = entry["hostPath"]
         if entry.get("type"):
