@@ -42,9 +42,10 @@ def _tell_systemd(cgroup: Cgroup, options: dict[str, Any]) -> list[str]:
         for option, name in sizes.items()
         if option in options
     ]
+    idle = ["CPUWeight=idle"] if options.get("cpu-idle") else []
     warnings = []
     # Apart, since only systemd 252 and later know the second.
-    for batch in filter(None, (assignments, ["CPUWeight=idle"] * bool(options.get("cpu-idle")))):
+    for batch in filter(None, (assignments, idle)):
         try:
             set_properties(cgroup.unit, batch)
         except Failure as failure:

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ociwrap.host.limit_files import is_in_force, limits_of
+from ociwrap.host.limit_files import hook_limits, is_in_force, limits_of
 from tests.support import specs
 from tests.support.wrapper import refusal
 
@@ -20,6 +20,17 @@ def test_the_files_that_runc_would_write(case):
     for key, is_old in (("files", False), ("files_old_runc", True)):
         limits = limits_of(case["expect"]["linux"]["resources"], cgroup, is_old)
         assert case.get(key, {}).items() <= {file: value for _, file, value in limits}.items()
+
+
+@pytest.mark.parametrize(("is_v2", "burst"), [(False, "cpu.cfs_burst_us"), (True, "cpu.max.burst")])
+def test_the_files_that_the_hook_writes(is_v2, burst):
+    options = {"memory-high": -1, "memory-oom-group": False, "cpu-idle": True, "cpu-burst": 5}
+    assert {file: value for _, file, value in hook_limits(options, is_v2)} == {
+        "memory.high": "max",
+        "memory.oom.group": "0",
+        "cpu.idle": "1",
+        burst: "5",
+    }
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def _match_one(pattern: str, at: int, char: str) -> int:
     """Match a character against the pattern's item at `at`. Return the next index, or 0."""
     if pattern[at] == "[":
         negated = pattern[at + 1 : at + 2] == "!"
-        first = at + 1 + negated
+        first = at + 2 if negated else at + 1
         end = pattern.find("]", first + 1)
         if end > 0:
             return end + 1 if _in_set(pattern[first:end], char) != negated else 0

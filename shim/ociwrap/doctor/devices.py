@@ -25,7 +25,7 @@ def check_drivers(policies: list[Policy], host: Host) -> Iterator[Diagnosis]:
     keys: Final = ("nvidia.driver-root", "nvidia.dev-root", "nvidia.proc-root")
     by_place = {tuple(p["settings"][key] for key in keys): p for p in reversed(policies)}
     for policy in reversed(by_place.values()):
-        whose = f"under {policy['name']}, " * (len(by_place) > 1)
+        whose = f"under {policy['name']}, " if len(by_place) > 1 else ""
         # A host remembers the one driver that it has found.
         for found in check_driver(policy, host if policy is policies[0] else Machine("/")):
             yield replace(found, message=whose + found.message)

@@ -30,7 +30,8 @@ def is_v2(host: Host) -> bool:
 
 
 def supports(host: Host, feature: str) -> bool:
-    described = _FEATURES[feature][is_v2(host)].split()
+    on_v1, on_v2 = _FEATURES[feature]
+    described = (on_v2 if is_v2(host) else on_v1).split()
     if not described:
         return False
     controller, *names = described

@@ -16,14 +16,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from os import stat_result, uname_result
-    from typing import Any, TypeVar
+    from typing import Any, Literal, TypeVar
 
     from ociwrap.host.image import ImageRoot
-    from ociwrap.host.limit_files import InForce
     from ociwrap.linux.devices import Devices
     from ociwrap.oci.types import DeviceRule, Hook
 
     _Fact = TypeVar("_Fact")
+    InForce = dict[Literal["quota", "period", "burst", "memory"], int]
 
 # A file's times move in the kernel's ticks, so a second change within one leaves no trace.
 _LONGEST_TICK_NS = 10_000_000

@@ -7,15 +7,13 @@ from ociwrap.oci.access import lookup
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Literal
-
     from ociwrap.base.types import Json
     from ociwrap.host.cgroup_files import Cgroup
+    from ociwrap.host.host import InForce
     from ociwrap.oci.types import BlockIo, Cpu, DiskLimit, DiskList, LimitPath, Memory, Resources
 
     # An option's name, its file, and the value.
     Limit = tuple[str, str, str]
-    InForce = dict[Literal["quota", "period", "burst", "memory"], int]
 
 # Each option's field, and its file on v1 and on v2.
 _PLAIN: dict[str, tuple[LimitPath, str, str | None]] = {
@@ -46,19 +44,27 @@ _PAGE = 1 << 16  # the largest of any architecture
 _V1_NO_LIMIT = 1 << 62
 
 
+def hook_file(option: str, is_v2: bool) -> str:
+    on_v1, on_v2 = HOOK_FILES[option]
+    return on_v2 if is_v2 else on_v1
+
+
 def hook_limits(options: Json, is_v2: bool) -> list[Limit]:
-    return [
-        (option, HOOK_FILES[option][is_v2], "max" if value < 0 else str(int(value)))
-        for option, value in options.items()
-    ]
+    return [(name, hook_file(name, is_v2), _written(value)) for name, value in options.items()]
+
+
+def _written(value: bool | int) -> str:
+    if isinstance(value, bool):
+        return "1" if value else "0"
+    return "max" if value < 0 else str(value)
 
 
 def limits_of(resources: Resources, cgroup: Cgroup, has_old_weights: bool = False) -> list[Limit]:
     """List the writes that set these limits. Zero is unset. `unified` comes last, and wins."""
     found: list[Limit] = []
-    for option, (field, *names) in _PLAIN.items():
+    for option, (field, on_v1, on_v2) in _PLAIN.items():
         if value := lookup(resources, field):
-            file = names[cgroup.is_v2] or names[0] or ""
+            file = on_v2 if cgroup.is_v2 and on_v2 else on_v1
             no_limit = "max" if cgroup.is_v2 or option == "pids-limit" else "-1"
             is_unlimited = isinstance(value, int) and value < 0
             found.append((option, file, no_limit if is_unlimited else str(value)))
@@ -113,7 +119,7 @@ def _memory(memory: Memory, is_v2: bool) -> list[Limit]:
     if memory.get("swappiness") is not None:
         found.append(("memory-swappiness", "memory.swappiness", str(memory["swappiness"])))
     if (is_off := memory.get("disableOOMKiller")) or (is_off is not None and not is_v2):
-        found.append(("oom-kill-disable", "memory.oom_control", str(int(is_off))))
+        found.append(("oom-kill-disable", "memory.oom_control", "1" if is_off else "0"))
     return found
 
 
@@ -189,7 +195,7 @@ def in_force(cgroup: Cgroup) -> InForce:
     names = ["cpu.max"] if cgroup.is_v2 else ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
     if words := " ".join(cgroup.read(name) or "" for name in names).split():
         found |= {"quota": -1 if words[0] == "max" else int(words[0]), "period": int(words[1])}
-    if burst := cgroup.read(HOOK_FILES["cpu-burst"][cgroup.is_v2]):
+    if burst := cgroup.read(hook_file("cpu-burst", cgroup.is_v2)):
         found["burst"] = int(burst)
     if memory := cgroup.read("memory.max" if cgroup.is_v2 else "memory.limit_in_bytes"):
         found["memory"] = amount(memory)

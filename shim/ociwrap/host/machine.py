@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from typing import Protocol, TypeVar
 
     from ociwrap.host.cgroup_files import Cgroup
+    from ociwrap.host.host import InForce
     from ociwrap.host.image import ImageRoot
-    from ociwrap.host.limit_files import InForce
     from ociwrap.oci.types import DeviceRule, Hook
 
     _Fact = TypeVar("_Fact")
@@ -187,8 +187,8 @@ class Machine(Host):
         resize_tmpfs(path, size)
 
     def set_cpu_burst(self, microseconds: int) -> None:
-        from ociwrap.host.limit_files import HOOK_FILES
+        from ociwrap.host.limit_files import hook_file
 
         assert self.containers
         cgroup = self.containers.cgroup_of(self.container_id)
-        cgroup.write([(HOOK_FILES["cpu-burst"][cgroup.is_v2], str(microseconds))])
+        cgroup.write([(hook_file("cpu-burst", cgroup.is_v2), str(microseconds))])

@@ -52,7 +52,8 @@ def probe_devices(procs_fd: int, devices: list[Devices]) -> list[str]:
     """Find the access that a cgroup allows to each device, as the letters r and w."""
     probes = ffi.new("struct ociwrap_device[]", [(*_identity(device), 0) for device in devices])
     _checked(lib.ociwrap_probe_devices(procs_fd, probes, len(devices)), "the device probe")
-    return ["r" * bool(p.access & posix.R_OK) + "w" * bool(p.access & posix.W_OK) for p in probes]
+    letters = {"r": posix.R_OK, "w": posix.W_OK}
+    return ["".join(one for one, bit in letters.items() if probe.access & bit) for probe in probes]
 
 
 def load_device_program(instructions: bytes) -> int:
