@@ -12,8 +12,8 @@ from ociwrap.oci.access import destination, is_read_only, items
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ociwrap.base.types import Json
     from ociwrap.decision.case import Case
+    from ociwrap.oci.cdi_types import CdiMount
     from ociwrap.oci.types import Mount
 
 # The options that CDI's library adds in a user namespace.
@@ -75,10 +75,10 @@ def _is_from_cdi(case: Case, mount: Mount, real: str) -> bool:
     )
 
 
-def _mounts_of_cdi_devices(case: Case) -> dict[str, list[Json]]:
+def _mounts_of_cdi_devices(case: Case) -> dict[str, list[CdiMount]]:
     """List, by destination, the mounts of each CDI device whose device nodes the container has."""
     nodes = {clean_path(node["path"]) for node in items(case.spec, "linux.devices")}
-    found: dict[str, list[Json]] = {}
+    found: dict[str, list[CdiMount]] = {}
     for file in cdi_registry(case.host, case.settings).files:
         file.load()
         for device in file.document.get("devices", ()):

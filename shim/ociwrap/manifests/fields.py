@@ -6,9 +6,8 @@ from fractions import Fraction
 
 from ociwrap.base.errors import shorten
 from ociwrap.base.units import LARGEST_INT64
-from ociwrap.manifests.documents import Fault, Mapping, Scalar, Sequence, Tree
+from ociwrap.base.yaml_tree import Fault, Mapping, Scalar, Sequence, Tree, is_null
 
-_NULLS = ("", "~", "null", "Null", "NULL")
 # kubectl reads YAML 1.1.
 _BOOLEANS = {
     spelling: meaning
@@ -31,8 +30,7 @@ class Field:
     __slots__ = ("_tree", "line", "path")
 
     def __init__(self, tree: Tree | None, path: str = "", line: int = 1) -> None:
-        is_null = isinstance(tree, Scalar) and tree.is_bare and tree.text in _NULLS
-        self._tree = None if is_null else tree
+        self._tree = None if is_null(tree) else tree
         self.path = path
         self.line = line if tree is None else tree.line
 
