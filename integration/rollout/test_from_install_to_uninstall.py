@@ -94,7 +94,7 @@ def test_the_chart_takes_over_plain_manifests_but_not_where_it_would_refuse_a_po
 def test_down_to_the_last_releases_chart_and_up_again(fleet, released):
     """Each agent then works with the other release's program, and reads the other's state."""
     old_version = load_last_release(fleet, released).rpartition(":")[2]
-    values = {"policy": 'force.env.WHO = "judged"\n', "maxUnavailable": 2}
+    values = {"policy": 'force.env.WHO = "judged"\n', "files": {"ca.crt": CA}, "maxUnavailable": 2}
     fleet.roll_out(
         "--force-conflicts", chart=released.parents[2] / "source/release/chart", **values
     )

@@ -83,7 +83,7 @@ def _fault_of_config_map(now: Situation) -> str | None:
         config_map.digest,
         now.wanted.options.revision,
     ):
-        return "the ConfigMap was edited by hand, which is ignored; change the chart's values"
+        return "the ConfigMap was edited by hand, which is ignored; undo that, and use the chart"
     return None if _offered(now) else "the ConfigMap does not hold this pod's revision yet"
 
 
