@@ -24,7 +24,16 @@ _PATTERNS = (
     *(f"{package}/**/*.py" for package in _PACKAGES),
     *(
         f"policy/{name}.py"
-        for name in ("__init__", "current", "runtime", "select", "risks", "key_risks")
+        for name in (
+            "__init__",
+            "current",
+            "names",
+            "exec_keys",
+            "runtime",
+            "select",
+            "risks",
+            "key_risks",
+        )
     ),
     "entry.py",
 )

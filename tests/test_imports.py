@@ -43,11 +43,11 @@ ALWAYS = names("""
     base: cache call errors files globs lean locks
     linux: capabilities devices mount_table
     oci: access bundle device_rules reader schema subject
-    policy: current runtime select
+    policy: current names runtime select
     host: host machine
     decision: case device_scope exposure findings own_files
     steps:
-    steps.gates: allow_lists binds exposure namespaces privilege users
+    steps.gates: allow_lists binds exposure namespaces privilege
     steps.devices: filter mounts requests
     judge: order run
     state: records
