@@ -50,7 +50,7 @@ ALWAYS = names("""
     steps.gates: allow_lists binds exposure namespaces privilege
     steps.devices: filter mounts requests
     judge: order run
-    state: records
+    state: processes records
     verbs: answer create outcome
 """)
 TO_READ_A_GPU_REQUEST = names("nvidia: request")

@@ -21,6 +21,7 @@ from ociwrap.linux.mount_table import escape
 from ociwrap.oci.access import deep_copy, items, lookup
 from ociwrap.oci.subject import Subject, identify, is_identity_annotation
 from ociwrap.policy.select import Selection
+from ociwrap.state.processes import process_identity
 from ociwrap.steps.gates.namespaces import is_in_hosts
 
 TYPE_CHECKING = False
@@ -293,12 +294,3 @@ class Records:
 
 def _lock_name(container_id: str) -> str:
     return f"container {container_id}"
-
-
-def process_identity(pid: int) -> str:
-    """Return the pid with its start time, which tell it from a later process, or "" if it ended."""
-    try:
-        fields = files.read_file(f"/proc/{pid}/stat")[0].rpartition(b")")[2].split()
-    except OSError:
-        return ""
-    return "" if fields[0] == b"Z" else f"{pid} {fields[19].decode()}"

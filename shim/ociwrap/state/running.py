@@ -11,7 +11,7 @@ from ociwrap.host.cgroup_files import Cgroup
 from ociwrap.host.cgroups import ROOT
 from ociwrap.oci.access import items
 from ociwrap.oci.subject import identify
-from ociwrap.state.records import process_identity
+from ociwrap.state.processes import process_identity
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
