@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from ociwrap.base.call import variable
+from ociwrap.base.call import archive_prefix, variable
 from ociwrap.base.errors import Failure
 from ociwrap.base.lean import dump_json
 from ociwrap.install.changes import Changes, read_text
@@ -24,9 +24,10 @@ def launcher() -> Path:
 
 def stable_program() -> Path:
     """Return the path for engines to call: for the archive, a link that outlives the release."""
-    release = launcher().parent.parent
-    stable = release.parent.parent / "bin" / "ociwrap"
-    return stable if release.parent.name == "releases" and stable.exists() else launcher()
+    prefix = archive_prefix()
+    if prefix is not None and (link := Path(f"{prefix}/bin/ociwrap")).exists():
+        return link
+    return launcher()
 
 
 def is_ociwrap(program: object) -> bool:

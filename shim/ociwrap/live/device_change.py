@@ -24,7 +24,7 @@ from ociwrap.policy.values import BadValue
 from ociwrap.state.audit import log_decision
 from ociwrap.state.running import RunningContainer
 from ociwrap.state.types import Record
-from ociwrap.verbs.outcome import carry_out_effects, require_admitted
+from ociwrap.verbs.outcome import carry_out_effects, record_within_quota, require_admitted
 
 # Every GPU of a container needs these.
 _SHARED_BY_GPUS = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset")
@@ -156,10 +156,8 @@ class DeviceChange:
         with self._locked() as undo:
             # The record and the log come first. If this is killed, `remove` finds what it gave.
             if unrecorded:
-                self._records.replace_within_quota(
-                    container.id, self._record_with(device_rules), case
-                )
-                require_admitted(case)
+                record = self._record_with(device_rules)
+                record_within_quota(self._records, container.id, record, case)
                 undo.callback(quietly, self._records.replace, container.id, self._record)
             self._report_added(resolved)
             for device_node, device in resolved:  # harmless until the cgroup allows them

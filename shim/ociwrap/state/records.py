@@ -144,39 +144,13 @@ class Records:
 
     def __init__(self, root: str) -> None:
         self._directory = variable("OCIWRAP_RECORDS")
+        self.can_be_kept = bool(self._directory)  # not without a state directory
         self._locks: LockFile | None = None
         if root:
             self.roots = [absolute_path(root)]
         else:
             bases = filter(None, ("/run", variable("XDG_RUNTIME_DIR")))
             self.roots = [f"{base}/{name}" for base in bases for name in ("runc", "crun")]
-
-    def add(self, container_id: str, record: Record, case: Case, foreground: bool) -> None:
-        """Record a new container, unless its case has just gained a violation of a quota."""
-        if not self._directory:
-            return
-        try:
-            self._sweep()
-            with self.lock(container_id):
-                if self._is_live(container_id, but_by=record["maker"]):
-                    raise Failure(
-                        f"container {container_id} already exists; delete it or choose another id"
-                    )
-                if self.replace_within_quota(container_id, record, case) and foreground:
-                    posix.utime(self._path(container_id), (0, 0))  # no `delete` will backdate it
-        except OSError as error:
-            raise self._failure(error) from None
-
-    def replace_within_quota(self, container_id: str, record: Record, case: Case) -> bool:
-        """Count and write in one step, so that two containers cannot both take the last GPU."""
-        if not case.plan.recount:
-            self.replace(container_id, record)
-            return True
-        with self._lock_file().held(f"the GPUs of the namespace {case.subject.namespace}"):
-            case.plan.recount()
-            if not case.found.violations:
-                self.replace(container_id, record)
-        return not case.found.violations
 
     def leave_for_start(self, container_id: str, checks: list[str]) -> None:
         """Store what the launcher is to check before the container's program runs, if anything."""
@@ -192,7 +166,7 @@ class Records:
             files.make_private_directory(directory)
             files.write_atomically(f"{directory}/{container_id}", data)
         except OSError as error:
-            raise self._failure(error) from None
+            raise self.failure(error) from None
 
     def device_rules_in(self, namespace: str, but: str) -> list[list[DeviceRule]]:
         """List the device rules of a namespace's containers that have not exited, except one."""
@@ -203,7 +177,7 @@ class Records:
         except FileNotFoundError:
             names = []
         except OSError as error:
-            raise self._failure(error) from None
+            raise self.failure(error) from None
         records = {name: self.read(name) for name in names if name != but}
         outlines = {
             n: record["outline"]
@@ -229,6 +203,10 @@ class Records:
         """Lock one container's record."""
         return self._lock_file().held(_lock_name(container_id))
 
+    def lock_gpus(self, namespace: str | None) -> Held:
+        """Lock the count of a namespace's GPUs. Take it after the container's own lock."""
+        return self._lock_file().held(f"the GPUs of the namespace {namespace}")
+
     def _lock_file(self) -> LockFile:
         if not self._locks:
             files.make_private_directory(variable("OCIWRAP_STATE_DIR") or "")
@@ -236,7 +214,7 @@ class Records:
             self._locks = LockFile(f"{self._directory}.lock")
         return self._locks
 
-    def _failure(self, error: OSError) -> Failure:
+    def failure(self, error: OSError) -> Failure:
         return Failure(
             f"cannot record the container in {error.filename or self._directory}: "
             f"{error.strerror}; the state directory must be private and have free space"
@@ -253,10 +231,15 @@ class Records:
         text = f"{_HEADER}\n{record['runtime']}\n{dump_json(record)}\n"
         files.write_atomically(self._path(container_id), text.encode(errors="surrogateescape"))
 
+    def backdate(self, container_id: str) -> None:
+        """Let a sweep remove the record as soon as it is dead."""
+        posix.utime(self._path(container_id), (0, 0))
+
     def read(self, container_id: str) -> Record | None:
         return read_record(self._path(container_id)) if self._directory else None
 
-    def _is_live(self, container_id: str, but_by: str = "") -> bool:
+    def is_live(self, container_id: str, but_by: str = "") -> bool:
+        """`but_by` is this call's own maker, which a worker that then died may have recorded."""
         if not files.exists(self._path(container_id)):
             return False
         if any(files.exists(f"{root}/{container_id}") for root in self.roots):
@@ -264,12 +247,12 @@ class Records:
         return self._is_being_made(container_id, but_by)
 
     def _is_being_made(self, container_id: str, but_by: str = "") -> bool:
-        """`but_by` is this call's own maker, which a worker that then died may have recorded."""
         record = self.read(container_id)
         creator = record["maker"] if record else ""
         return creator not in ("", but_by) and process_identity(int(creator.split()[0])) == creator
 
-    def _sweep(self) -> None:
+    def sweep(self) -> None:
+        """Remove the hand-off files of calls that have ended, and a few dead records."""
         if files.exists(f"{variable('OCIWRAP_STATE_DIR')}/handoff"):
             from ociwrap.state.handoff import sweep_handoffs
 
@@ -279,7 +262,7 @@ class Records:
         start = int.from_bytes(posix.urandom(4)) % (len(names) or 1)
         for name in (names[start:] + names[:start])[:_SWEEP_SIZE]:
             if self._is_old(name) and locks.take(_lock_name(name)):
-                if not self._is_live(name):
+                if not self.is_live(name):
                     files.remove(self._path(name))
                     files.remove(f"{self._directory}.admitted/{name}")
                     files.remove(f"{self._directory}.start/{name}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ociwrap.base.call import variable
+from ociwrap.base.errors import Failure
 from ociwrap.host.machine import Machine
 from ociwrap.judge import order
 from ociwrap.judge.run import blank_case, read_config, run_steps
@@ -11,22 +11,41 @@ from ociwrap.oci.bundle import Bundle, bundle_directory
 from ociwrap.policy.current import current_policy
 from ociwrap.policy.runtime import choose_runtime
 from ociwrap.state.records import Records, new_record, outline_as_given
-from ociwrap.verbs.outcome import Audited, announce, carry_out_effects, require_admitted
+from ociwrap.verbs.agent_pod import find_agents_container
+from ociwrap.verbs.outcome import (
+    Audited,
+    carry_out_effects,
+    log_warnings,
+    record_within_quota,
+    require_admitted,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ociwrap.base.call import Call, Reply
     from ociwrap.decision.case import Case
+    from ociwrap.state.types import Record
 
 
 def create(call: Call, reply: Reply) -> None:
-    container_id = call.container_id()
-    prefix, is_archives, _ = (variable("OCIWRAP_LAUNCHER") or "").rpartition("/releases/")
-    if is_archives:  # so an agent may have installed it
-        from ociwrap.verbs.agent_pod import start_if_agents
+    # The agent repairs the policy, so its own pod must start before that is even read.
+    if agents_case := find_agents_container(call):
+        _create_unjudged(call, agents_case, reply)
+    else:
+        _create_judged(call, reply)
 
-        if start_if_agents(call, reply, prefix):
-            return
+
+def _create_unjudged(call: Call, case: Case, reply: Reply) -> None:
+    record = new_record(case, case.asked.runtime, outline_as_given(case), [])
+    try:
+        _record_new(call, Records(call.flag("root")), record, case)
+    except Failure as failure:
+        reply.warn(str(failure))
+    reply.run(case.asked.runtime)
+
+
+def _create_judged(call: Call, reply: Reply) -> None:
+    container_id = call.container_id()
     policy = current_policy()
     host = Machine(bundle_directory(call.flag("bundle")), container_id, call.last_flags)
     host.containers = records = Records(call.flag("root"))
@@ -36,23 +55,40 @@ def create(call: Call, reply: Reply) -> None:
         config = bundle.original, bundle.config_path
         case = audited.case = read_config(*config, policy, host, command=call.verb, runtime=runtime)
         as_given = outline_as_given(case)
+
         run_steps(order.CREATE, case)
         if call.verb == "restore" and case.settings["mode"] != "off":
             from ociwrap.verbs.checkpoint import compare_with_checkpoint
 
             compare_with_checkpoint(call, case, new_record(case, runtime, as_given, []))
-        logged_warnings = announce(case, reply)
+        require_admitted(case)
+        logged_warnings = log_warnings(case, reply)
 
         # The record comes first: it turns a duplicate id away before anything is touched.
-        foreground = call.verb != "create" and not call.flag("detach")
-        records.add(
-            container_id, new_record(case, runtime, as_given, logged_warnings), case, foreground
-        )
-        require_admitted(case)
+        _record_new(call, records, new_record(case, runtime, as_given, logged_warnings), case)
         carry_out_effects(case, reply.warn)
         records.leave_for_start(container_id, _start_checks(case))
         bundle.write(case.spec if case.changes_spec else None)
     reply.run(runtime)
+
+
+def _record_new(call: Call, records: Records, record: Record, case: Case) -> None:
+    """Record the container, unless its id or the last of its namespace's GPUs has been taken."""
+    if not records.can_be_kept:
+        return
+    container_id = call.container_id()
+    try:
+        records.sweep()
+        with records.lock(container_id):
+            if records.is_live(container_id, but_by=record["maker"]):
+                raise Failure(
+                    f"container {container_id} already exists; delete it or choose another id"
+                )
+            record_within_quota(records, container_id, record, case)
+            if call.verb != "create" and not call.flag("detach"):  # no `delete` will follow
+                records.backdate(container_id)
+    except OSError as error:
+        raise records.failure(error) from None
 
 
 def _start_checks(case: Case) -> list[str]:

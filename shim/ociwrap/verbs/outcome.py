@@ -1,4 +1,4 @@
-"""What follows a decision: the audit log, warnings or a refusal, and the effects."""
+"""What follows a decision: the audit log, warnings or a refusal, the record and the effects."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from ociwrap.base.call import Call, Reply
     from ociwrap.decision.case import Case
     from ociwrap.decision.findings import Finding
+    from ociwrap.state.records import Records
+    from ociwrap.state.types import Record
 
 # A privileged container has a finding for every device of the host.
 _SHOWN_PER_ID = 3
@@ -59,17 +61,30 @@ def require_admitted(case: Case) -> None:
         raise Failure(refusal_of(case))
 
 
-def announce(case: Case, reply: Reply, logged: Sequence[str] = ()) -> list[str]:
-    """Raise the refusal, or log the warnings. Return a mark for each warning about the process.
+def log_warnings(case: Case, reply: Reply, logged: Sequence[str] = ()) -> list[str]:
+    """Send the warnings to the engine's log. Return a mark for each that is about the process.
 
     A warning whose mark is in `logged` is not repeated, so that probes cannot fill --log.
     """
-    require_admitted(case)
     findings = [edit for edit in case.found.edits if edit.remedy] + case.found.warnings
     marks = {found: digest(ascii((found.rule_id, found.message)).encode()) for found in findings}
     for line in _line_per_id([found for found, mark in marks.items() if mark not in logged]):
         reply.warn(line)
     return [mark for found, mark in marks.items() if found.path.startswith("process")]
+
+
+def record_within_quota(records: Records, container_id: str, record: Record, case: Case) -> None:
+    """Write the record, or refuse if that would exceed the namespace's quota of GPUs.
+
+    The steps have counted with no lock, so another container may have taken the last GPU since.
+    """
+    if not case.plan.recount:
+        records.replace(container_id, record)
+        return
+    with records.lock_gpus(case.subject.namespace):
+        case.plan.recount()
+        require_admitted(case)
+        records.replace(container_id, record)
 
 
 def carry_out_effects(case: Case, warn: Callable[[str], None]) -> None:

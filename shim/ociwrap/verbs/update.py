@@ -10,7 +10,7 @@ from ociwrap.oci.schema import RESOURCES
 from ociwrap.state.handoff import hand_off
 from ociwrap.state.records import case_of
 from ociwrap.verbs.existing import Existing, read_input
-from ociwrap.verbs.outcome import Audited, announce, carry_out_effects
+from ociwrap.verbs.outcome import Audited, carry_out_effects, log_warnings, require_admitted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,7 +30,8 @@ def judge_update(call: Call, reply: Reply) -> None:
             resources, copy = _read_resources(call, reader, case.is_enforcing)
             case.spec["linux"]["resources"] = resources
             run_steps(order.UPDATE, case)
-            announce(case, reply)
+            require_admitted(case)
+            log_warnings(case, reply)
             carry_out_effects(case, reply.warn)
             if copy := dump_json(resources).encode() if case.changes_spec else copy:
                 superseded = [name for name in call.flags if name.startswith(_RESOURCE_FLAGS)]
