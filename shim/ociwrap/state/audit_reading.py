@@ -5,13 +5,13 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import IO
 
 from ociwrap.base.errors import Failure, cause_of
 from ociwrap.base.types import Json
 from ociwrap.decision.types import RuleId
 from ociwrap.state.audit import VERSION
+from ociwrap.state.audit_follower import LogFollower, open_log
 
 KINDS = ("violations", "edits", "warnings")
 _MEMBERS = {"time", "verb", "id", "namespace", "pod", "container", "sandbox", "verdict", "error"}
@@ -73,50 +73,28 @@ def _is_damaged(text: bytes) -> bool:
 
 
 def read_log(path: str, follows: bool, warn: Callable[[str], None]) -> Iterator[Json]:
-    # Both are opened first, so that a rotation meanwhile loses nothing.
-    current, older = _open(path), _open(f"{path}.1")
-    if not (current or older or follows):
+    gap = f"lines may be missing: {path} was removed, or rotated twice"
+    follower = LogFollower(path, _open, lambda: warn(gap))
+    while True:
+        for text in follower.new_lines(with_unfinished=not follows):
+            if line := parse_line(text):
+                yield line
+            elif text.endswith(b"\n") and _is_damaged(text):  # else its writer has not finished
+                start = follower.offset - len(text)
+                warn(f"skipped a line at byte {start}: it is not of version {VERSION}")
+        if not follows:
+            break
+        time.sleep(_PAUSE_SECONDS)
+    if not (os.path.exists(path) or os.path.exists(f"{path}.1")):
         raise Failure(
             f"there is no audit log at {path}; nothing has been logged, or --file is needed"
         )
-    if older and not (current and os.path.sameopenfile(older.fileno(), current.fileno())):
-        yield from _lines(older, warn)
-    while True:
-        is_replaced = not current or not _is_at(current, path)
-        if current:
-            yield from _lines(current, warn)
-        if not follows:
-            return
-        if is_replaced and (newer := _open(path)):
-            if current:
-                current.close()
-            current = newer
-        else:
-            time.sleep(_PAUSE_SECONDS)
 
 
 def _open(path: str) -> IO[bytes] | None:
     try:
-        return open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb")
+        return open_log(path)
     except FileNotFoundError:
         return None
     except OSError as error:
         raise Failure(f"cannot read {path}: {cause_of(error)}") from None
-
-
-def _is_at(file: IO[bytes], path: str) -> bool:
-    with suppress(FileNotFoundError):
-        return os.path.samestat(os.fstat(file.fileno()), os.stat(path))
-    return False
-
-
-def _lines(file: IO[bytes], warn: Callable[[str], None]) -> Iterator[Json]:
-    while text := file.readline():
-        if line := parse_line(text):
-            yield line
-        elif not text.endswith(b"\n"):  # its writer has not finished
-            file.seek(-len(text), os.SEEK_CUR)
-            return
-        elif _is_damaged(text):
-            start = file.tell() - len(text)
-            warn(f"skipped a line at byte {start}: it is not of version {VERSION}")
