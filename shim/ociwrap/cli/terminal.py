@@ -28,21 +28,12 @@ def paint(text: str, *styles: str) -> str:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print the rows in aligned columns. A cell of None shows as a question mark."""
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(*headings, box=None, pad_edge=False, header_style="dim")
-    for column in table.columns:
-        column.overflow = "fold"
+    table = [list(headings)]
     for row in rows:
-        table.add_row(*(Text("?" if cell is None else printable(str(cell))) for cell in row))
-    # Into a pipe, a row is never folded.
-    width = None if sys.stdout.isatty() else 1 << 16
-    console = Console(width=width, color_system="standard" if _has_colour() else None)
-    with console.capture() as captured:
-        console.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+        table.append(["?" if cell is None else printable(str(cell)) for cell in row])
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    heading, *lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+    print(paint(heading, "dim"), *lines, sep="\n")
 
 
 class Progress:
