@@ -97,8 +97,6 @@ class Config:
         dockerd takes that name on its PATH to mean that --gpus is NVIDIA's, under every runtime.
         """
         if not directory and not has_nvidia_gpu(wanted.policy):
-            if self.own_handlers.keys() <= {wanted.name}:  # another handler may need it
-                self._unlink_gpu_hook(changes)
             changes.note(
                 "no NVIDIA GPU is here, so --gpus is left alone; to set it up, name a --bin-dir"
             )

@@ -154,10 +154,8 @@ class Config:
             changes.note(cause)
 
     def _handler_for(self, wanted: Wanted, model: str) -> Json:
-        """Copy the model. A handler of ours stays as it is, unless its driver shows a bad copy."""
-        handler = dict(self.handlers.get(wanted.name, {}))
-        if not handler or self.uses_systemd(wanted.name) != self.uses_systemd(model):
-            handler = merged(self.handlers.get(model, {}), handler)
+        """Copy the model, unless the handler exists. Either way it gets the model's driver."""
+        handler = dict(self.handlers.get(wanted.name) or self.handlers.get(model, {}))
         if (shim := handler.setdefault("runtime_type", SHIM)) not in _SHIMS:
             cause = f"the handler {model} is of the type {shim}, which runs no OCI runtime"
             raise Failure(f"{cause}; it must be {SHIM}")
@@ -179,8 +177,6 @@ class Config:
         for place in route.own:
             if route.last_import and place.path not in files.texts:
                 _clear_unread(place, name, as_default, changes)
-            if place.path == self.path and name not in place.section(changes).get("runtimes", ()):
-                self._remove_from(self.path, {name} & self.own_handlers.keys(), {}, changes)
             place.add(name, handler, as_default, changes)
         if route.last_import:
             edits.add_import(files, route.last_import, changes)

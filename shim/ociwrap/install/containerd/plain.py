@@ -10,7 +10,7 @@ from ociwrap.install.own_files import STEM, DropIn
 USUAL_CONFIG = Path("/etc/containerd/config.toml")
 # Where the directory has files that were not imported. Unlike a name, a glob may match nothing.
 OWN_IMPORT = f"conf.d/{STEM}*.toml"
-USE_THE_AGENT = "the agent of 'ociwrap install kubernetes' installs again whenever it has to"
+USE_THE_AGENT = "the agent of the Helm chart installs again whenever it has to"
 
 
 def usual_import(main: Path) -> str:
