@@ -47,26 +47,9 @@ class _Finder:
 
     def exec_module(self, module: object) -> None:
         names = vars(module)
-        names["__file__"], names["_modules"] = names["__spec__"].origin, sys.modules
-        _, _, _, offset, length, imports = self._modules[names["__name__"]]
-        for name in imports:
-            if name not in sys.modules:
-                self._load(name)
+        names["__file__"] = names["__spec__"].origin
+        *_, offset, length = self._modules[names["__name__"]]
         exec(marshal.loads(posix.pread(self._fd, length, self._codes_at + offset)), names)
-
-    def _load(self, name: str) -> None:
-        """Import what a module needs, without importlib, which would take twice as long."""
-        spec = self.find_spec(name)
-        if not spec:
-            __import__(name)
-            return
-        parent, _, last = name.rpartition(".")
-        module = type(sys)(name)
-        module.__spec__ = spec  # type: ignore[assignment]
-        if paths := spec.submodule_search_locations:  # type: ignore[attr-defined]
-            module.__path__ = paths
-        self.exec_module(module)
-        sys.modules[name] = vars(sys.modules[parent])[last] = module
 
 
 def install() -> None:
