@@ -177,15 +177,6 @@ def test_with_no_record_the_current_policy_holds(wrapper):
     assert "broken policy" in refusal(exec_file(wrapper))
 
 
-@pytest.mark.parametrize("sample", ["record-1", "record-1-full"])
-def test_a_stored_record_of_each_format_is_obeyed(wrapper, sample):
-    start(wrapper, "")
-    [record] = wrapper.state.glob("containers/*/c1")
-    text = (specs.DATA / "stored" / sample).read_text().replace("/bin/echo", str(wrapper.runtime))
-    record.write_text(text.replace("/tmp/r/b", str(wrapper.bundle)))
-    assert handed(exec_file(wrapper), "--process")["env"][-1] == "TZ=UTC"
-
-
 def test_a_setting_that_is_newer_than_the_record_has_its_default(wrapper):
     start(wrapper, EDITS)
     [record] = wrapper.state.glob("containers/*/c1")

@@ -6,7 +6,6 @@ from ociwrap.base.call import variable
 from ociwrap.decision.case import Case, Question
 from ociwrap.host.machine import Machine
 from ociwrap.judge.run import read_config
-from ociwrap.oci.access import lookup
 from ociwrap.oci.bundle import Bundle
 from ociwrap.oci.subject import FACTS, identify
 from ociwrap.policy.current import cached_policy, choose_policy
@@ -43,7 +42,7 @@ class Containers(RuntimeStates):
         """Open a case with an empty spec, under the settings that the container would get now."""
         record, host = self.records.read(container.id), Machine(container.bundle, container.id)
         host.containers, policy = self.records, self._policy_of(record)
-        outline = record.get("outline") if record else None
+        outline = record["outline"] if record else None
         conditions = (name for rule in policy["rules"] for name in rule["match"] | rule["unless"])
         if outline and all(name in FACTS for name in conditions):
             subject = identify(outline["annotations"], policy["settings"]["kubernetes"])
@@ -53,14 +52,12 @@ class Containers(RuntimeStates):
         return Case(Question(verb, subject, select(policy, subject), outline=outline), {}, host)
 
     def full_record(self, container: RunningContainer) -> Record:
-        """Read the container's record. If it is missing or too old, build one from the bundle."""
-        stored = self.records.read(container.id)
-        if stored and lookup(stored, "outline.resources") is not None:
+        """Read the container's record. If it has none, build one from the bundle."""
+        if stored := self.records.read(container.id):
             return stored
-        policy, bundle = self._policy_of(stored), Bundle(container.bundle)
+        policy, bundle = self._policy_of(None), Bundle(container.bundle)
         host = Machine(container.bundle)
         case = read_config(bundle.current, bundle.config_path, policy, host, is_advisory=True)
-        runtime = stored["runtime"] if stored else find_runtime(policy)
-        record = new_record(case, runtime, outline_as_given(case), [])
-        record["settings"], record["maker"] = (stored or record)["settings"], ""
+        record = new_record(case, find_runtime(policy), outline_as_given(case), [])
+        record["maker"] = ""
         return record

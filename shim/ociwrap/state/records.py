@@ -94,13 +94,13 @@ def new_record(case: Case, runtime: str, as_given: Outline, logged_warnings: lis
         "policy": selection.policy,
         "policy_hash": selection.policy_hash,
         "matched_rules": selection.matched_rules,
+        "settings": case.settings,
         "outline": as_given | as_run,
         "told": logged_warnings,
         "findings": {
             kind: [finding.as_json() for finding in found[:_MOST_FINDINGS]]
             for kind, found in (("edits", case.found.edits), ("warnings", case.found.warnings))
         },
-        "settings": case.settings,  # last, where earlier releases look for it
     }
 
 
@@ -136,7 +136,7 @@ def read_record(path: str) -> Record | None:
         record: Record = fields | {"settings": _RecordedSettings(fields["settings"])}
     except (OSError, ValueError, KeyError, TypeError):
         return None
-    return record if header == _HEADER.encode() else None
+    return record if header == _HEADER.encode() and "outline" in record else None
 
 
 class Records:
@@ -179,14 +179,10 @@ class Records:
         except OSError as error:
             raise self.failure(error) from None
         records = {name: self.read(name) for name in names if name != but}
-        outlines = {
-            n: record["outline"]
-            for n, record in records.items()
-            if record and record.get("outline")
-        }
+        outlines = {name: record["outline"] for name, record in records.items() if record}
         # The maker is asked about first: by the time that it ends, the runtime's state is written.
         recorded = [
-            outline.get("device_rules") or []
+            outline["device_rules"] or []
             for name, outline in outlines.items()
             if identify(outline["annotations"]).namespace == namespace
             and (self._is_being_made(name) or may_be_running(self.roots, name))

@@ -13,7 +13,6 @@ class Record(TypedDict):
     maker: str  # the creating process, by its pid and start time
     policy: str
     settings: Settings
-    # The earliest records lack the rest.
     policy_hash: str
     matched_rules: list[str]
     outline: Outline

@@ -58,7 +58,7 @@ def compare_with_checkpoint(call: Call, case: Case, record: Record) -> None:
 
 def _was_restored_otherwise(record: Record) -> bool:
     """Whether its processes are from a checkpoint that its settings do not describe."""
-    warnings = (record.get("findings") or {}).get("warnings", ())
+    warnings = record["findings"]["warnings"]
     return any(warning["rule"] in ("restore.differs", "restore.unknown") for warning in warnings)
 
 
@@ -68,8 +68,7 @@ def _note_path(call: Call) -> str:
 
 def _digests(record: Record) -> dict[str, str]:
     """Digests, since a setting may hold a secret. `device add` changes the device rules."""
-    outline = record.get("outline") or {}
+    outline = record["outline"]
     values = dict(record["settings"])
-    if "resources" in outline:
-        values |= {"device rules": outline["device_rules"], "limits": outline["resources"]}
+    values |= {"device rules": outline["device_rules"], "limits": outline["resources"]}
     return {name: digest(dump_json(value).encode()) for name, value in values.items()}

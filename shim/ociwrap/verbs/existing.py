@@ -24,10 +24,10 @@ class Existing:
         container_id, records = call.container_id(), Records(call.flag("root"))
         self.record_stamp: str | None = records.stamp(container_id)
         record = records.read(container_id)
-        if record is None or not record.get("outline"):
+        if record is None:
             from ociwrap.verbs.unrecorded import reconstruct
 
-            record, self.record_stamp = reconstruct(call, record), None
+            record, self.record_stamp = reconstruct(call), None
         if not is_usable(record["runtime"]):  # it has moved, and the policy may say where
             from ociwrap.policy.current import current_policy
 

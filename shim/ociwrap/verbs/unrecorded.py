@@ -1,4 +1,4 @@
-"""A container with no record, or with one from before records had an outline."""
+"""A container with no record gets the one that `create` would give it now."""
 
 from __future__ import annotations
 
@@ -16,23 +16,13 @@ from ociwrap.state.records import new_record, outline_as_given
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ociwrap.policy.types import Policy
     from ociwrap.state.types import Record
 
 
-def reconstruct(call: Call, partial: Record | None) -> Record:
-    policy: Policy
-    if partial:
-        from ociwrap.policy.loader import load_policy
-
-        runtime, directory = partial["runtime"], partial["bundle"]
-        name = partial["policy"]
-        policy = load_policy("default").compile()
-        policy |= {"name": name, "hash": "", "settings": policy["settings"] | partial["settings"]}
-    else:
-        policy = current_policy()
-        runtime = choose_runtime(policy)
-        directory = "" if is_always_off(policy) else _ask_for_bundle(runtime, call)
+def reconstruct(call: Call) -> Record:
+    policy = current_policy()
+    runtime = choose_runtime(policy)
+    directory = "" if is_always_off(policy) else _ask_for_bundle(runtime, call)
     bundle = Bundle(directory) if directory else None
     data, source = (bundle.original, bundle.config_path) if bundle else (b"{}", "")
     case = read_config(data, source, policy, Machine(directory))
