@@ -1,7 +1,6 @@
-"""This code beside earlier releases, which `make test` builds from the repository's history."""
+"""This code beside an earlier release, which `make test` builds from the repository's history."""
 
 import json
-import re
 import subprocess
 
 import pytest
@@ -15,6 +14,7 @@ MIB = 1 << 20
 CHANGED = ("all-caps-container", "privileged-container", "hostnetwork-sandbox", "sharedpid-sandbox")
 # Its mounts now count only with the kubelet's allocation, except under the policy `nvidia`.
 BY_MOUNTS = "nvidia-volume-mounts-container"
+PROMISED = ("source", "verdict", "policy", "mode", "matched_rules", "unknown_fields", "config")
 POLICY = """
 force.env.WHO = "judged"
 ceilings.memory = "128m"
@@ -22,10 +22,15 @@ cgroup.cpu-burst = "50ms"
 """
 
 
-def comparable(output):
-    """Without a member that is new, and the words in which a pod's request is ignored."""
-    output = re.sub(rb',"as_root":\w+', b"", output)
-    return re.sub(rb'"message":"ignored a (device )?request[^"]*"', b"", output).splitlines()
+def promised(output):
+    """Of each report, all but the words of its messages, and members that a release may add."""
+    reports = []
+    for line in map(json.loads, output.splitlines()):
+        report = {name: line[name] for name in PROMISED}
+        for kind in ("violations", "edits", "warnings"):
+            report[kind] = [(found["rule"], found["path"], found["remedy"]) for found in line[kind]]
+        reports.append(report)
+    return reports
 
 
 @pytest.mark.parametrize(
@@ -35,28 +40,28 @@ def comparable(output):
         *(f"examples/{path.name}" for path in sorted(PROJECT.glob("examples/*.toml"))),
     ],
 )
-def test_a_check_gives_the_same_bytes(released, policy):
+def test_a_check_gives_the_same_answers(released, policy):
     everything = sorted(specs.DATA.glob("bundles/*.json"))
     changed = CHANGED if policy == "nvidia" else (*CHANGED, BY_MOUNTS)
     bundles = [path for path in everything if not path.stem.endswith(changed)]
-    arguments = "spec", "--check", "--format=json", "--diff", f"--policy={policy}", *bundles
+    arguments = "spec", "--check", "--format=json", f"--policy={policy}", *bundles
     old, new = (
         subprocess.run([program, *arguments], cwd=PROJECT, capture_output=True)
         for program in (released, OCIWRAP)
     )
     assert len(old.stdout.splitlines()) == len(bundles)
     # A hook that ociwrap injects names the place where it is installed.
-    moved = old.stdout.replace(bytes(released.parent), bytes(OCIWRAP.parent))
-    assert comparable(new.stdout) == comparable(moved)
-    assert (new.returncode, new.stderr) == (old.returncode, old.stderr)
+    moved = old.stdout.replace(bytes(released.resolve().parent), bytes(OCIWRAP.parent))
+    assert promised(new.stdout) == promised(moved)
+    assert (new.returncode, new.stderr) == (old.returncode, b"")
 
 
-def test_a_container_outlives_the_upgrade(early, limited_container):
+def test_a_container_outlives_the_upgrade(released, limited_container):
     container = limited_container
     container.set_policy(POLICY)
     specs.with_resources(container.spec, cpu={"quota": 80000, "period": 100000})
     container.show_cgroup()
-    container.start(program=early)
+    container.start(program=released)
     container.set_policy("")  # from here on, only the record can say what holds
 
     assert container.exec_as_containerd("echo $WHO") == ["judged"]
@@ -79,6 +84,16 @@ def test_a_container_outlives_the_upgrade(early, limited_container):
 
     container.call("delete", "--force", container.id).check_returncode()
     assert container.status is None
+
+
+def test_the_first_releases_record_is_inspected(container):
+    container.start()
+    [record] = container.lab.path("/run/ociwrap").glob(f"containers/*/{container.id}")
+    header, runtime, _ = record.read_text().split("\n", 2)
+    stored = (specs.DATA / "stored/record-1").read_text().split("\n", 2)[2]
+    record.write_text("\n".join((header, runtime, stored)))
+    decided = [edit["rule"] for edit in container.inspect()["decision"]["edits"]]
+    assert decided == ["force.env", "ceilings.memory"]
 
 
 def test_a_running_container_keeps_a_capability_that_now_counts(released, container):
