@@ -27,7 +27,8 @@ int ociwrap_write_files(int directory_fd, int count, char **names, char **values
     int failed = 0;
     for (int i = 0; i < count; i++) {
         errors[i] = write_file(directory_fd, names[i], values[i]);
-        failed += errors[i] != 0;
+        if (errors[i])
+            failed++;
     }
     return failed;
 }

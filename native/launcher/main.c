@@ -154,7 +154,8 @@ static int print_versions(const struct cmdline *cmdline, const struct python_cal
     if (child == 0)
         pass_on(cmdline, call, NULL);
     wait_for(child, &status);
-    return puts("ociwrap: " OCIWRAP_VERSION) < 0 || child < 0 || status != 0;
+    bool has_failed = puts("ociwrap: " OCIWRAP_VERSION) < 0 || child < 0 || status != 0;
+    return has_failed ? 1 : 0;
 }
 
 int main(int argc, char **argv)

@@ -33,7 +33,7 @@ def main(arguments: list[str]) -> int:
             _print(diagnosis)
     if options.format == "json":
         print(json.dumps(list(map(dataclasses.asdict, found))))
-    return int(any(diagnosis.status == "error" for diagnosis in found))
+    return 1 if any(diagnosis.status == "error" for diagnosis in found) else 0
 
 
 def _print(diagnosis: Diagnosis) -> None:

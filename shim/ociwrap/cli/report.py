@@ -188,8 +188,10 @@ def _print_body(report: Report, with_diff: bool, verbose: bool) -> None:
         print(paint(_RUNNING[report.running], "bold"))
     for kind, findings in report.sections.items():
         if findings:
-            heading = kind.capitalize() + "s" * (kind != _UNJUDGED)
-            print("\n" * (not report.origin) + paint(heading, "bold", _KIND_STYLES[kind]))
+            if not report.origin:
+                print()
+            heading = kind if kind == _UNJUDGED else f"{kind}s"
+            print(paint(heading.capitalize(), "bold", _KIND_STYLES[kind]))
             _print_findings(findings, _KIND_STYLES[kind], verbose)
     if report.unknown_fields and report.case.settings["unknown-fields"] == "keep":
         print("\n" + paint("Unknown fields, kept", "bold"))

@@ -40,7 +40,8 @@ def main(arguments: list[str]) -> int:
             notes, problems = tune(containers, container, tuning, log, skips_sandbox=options.all)
             for line in notes + problems:
                 complain(f"{container.id}: {line}")
-            status |= bool(problems)
+            if problems:
+                status = 1
     for fault in log.faults:
         complain(fault)
     return status

@@ -30,7 +30,7 @@ def has_nvidia_gpu(policy: Policy) -> bool:
 
 def generate_command(path: str, policy: Policy) -> str:
     """Name the policy unless it is the node's own, since it may say where the driver is."""
-    flags = ["--policy", policy["name"]] * (policy["name"] != policy_of("ociwrap"))
+    flags = [] if policy["name"] == policy_of("ociwrap") else ["--policy", policy["name"]]
     return shlex.join(["ociwrap", "cdi", "generate", "--output", path, *flags])
 
 

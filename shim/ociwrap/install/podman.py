@@ -62,8 +62,10 @@ class Config:
         edits: Edits = {_DEFAULT: name} if wanted.as_default else {}
         runtime = locate_runtime(wanted.policy["settings"]["runtime"]) or ""
         edits |= self._listing(_JSON_ERRORS, [name], [])
-        is_crun = "crun" in Path(runtime).name
-        edits |= self._listing(_NO_CGROUPS, [name] * is_crun, [name] * (not is_crun))
+        if "crun" in Path(runtime).name:
+            edits |= self._listing(_NO_CGROUPS, [name], [])
+        else:
+            edits |= self._listing(_NO_CGROUPS, [], [name])
         edits[(*_RUNTIMES, name)] = [str(wanted.program)]
         is_ours_alone = self.path == usual_config() and self.own_handlers
         write = changes.write if is_ours_alone else changes.edit

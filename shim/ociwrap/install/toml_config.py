@@ -61,7 +61,7 @@ def edited(text: str | None, path: Path, edits: Edits) -> str:
             result = result.replace("\r\n", "\n").replace("\n", "\r\n")
         with suppress(tomllib.TOMLDecodeError):
             if tomllib.loads(result) == expected:
-                return _BOM * text.startswith(_BOM) + result
+                return _BOM + result if text.startswith(_BOM) else result
     raise Failure(f"{path} has a layout that cannot be edited safely; give each table a [header]")
 
 

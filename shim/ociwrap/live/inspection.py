@@ -72,10 +72,11 @@ def _limits(container: RunningContainer, outline: Outline, drift: Drift) -> list
         if shown is None and is_unlimited:
             continue
         limits.append({"name": option, "file": file, "value": shown})
-        is_kept = shown is not None and is_unlimited and shown.split()[0] == "max"
-        # Where nothing was decided, a scope gets systemd's own default.
-        is_kept |= option == "pids-limit" and not resources.get("pids") and bool(cgroup.unit)
-        if not is_kept and not limit_files.is_in_force(file, value, shown):
+        if shown is not None and is_unlimited and shown.split()[0] == "max":
+            continue
+        if option == "pids-limit" and not resources.get("pids") and cgroup.unit:
+            continue  # where nothing was decided, a scope gets systemd's own default
+        if not limit_files.is_in_force(file, value, shown):
             drift.append((file, value, shown))
     return limits
 

@@ -118,8 +118,8 @@ def _has_another_file(pid: int) -> bool:
     """Whether a path such as /dev/fd/5 could name something that only the caller can read."""
     more = (fd for fd in os.listdir(f"/proc/{pid}/fd") if int(fd) > 2)
     # A socket cannot be opened by its path, and containerd's shim leaks one into a create.
-    others = sum(not os.readlink(f"/proc/{pid}/fd/{fd}").startswith("socket:") for fd in more)
-    return others > 1  # the launcher holds the directory of our sockets
+    others = [fd for fd in more if not os.readlink(f"/proc/{pid}/fd/{fd}").startswith("socket:")]
+    return len(others) > 1  # the launcher holds the directory of our sockets
 
 
 def _die_with_caller(connection: socket.socket) -> bool:

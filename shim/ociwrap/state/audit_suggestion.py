@@ -92,8 +92,14 @@ class _Needs:
             f"The log left out {self.most_omitted} of its findings, so this may not admit all. "
             "Add it, start the container again, and ask again with --since."
         )
-        notes = [_ANY_DEVICE] * self.wants_any_device + [omitted] * bool(self.most_omitted)
-        return notes + [_RESET] * ("reset" in self.values)
+        notes = []
+        if self.wants_any_device:
+            notes.append(_ANY_DEVICE)
+        if self.most_omitted:
+            notes.append(omitted)
+        if "reset" in self.values:
+            notes.append(_RESET)
+        return notes
 
 
 def _risk_of(name: str, item: object) -> Risk | None:
@@ -107,7 +113,8 @@ def _risk_of(name: str, item: object) -> Risk | None:
 
 def _merge(values: Json, name: str, item: Any, is_list: bool) -> None:
     if is_list:
-        values[name] = [*values.get(name, ()), *[item] * (item not in values.get(name, ()))]
+        if item not in values.setdefault(name, []):
+            values[name].append(item)
     elif name not in values:
         values[name] = item
     elif KEYS[name].loosens(KEYS[name].parse(item), KEYS[name].parse(values[name])):

@@ -94,7 +94,8 @@ class LogWriter:
 
     def _note(self, path: str, cause: str) -> None:
         fault = f"cannot write the audit log {path}: {cause}; mend it, or set audit.file"
-        self.faults += [fault] * (fault not in self.faults)
+        if fault not in self.faults:
+            self.faults.append(fault)
         _count_loss()
 
     def _start(self) -> int:

@@ -84,8 +84,8 @@ def remove_handlers(
             keys = *section, "runtimes", name
             is_taken_over = name in given_back and is_ociwrap(value_at(handler, PROGRAM))
             # For containerd 1, an import's handler was copied into the main config.
-            is_copy = saved is not None and not table_at(original, keys) and name != "runc"
-            is_copy &= file == files.main and files.declared_handlers.count(name) > 1
+            is_new = saved is not None and not table_at(original, keys) and name != "runc"
+            is_copy = is_new and file == files.main and files.declared_handlers.count(name) > 1
             if name in removed or (is_taken_over and is_copy):
                 edits[keys] = None
             elif is_taken_over:
@@ -101,8 +101,9 @@ def remove_handlers(
             is_good = str(default) in remaining or str(default).startswith("${")
             edits[(*section, DEFAULT)] = default if is_good else None
     imports = table.get("imports", [])
-    is_added = saved is not None and usual_import(file) not in original.get("imports", ())
-    ours = [OWN_IMPORT, *[usual_import(file)] * is_added]
+    ours = [OWN_IMPORT]
+    if saved is not None and usual_import(file) not in original.get("imports", ()):
+        ours.append(usual_import(file))
     others = [
         entry for entry in imports if entry not in ours or files_at(file.parent / entry, changes)
     ]
