@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from ociwrap.policy.current import BUILT_INS
+from ociwrap.policy.names import BUILT_INS
 from tests.support import specs
 from tests.support.programs import OCIWRAP, PROJECT
 

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from ociwrap.policy.current import BUILT_INS
 from ociwrap.policy.loader import load_policy
+from ociwrap.policy.names import BUILT_INS
 from tests.support import specs
 
 AWKWARD = r"""

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ociwrap.state.records import process_identity
+from ociwrap.state.processes import process_identity
 from tests.support import specs
 from tests.support.findings import everything, ids
 from tests.support.stand_in_driver import BY_VARIABLE, GPUS, MAJOR, MIGS

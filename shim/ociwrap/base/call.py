@@ -25,6 +25,12 @@ def launcher_pid() -> int:
     return int(variable(CALLER) or posix.getppid())
 
 
+def archive_prefix() -> str | None:
+    """Return PREFIX if the launcher is an installed archive's: PREFIX/releases/ID/bin/ociwrap."""
+    parts = (variable("OCIWRAP_LAUNCHER") or "").rsplit("/", 4)
+    return parts[0] if parts[1:2] == ["releases"] and len(parts) == 5 else None
+
+
 class Call:
     """A runtime command, already parsed by the launcher: flags go by their long names."""
 

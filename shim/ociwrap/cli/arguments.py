@@ -3,7 +3,7 @@
 import textwrap
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
 
-from ociwrap.policy.current import BUILT_INS
+from ociwrap.policy.names import BUILT_INS
 
 POLICY_HELP = f"a policy file, or one of {', '.join(BUILT_INS)}"
 

@@ -10,8 +10,8 @@ from ociwrap.cli.checking import Checker
 from ociwrap.cli.report import Report, print_text, print_workload, worst_verdict
 from ociwrap.cli.terminal import Progress, paint
 from ociwrap.manifests.cases import BrokenCases, PolicyCase, read_cases
-from ociwrap.policy.current import locate
 from ociwrap.policy.loader import BrokenPolicy, load_policy
+from ociwrap.policy.names import locate
 from ociwrap.policy.types import Policy
 
 # Each result's exit status, word and colour.

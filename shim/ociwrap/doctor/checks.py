@@ -20,8 +20,8 @@ from ociwrap.host.host import Unreadable
 from ociwrap.host.machine import Machine
 from ociwrap.install.program import policy_of
 from ociwrap.policy.check import policy_warnings
-from ociwrap.policy.current import choose_policy
 from ociwrap.policy.loader import BrokenPolicy, load_policy
+from ociwrap.policy.names import choose_policy
 from ociwrap.policy.runtime import find_runtime
 from ociwrap.policy.types import Policy
 

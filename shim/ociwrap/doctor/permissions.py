@@ -10,7 +10,7 @@ import ociwrap
 from ociwrap.base.call import variable
 from ociwrap.doctor.diagnosis import Diagnosis, error, ok
 from ociwrap.install.program import launcher, stable_program
-from ociwrap.policy.current import CONFIG_DIRECTORY
+from ociwrap.policy.names import CONFIG_DIRECTORY
 from ociwrap.policy.types import Policy
 
 _MOST_SHOWN = 10

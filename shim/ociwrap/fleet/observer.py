@@ -30,7 +30,7 @@ from ociwrap.fleet.store import Remembered, Revision, Store
 from ociwrap.fleet.wanted import Wanted
 from ociwrap.install.program import is_ociwrap, policy_of
 from ociwrap.install.releases import own_release
-from ociwrap.policy.current import LARGEST_POLICY
+from ociwrap.policy.names import LARGEST_POLICY
 from ociwrap.state.records import read_record
 
 MOUNTED_POLICY = "/policy"

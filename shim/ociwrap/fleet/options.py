@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ociwrap.policy.current import CONFIG_DIRECTORY
+from ociwrap.policy.names import CONFIG_DIRECTORY
 from ociwrap.verbs.agent_pod import POD_STEM, agent_directory
 
 POLICY = "policy.toml"  # its name in the ConfigMap

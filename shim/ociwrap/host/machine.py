@@ -7,7 +7,7 @@ import posix
 import sys
 
 from ociwrap.base import cache, files
-from ociwrap.base.call import SYSTEM_STATE, variable
+from ociwrap.base.call import SYSTEM_STATE, archive_prefix, variable
 from ociwrap.base.errors import Failure, shorten
 from ociwrap.base.lean import STANDARD_PATH, absolute_path, real_path
 from ociwrap.host.host import Host, unless_absent
@@ -154,8 +154,7 @@ class Machine(Host):
     def own_programs(self) -> list[str]:
         programs = (variable("OCIWRAP_LAUNCHER") or sys.executable).rpartition("/")[0]
         paths = [programs, f"{programs}/../pyvenv.cfg", sys.executable, *sys.path]
-        prefix, is_archives, _ = programs.rpartition("/releases/")
-        if is_archives:
+        if (prefix := archive_prefix()) is not None:
             paths += [f"{prefix}/{name}" for name in ("agents", "bin", "releases")]
         paths += (variable("PATH") or "").split(":")
         return paths + noted_files(variable("OCIWRAP_STATE_DIR") or SYSTEM_STATE)

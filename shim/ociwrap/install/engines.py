@@ -16,8 +16,8 @@ from ociwrap.install.gpus import note_idle_cdi_files, offer_cdi_file
 from ociwrap.install.handlers import EngineConfig, Wanted
 from ociwrap.install.program import MAIN_POLICY, policy_name, policy_of, program_for
 from ociwrap.live.survey import refused_namespaces
-from ociwrap.policy.current import locate
 from ociwrap.policy.loader import BrokenPolicy, load_policy
+from ociwrap.policy.names import locate
 from ociwrap.policy.types import Policy
 from ociwrap.policy.useless import useless_lines
 

@@ -9,8 +9,8 @@ from ociwrap.base.call import archive_prefix, variable
 from ociwrap.base.errors import Failure
 from ociwrap.base.lean import dump_json
 from ociwrap.install.changes import Changes, read_text
-from ociwrap.policy.current import BUILT_INS, CONFIG_DIRECTORY, is_policy_of, locate
 from ociwrap.policy.loader import load_policy
+from ociwrap.policy.names import BUILT_INS, CONFIG_DIRECTORY, is_policy_of, locate
 from ociwrap.policy.types import Policy
 
 MAIN_POLICY = f"{CONFIG_DIRECTORY}/policy.toml"

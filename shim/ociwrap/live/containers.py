@@ -8,7 +8,8 @@ from ociwrap.host.machine import Machine
 from ociwrap.judge.run import read_config
 from ociwrap.oci.bundle import Bundle
 from ociwrap.oci.subject import FACTS, identify
-from ociwrap.policy.current import cached_policy, choose_policy
+from ociwrap.policy.current import cached_policy
+from ociwrap.policy.names import choose_policy
 from ociwrap.policy.runtime import find_runtime
 from ociwrap.policy.select import select
 from ociwrap.state.records import Records, new_record, outline_as_given

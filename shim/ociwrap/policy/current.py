@@ -5,12 +5,10 @@ from __future__ import annotations
 from ociwrap.base import cache, files
 from ociwrap.base.call import variable
 from ociwrap.base.lean import digest
-from ociwrap.policy.names import BUILT_INS as BUILT_INS
-from ociwrap.policy.names import CONFIG_DIRECTORY as CONFIG_DIRECTORY
-from ociwrap.policy.names import LARGEST_POLICY as LARGEST_POLICY
-from ociwrap.policy.names import choose_policy as choose_policy
-from ociwrap.policy.names import is_policy_of as is_policy_of
-from ociwrap.policy.names import locate as locate
+from ociwrap.policy.names import (
+    LARGEST_POLICY,
+    choose_policy,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from ociwrap.oci.reader import Reader
 from ociwrap.oci.schema import PROCESS
 from ociwrap.state.records import case_of
 from ociwrap.verbs.existing import Existing, read_input
-from ociwrap.verbs.outcome import Audited, announce
+from ociwrap.verbs.outcome import Audited, log_warnings, require_admitted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,7 +44,8 @@ def judge_exec(call: Call, reply: Reply) -> None:
             case.spec["process"] = process
             run_steps(order.EXEC, case)
             copy = dump_json(process).encode() if case.found.edits else copy
-            announce(case, reply, container.record["told"])
+            require_admitted(case)
+            log_warnings(case, reply, container.record["told"])
     if copy:
         from ociwrap.state.handoff import hand_off
 
