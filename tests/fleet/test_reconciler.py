@@ -45,7 +45,7 @@ def round_of(tmp_path):
             return Plan(replace(remembered, release="done"), actions, status)
 
         reconciler = Reconciler(WANTED, LastFailure(), Store(str(tmp_path)), decide)
-        return reconciler.reconcile(announce)[0].message, Store(str(tmp_path)).remembered.release
+        return reconciler.reconcile(announce).message, Store(str(tmp_path)).remembered.release
 
     return round_of
 
@@ -69,3 +69,11 @@ def test_a_status_is_announced_before_its_actions_and_ends_the_round(round_of):
 def test_a_repair_that_never_lasts_ends_in_a_status(round_of):
     log = []
     assert "undoes the agent's repair" in round_of([Step("repair", log)])[0] and len(log) == 2
+
+
+def test_a_node_that_cannot_be_read_is_not_said_to_enforce(round_of, monkeypatch):
+    def fail(*_):
+        raise OSError(5, "I/O error", "/a")
+
+    monkeypatch.setattr(LastFailure, "observe", fail)
+    assert round_of([]) == ("cannot read /a: I/O error", "")

@@ -29,7 +29,8 @@ class Agent:
 
     def run(self) -> NoReturn:
         wanted, options = self._wanted, self._wanted.options
-        reconciler = Reconciler(wanted, Observer(wanted), Store(options.own_directory), decide)
+        observer = Observer(wanted)
+        reconciler = Reconciler(wanted, observer, Store(options.own_directory), decide)
         self._reporter.start()
         self._relay.start(self._client)
         signal.signal(signal.SIGTERM, self._take_leave)
@@ -37,10 +38,10 @@ class Agent:
             keep_serving(options.launcher)
         server = metrics.Server(options.metrics)
         while True:
-            status, observed = reconciler.reconcile(self._announce)
-            if "logs" in observed.policy:
-                self._relay.exempt = observed.policy["exempt"]
-                self._relay.logs = observed.policy["logs"]
+            status = reconciler.reconcile(self._announce)
+            if "logs" in observer.policy:
+                self._relay.exempt = observer.policy["exempt"]
+                self._relay.logs = observer.policy["logs"]
             if status:
                 self._publish(status)
                 metrics.CHECKED.set_to_current_time()

@@ -1,6 +1,7 @@
 """Reads the node for the reconciler. What is costly to ask is kept until it may have changed."""
 
 import math
+import os
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -69,6 +70,11 @@ class Observer:
         self._neighbours = _Kept[dict[str, Remembered]]({})
         self._outcomes: dict[type, tuple[float, Outcome]] = {}
 
+    @property
+    def policy(self) -> PolicyFacts:
+        """What was last found of the active policy."""
+        return self._policy.value
+
     def note(self, action: Action, result: Result, failure: str | None = None) -> None:
         """Take note of how an action went, for the passes that follow."""
         trial = result if isinstance(result, Trial) else None
@@ -117,8 +123,11 @@ class Observer:
         return None
 
     def _mark(self) -> str | None:
-        mark = node.entry(f"{self._options.own_directory}/{self._wanted.namespace}")
-        return str(mark.readlink()) if mark.is_symlink() else None
+        with suppress(OSError):
+            return os.readlink(
+                node.entry(f"{self._options.own_directory}/{self._wanted.namespace}")
+            )
+        return None
 
     def _program(self, remembered: Remembered) -> Program:
         launcher = [self._options.launcher]

@@ -21,7 +21,7 @@ class Reconciler:
     def __init__(self, wanted: Wanted, observer: Observer, store: Store, decide: Decide) -> None:
         self._wanted, self._observer, self._store, self._decide = wanted, observer, store, decide
 
-    def reconcile(self, announce: Callable[[Status], None]) -> tuple[Status | None, Observed]:
+    def reconcile(self, announce: Callable[[Status], None]) -> Status | None:
         """Make one round of passes. Each takes one step, and the next pass sees what came of it.
 
         A status that comes with actions is announced before them, as they may end the agent.
@@ -29,7 +29,11 @@ class Reconciler:
         began = time.monotonic()
         done: list[Action] = []
         while True:
-            observed = self._observer.observe(self._store, began)
+            try:
+                observed = self._observer.observe(self._store, began)
+            except OSError as error:  # to end here would leave the last status standing
+                message = f"cannot read {node.describe(error)}"
+                return Status("broken-policy", message, obstacle=message)
             plan = self._decide(self._wanted, observed, self._store.remembered)
             if plan.status and plan.actions:
                 announce(plan.status)
@@ -38,7 +42,7 @@ class Reconciler:
             is_idle = not plan.actions and plan.remembered == self._store.remembered
             self._store.save(plan.remembered)
             if plan.status or is_idle:
-                return plan.status, observed
+                return plan.status
 
     def _carry_out(self, action: Action, done: list[Action]) -> bool:
         """Say whether it succeeded. One that is undone again and again has not."""

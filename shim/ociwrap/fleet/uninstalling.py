@@ -40,7 +40,7 @@ def uninstall(wanted: Wanted, client: Client, node_name: str) -> NoReturn:
     store.save(replace(store.remembered, restarts=0))
     reconciler, last = Reconciler(wanted, Observer(wanted), store, decide_removal), None
     while True:
-        status, _ = reconciler.reconcile(announce=lambda _: None)
+        status = reconciler.reconcile(announce=lambda _: None)
         if status and status.state == "no-handler":
             break
         if status and status != last:
