@@ -12,7 +12,6 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 enum { RUNC_EXEC_FAILED = 255 };
@@ -67,13 +66,6 @@ static const char *exec_runtime(const char *runtime, const struct cmdline *cmdli
                   runtime, strerror(errno));
 }
 
-static bool is_this_program(const char *path)
-{
-    struct stat self, other;
-    return stat("/proc/self/exe", &self) == 0 && stat(path, &other) == 0
-        && self.st_dev == other.st_dev && self.st_ino == other.st_ino;
-}
-
 /* The search of policy/runtime.py, for when Python cannot do it. Returns if there is no runtime. */
 static void exec_default_runtime(const struct cmdline *cmdline)
 {
@@ -83,7 +75,7 @@ static void exec_default_runtime(const struct cmdline *cmdline)
         char *directories = format("%s:%s", path ? path : "", standard);
         for (const char *directory; (directory = strsep(&directories, ":"));) {
             const char *candidate = format("%s/%s", directory, *name);
-            if (directory[0] == '/' && !is_this_program(candidate))
+            if (directory[0] == '/' && !is_same_file(candidate, "/proc/self/exe"))
                 exec_runtime(candidate, cmdline);
         }
     }
