@@ -22,13 +22,8 @@ static int write_file(int directory_fd, const char *name, const char *value)
     return error;
 }
 
-int ociwrap_write_files(int directory_fd, int count, char **names, char **values, int *errors)
+void ociwrap_write_files(int directory_fd, int count, char **names, char **values, int *errors)
 {
-    int failed = 0;
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < count; i++)
         errors[i] = write_file(directory_fd, names[i], values[i]);
-        if (errors[i])
-            failed++;
-    }
-    return failed;
 }

@@ -1,3 +1,3 @@
 /* Writes each value to the file of that name below `directory_fd`, in order, with one write each.
- * errors[i] gets 0 or the errno of that write. Returns how many failed. */
-int ociwrap_write_files(int directory_fd, int count, char **names, char **values, int *errors);
+ * errors[i] gets 0 or the errno of that write. */
+void ociwrap_write_files(int directory_fd, int count, char **names, char **values, int *errors);
