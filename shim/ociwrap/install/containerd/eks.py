@@ -39,6 +39,7 @@ class _NodeConfig(ContainerdDropIn):
 
 class Eks(Plain):
     name = "nodeadm"
+    generates_config = True
 
     @classmethod
     def owns(cls, config: Path) -> bool:
@@ -47,9 +48,6 @@ class Eks(Plain):
     @property
     def sources(self) -> list[Path]:
         return [_NODE_CONFIG]
-
-    def rewrites(self, file: Path) -> bool:
-        return file == self.config
 
     def own_places(self, files: Files) -> list[DropIn]:
         return [*super().own_places(files), _node_config(files)]

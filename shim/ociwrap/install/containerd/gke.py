@@ -11,13 +11,11 @@ _PROGRAMS = Path("/home/kubernetes/bin")
 
 class Gke(Plain):
     name = "GKE"
+    generates_config = True
 
     @classmethod
     def owns(cls, config: Path) -> bool:
         return config == USUAL_CONFIG and _PROGRAMS.is_dir()
-
-    def rewrites(self, file: Path) -> bool:
-        return file == self.config
 
     def route(self, files: Files, name: str) -> Route:
         lapse = f"GKE writes {self.config} at each boot; {USE_THE_AGENT}"

@@ -59,6 +59,7 @@ class _RenderedPart(_TemplatePart):
 class K3s(Plain):
     state = Path("/run/k3s/containerd")
     has_built_in_kubelet = True
+    generates_config = True
 
     def __init__(self, config: Path) -> None:
         super().__init__(config)
@@ -85,9 +86,6 @@ class K3s(Plain):
         is_server = (self._data / "server/tls").exists()
         server = "k3s" if self.name == "k3s" else "rke2-server"
         return restart_command(daemon, server if is_server else f"{self.name}-agent", self.name)
-
-    def rewrites(self, file: Path) -> bool:
-        return file == self.config
 
     def own_places(self, files: Files) -> list[DropIn]:
         keys = section_keys(files.version)

@@ -14,6 +14,7 @@ class Microk8s(Plain):
     service = "snap.microk8s.daemon-containerd"
     state = Path("/var/snap/microk8s/common/run/containerd")
     has_built_in_kubelet = True
+    generates_config = True
 
     @classmethod
     def owns(cls, config: Path) -> bool:
@@ -29,9 +30,6 @@ class Microk8s(Plain):
 
     def program(self) -> str | None:
         return str(_PROGRAM) if _PROGRAM.exists() else None
-
-    def rewrites(self, file: Path) -> bool:
-        return file == self.config
 
     def templates(self) -> list[Path]:
         return self.sources  # the names are all inside strings, so it is TOML

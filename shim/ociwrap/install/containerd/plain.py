@@ -33,6 +33,7 @@ class Plain:
     service = "containerd"
     state: Path | None = None  # where it is not in the config
     has_built_in_kubelet = False
+    generates_config = False
 
     def __init__(self, config: Path) -> None:
         self.config = config
@@ -63,7 +64,7 @@ class Plain:
 
     def rewrites(self, file: Path) -> bool:
         """Say whether the distribution writes this file anew."""
-        return False
+        return self.generates_config and file == self.config
 
     def own_places(self, files: Files) -> list[DropIn]:
         """List every place of ours that may hold a handler."""
