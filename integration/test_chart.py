@@ -135,7 +135,7 @@ def test_the_class_can_be_left_to_the_gpu_operator(helm, value, is_made):
 
 
 def test_each_distribution_names_a_config_that_install_knows(helm):
-    known = {USUAL_CONFIG, *(path for kind in _DISTRIBUTIONS for path in kind.usual_configs())}
+    known = {USUAL_CONFIG, *(path for kind in _DISTRIBUTIONS for path in kind.usual_configs)}
     schema = json.loads((CHART / "values.schema.json").read_text())
     named = set()
     for name in schema["properties"]["distribution"]["enum"][1:]:

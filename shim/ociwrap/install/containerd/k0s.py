@@ -19,15 +19,12 @@ def _is_managed(config: Path) -> bool:
 
 class K0s(Plain):
     name = "k0s"
+    usual_configs = (_CONFIG,)
     state = Path("/run/k0s/containerd")
 
     @classmethod
     def owns(cls, config: Path) -> bool:
         return config == _CONFIG or _is_managed(config)
-
-    @classmethod
-    def usual_configs(cls) -> list[Path]:
-        return [_CONFIG]
 
     @property
     def sources(self) -> list[Path]:

@@ -57,6 +57,7 @@ class _RenderedPart(_TemplatePart):
 
 
 class K3s(Plain):
+    usual_configs = tuple(Path("/var/lib/rancher", name, _CONFIG) for name in ("k3s", "rke2"))
     state = Path("/run/k3s/containerd")
     has_built_in_kubelet = True
     generates_config = True
@@ -69,10 +70,6 @@ class K3s(Plain):
     @classmethod
     def owns(cls, config: Path) -> bool:
         return config.match(_CONFIG)
-
-    @classmethod
-    def usual_configs(cls) -> list[Path]:
-        return [Path("/var/lib/rancher", name, _CONFIG) for name in ("k3s", "rke2")]
 
     @property
     def sources(self) -> list[Path]:

@@ -12,6 +12,7 @@ _PROGRAM = Path("/snap/microk8s/current/bin/containerd")
 class Microk8s(Plain):
     name = "microk8s"
     service = "snap.microk8s.daemon-containerd"
+    usual_configs = (Path("/var/snap/microk8s/current/args/containerd.toml"),)
     state = Path("/var/snap/microk8s/common/run/containerd")
     has_built_in_kubelet = True
     generates_config = True
@@ -19,10 +20,6 @@ class Microk8s(Plain):
     @classmethod
     def owns(cls, config: Path) -> bool:
         return config.name == "containerd.toml" and config.with_name(TEMPLATE).exists()
-
-    @classmethod
-    def usual_configs(cls) -> list[Path]:
-        return [Path("/var/snap/microk8s/current/args/containerd.toml")]
 
     @property
     def sources(self) -> list[Path]:

@@ -31,6 +31,7 @@ class Route:
 class Plain:
     name = "containerd"
     service = "containerd"
+    usual_configs: tuple[Path, ...] = (USUAL_CONFIG,)
     state: Path | None = None  # where it is not in the config
     has_built_in_kubelet = False
     generates_config = False
@@ -41,10 +42,6 @@ class Plain:
     @classmethod
     def owns(cls, config: Path) -> bool:
         return True
-
-    @classmethod
-    def usual_configs(cls) -> list[Path]:
-        return [USUAL_CONFIG]
 
     @property
     def is_bundled(self) -> bool:

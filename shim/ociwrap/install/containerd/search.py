@@ -24,7 +24,7 @@ def all_containerds() -> list[Containerd]:
     found = [_running(daemon) for daemon in running("containerd")]
     found = [one for one in found if not one.config.match(_DOCKERS_OWN)]
     is_any_running = bool(found)
-    usual = (config for kind in _DISTRIBUTIONS for config in kind.usual_configs())
+    usual = (config for kind in _DISTRIBUTIONS for config in kind.usual_configs)
     for config in dict.fromkeys(usual):
         if not any(_is_same(one.config, config) for one in found):
             one = _stopped(config)
