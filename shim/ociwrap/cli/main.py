@@ -1,17 +1,12 @@
 """Runs one of ociwrap's own commands. Only its module is imported."""
 
-from __future__ import annotations
-
 import _signal  # type: ignore[import-not-found]  # `signal` would import `enum`
 import gc
 import sys
+from types import ModuleType
 
 from ociwrap.base.call import variable
 from ociwrap.base.errors import Failure, complain, out_of_memory, place_and_cause
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 COMMANDS = (
     *("spec", "policy", "gpu", "cdi", "inspect", "device", "tune"),
@@ -19,7 +14,7 @@ COMMANDS = (
 )
 
 
-def load_command(name: str) -> Any:
+def load_command(name: str) -> ModuleType:
     """Import a command's module, which has a parser() and a main()."""
     return __import__(f"ociwrap.cli.{name}_command", fromlist=["main"])
 

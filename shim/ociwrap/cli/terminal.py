@@ -1,15 +1,10 @@
 """Output for people. All text passes through here, so none from a bundle can drive a terminal."""
 
-from __future__ import annotations
-
 import sys
+from collections.abc import Iterable, Sequence
 
 from ociwrap.base.call import variable
 from ociwrap.base.errors import count, printable
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
 
 _STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
 _QUIET_UNTIL = 100  # so few are done before anyone wonders
