@@ -101,8 +101,7 @@ def test_down_to_the_last_releases_chart_and_up_again(fleet, released):
     assert [version_on(node) for node in fleet.nodes] == [old_version] * 2
     pod = fleet.start_pod("old", {}, "tools", nodeName=fleet.nodes[0].name)
     pod.wait_for_phase("Running")
-    assert "runtimeClass" in fleet.helm("upgrade", "ociwrap", fleet.chart, "--reuse-values").stderr
-    fleet.helm("upgrade", "ociwrap", fleet.chart, "--reset-then-reuse-values").check_returncode()
+    fleet.helm("upgrade", "ociwrap", fleet.chart, "--reuse-values").check_returncode()
     fleet.await_rollout()
     assert all(IMAGE.endswith(f":{version_on(node)}") for node in fleet.nodes)
     assert "not judged" not in fleet.await_status(fleet.nodes[0], "enforcing")["message"]

@@ -7,7 +7,7 @@ only rendered, `lookup` finds nothing. The agent then stops the first, and handl
 
 {{- $earlier := dig "data" "policy.toml" "" (lookup "v1" "ConfigMap" $namespace $name) }}
 {{- if and (not .Values.policy) $earlier (ne $earlier (include "ociwrap.builtIn" .)) }}
-{{- fail "no policy is given, so the built-in default would replace yours; add --set-file policy=FILE, or --reset-then-reuse-values" }}
+{{- fail "no policy is given, so the built-in default would replace yours; add --set-file policy=FILE, or --reuse-values" }}
 {{- end }}
 
 {{- range (lookup "apps/v1" "DaemonSet" $namespace "").items }}
