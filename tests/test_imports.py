@@ -18,6 +18,7 @@ LIBRARY = {
     "__future__",
     "_blake2",
     "_json",
+    "_operator",
     "_stat",
     "_struct",
     "errno",

@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
+from _operator import eq, ge, gt, le, lt, ne
+
 from ociwrap.base.errors import shorten
 from ociwrap.base.units import version_numbers
 from ociwrap.nvidia.request import is_legacy_image
 
 _TRUE = ("1", "t", "T", "true", "True", "TRUE")
-# For each operator, whether it holds when the host's value is lower, the same, or higher.
-_OPERATORS = {
-    "!=": (True, False, True),
-    "<=": (True, True, False),
-    ">=": (False, True, True),
-    "=": (False, True, False),
-    "<": (True, False, False),
-    ">": (False, False, True),
-}
+_OPERATORS = {"!=": ne, "<=": le, ">=": ge, "=": eq, "<": lt, ">": gt}
 
 
 def requirements(variables: dict[str, str]) -> dict[str, str]:
@@ -58,8 +52,4 @@ def _condition_holds(condition: str, facts: dict[str, str | None]) -> bool:
         return False
     if name == "brand":
         return (actual == wanted.lower()) == (operator == "=")
-    have, want = version_numbers(actual), version_numbers(wanted)
-    if_lower, if_same, if_higher = _OPERATORS[operator]
-    if have == want:
-        return if_same
-    return if_lower if have < want else if_higher
+    return bool(_OPERATORS[operator](version_numbers(actual), version_numbers(wanted)))
