@@ -21,13 +21,15 @@ _ID_MAPS = ("idmap", "ridmap")
 
 
 def was_given(case: Case, mount: Mount) -> bool:
-    """Raises Unreadable."""
-    real = exposed_by(case, mount)[0].real
-    return (
-        _is_engines(case, mount, real)
-        or _is_of_an_unnamed_pod(case, mount)
-        or came_with_a_device(case, mount)
-    )
+    try:
+        real = exposed_by(case, mount)[0].real
+        return (
+            _is_engines(case, mount, real)
+            or _is_of_an_unnamed_pod(case, mount)
+            or came_with_a_device(case, mount)
+        )
+    except Unreadable:  # nothing shows that it was
+        return False
 
 
 def came_with_a_device(case: Case, mount: Mount) -> bool:

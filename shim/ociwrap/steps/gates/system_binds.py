@@ -14,7 +14,6 @@ from ociwrap.decision.exposure import (
 )
 from ociwrap.decision.findings import Remedy
 from ociwrap.decision.node_places import NodePlaces
-from ociwrap.host.host import Unreadable
 from ociwrap.oci.access import is_read_only
 from ociwrap.steps.gates.binds import foreign_binds
 from ociwrap.steps.gates.privilege import is_a_users_own
@@ -50,7 +49,9 @@ def _judge(case: Case, mount: Mount) -> None:
         mode = "rw" if not is_read_only(mount) and is_writable(case, mount, place) else "ro"
         is_judged = place.kind in _JUDGED and _granted_mode(case, place) not in (mode, "rw")
         if is_judged and (fault := node.fault(place, mode == "rw")):
-            if not _was_given(case, mount):
+            from ociwrap.decision.given_binds import was_given
+
+            if not was_given(case, mount):
                 hint = "; mount it read-only" if mode == "rw" and _may_be_read(node, places) else ""
                 _refuse(case, mount, place, mode, fault + hint)
             return
@@ -100,15 +101,6 @@ def _granted_mode(case: Case, place: Place) -> str:
         if any(covers([pattern], name) or (real and is_within(name, real)) for name in place.names):
             modes.add(mode)
     return max(modes, default="")
-
-
-def _was_given(case: Case, mount: Mount) -> bool:
-    from ociwrap.decision.given_binds import was_given
-
-    try:
-        return was_given(case, mount)
-    except Unreadable:  # nothing shows that it was
-        return False
 
 
 def _refuse(case: Case, mount: Mount, place: Place, mode: str, fault: str) -> None:
