@@ -184,9 +184,12 @@ class Case:
         """In a user namespace the runtime makes none, and binds the host's of the same path."""
         if namespace(self.spec, "user"):
             return True
+        return self.host.once(Case.is_rootless, self.is_rootless)
+
+    def is_rootless(self) -> bool:
         from ociwrap.host.cgroups import is_rootless
 
-        return self.host.once(is_rootless, lambda: is_rootless(self.spec, self.host))
+        return is_rootless(self.spec, self.host)
 
     def is_from_input(self, mount: Mount) -> bool:
         return id(mount) in self._input_mounts

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from ociwrap.base.lean import is_within
 from ociwrap.decision.granting import grant_node
-from ociwrap.host.cgroups import is_rootless
 from ociwrap.nvidia.image_loader import loader_plan
 from ociwrap.oci.access import destination, is_bind, items
 from ociwrap.steps.devices.links import ensure_link
@@ -38,7 +37,7 @@ class DriverNodes:
         case = self._case
         if not case.binds_device_nodes or case.host.stat(self.driver.host_path(name)):
             return True
-        return bool(self.driver.kernel.node_permissions()) and not is_rootless(case.spec, case.host)
+        return bool(self.driver.kernel.node_permissions()) and not case.is_rootless()
 
     def name_by_path(self, gpu: Gpu, names: list[str]) -> bool:
         """Give DRM nodes udev's names too, as second device nodes that a hook turns into links."""

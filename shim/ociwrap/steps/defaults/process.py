@@ -83,9 +83,7 @@ def adjust_oom_score(case: Case) -> None:
     score = default if forced is None else forced
     if score is None or case.spec.get("process") is None:
         return
-    from ociwrap.host.cgroups import is_rootless
-
-    if score < _LEAST_ROOTLESS_SCORE and is_rootless(case.spec, case.host):
+    if score < _LEAST_ROOTLESS_SCORE and case.is_rootless():
         message = f"oom-score-adj is raised to {_LEAST_ROOTLESS_SCORE}, the least without root"
         case.warn("resources.ignored", field, message)
         score = _LEAST_ROOTLESS_SCORE

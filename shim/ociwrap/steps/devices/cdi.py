@@ -7,7 +7,6 @@ from ociwrap.base.lean import STANDARD_PATH, clean_path
 from ociwrap.decision.exposure import exposed_by
 from ociwrap.decision.granting import grant_node
 from ociwrap.host.cdi_registry import CdiFile, Unresolvable, cdi_registry
-from ociwrap.host.cgroups import is_rootless
 from ociwrap.host.runtime import leading_version
 from ociwrap.linux.devices import Devices
 from ociwrap.oci import access
@@ -167,7 +166,7 @@ class CdiEditor:
     def _can_map_ids(self, mount: Mount) -> bool:
         """Whether a bind's files can keep their owners in the container's user namespace."""
         case = self.case
-        if not access.namespace(case.spec, "user") or is_rootless(case.spec, case.host):
+        if not access.namespace(case.spec, "user") or case.is_rootless():
             return False
         kernel = leading_version(case.host.uname().release)
         kinds = (place.host_mount and place.host_mount.type for place in exposed_by(case, mount))

@@ -138,10 +138,8 @@ def deny_runtimes_own(case: Case) -> None:
         if is_in_hosts(case, "network") and not may_configure:
             reaching.append(TUN)
     if denied := [device for device in reaching if not scope.allows(device)]:
-        from ociwrap.host.cgroups import is_rootless
-
         with case.reading("linux.namespaces"):
-            if not is_rootless(case.spec, case.host):  # it would have no say over devices
+            if not case.is_rootless():  # it would have no say over devices
                 case.plan.denied_at_start = denied
 
 

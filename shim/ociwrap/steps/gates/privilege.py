@@ -50,9 +50,7 @@ def _maps_host_root(case: Case) -> bool:
 
     with case.reading("linux.namespaces"):
         if any(size and not on_host for _, on_host, size in id_ranges(case.spec, "uid", case.host)):
-            from ociwrap.host.cgroups import is_rootless
-
-            return not is_rootless(case.spec, case.host)
+            return not case.is_rootless()
     return False
 
 
@@ -67,7 +65,7 @@ def is_a_users_own(case: Case) -> bool:
 
     with case.reading("linux.namespaces"):
         top = case.host.stat(cgroups.ROOT)
-        return bool(top and top.st_uid != 0 and cgroups.is_rootless(case.spec, case.host))
+        return bool(top and top.st_uid != 0 and case.is_rootless())
     return False
 
 

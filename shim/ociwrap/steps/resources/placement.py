@@ -38,7 +38,7 @@ def _place(options: Options) -> bool:
     spec, manager = options.case.spec, cgroups.manager(options.case.spec, options.case.host)
     chosen = options.choose("cgroup-manager", is_stated=False)
     if chosen and chosen[1] == "none":
-        if options.in_pod or not cgroups.is_rootless(spec, options.case.host):
+        if options.in_pod or not options.case.is_rootless():
             options.reject('cgroup-manager "none"', "is for rootless containers only; remove it")
         elif lookup(spec, _PATH):
             del spec["linux"]["cgroupsPath"]
