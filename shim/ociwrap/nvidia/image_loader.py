@@ -52,8 +52,7 @@ def prepare_loader(case: Case) -> None:
             case.refuse("nvidia.loader", "root.path", message)
             return
         _settle(case, plan, image)
-        if plan.forbids_making_nodes or plan.device_links:
-            plan_finishing(case, plan)
+        plan_finishing(case, plan)
     except Unreadable as error:
         case.cannot_judge("root.path", error)
         return

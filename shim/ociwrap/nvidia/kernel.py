@@ -72,7 +72,6 @@ class Kernel:
         # One for each GPU that is left out. The others can still be named.
         self.faults: list[str] = []
         self._mig_stamps: list[object] = []
-        self._mig_minors: str | None = None
         self.version = self._read_version()
         self.gpus = self._read_gpus()
         self.majors = self._read_majors()
@@ -134,10 +133,9 @@ class Kernel:
 
     def capability_minor(self, name: str) -> int | None:
         """The file has thousands of lines, so it is searched and not parsed."""
-        if self._mig_minors is None:
-            path = f"{self._driver}-caps/mig-minors"
-            self._mig_minors = "\n" + (self._host.read_text(path) or "")
-        number = self._mig_minors.partition(f"\n{name} ")[2][:12].partition("\n")[0].strip()
+        path = f"{self._driver}-caps/mig-minors"
+        text = self._host.once((Kernel, path), lambda: "\n" + (self._host.read_text(path) or ""))
+        number = text.partition(f"\n{name} ")[2][:12].partition("\n")[0].strip()
         return kernel_number(number)
 
     def drm_nodes(self, gpu: Gpu) -> list[str]:
