@@ -1,16 +1,11 @@
 """What the kubelet allocated to the container of a case."""
 
-from __future__ import annotations
-
+from ociwrap.decision.case import Case
 from ociwrap.decision.own_files import OwnFiles, uid_of_pod
 from ociwrap.host.allocations import Allocation, NoCheckpoint, read_entries
 from ociwrap.host.host import Unreadable
+from ociwrap.linux.devices import Devices
 from ociwrap.oci.access import items
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ociwrap.decision.case import Case
-    from ociwrap.linux.devices import Devices
 
 
 class Allocated:

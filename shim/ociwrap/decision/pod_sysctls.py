@@ -1,17 +1,12 @@
 """A pod's own sysctls under CRI-O, which sets them without calling a runtime."""
 
-from __future__ import annotations
-
 from ociwrap.base.errors import Failure
+from ociwrap.decision.case import Case
 from ociwrap.host.host import Unreadable
 from ociwrap.oci.access import lookup
 from ociwrap.oci.bundle import original_path
 from ociwrap.oci.reader import Reader
 from ociwrap.oci.schema import CONFIG
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ociwrap.decision.case import Case
 
 UNSEEN = "CRI-O sets the pod's sysctls itself, and its record of them was not found"
 

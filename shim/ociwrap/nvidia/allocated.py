@@ -3,24 +3,17 @@
 What is given is always named in the plugin's words. The author's words only choose among those.
 """
 
-from __future__ import annotations
-
 from ociwrap.base.errors import count, summarise
 from ociwrap.decision.allocated import Allocated
-from ociwrap.decision.case import Request
+from ociwrap.decision.case import Case, Request
 from ociwrap.decision.exposure import exposed_by, real_source
 from ociwrap.decision.findings import Remedy
-from ociwrap.host.allocations import PLUGINS, REWRITE, has_never_allocated
+from ociwrap.host.allocations import PLUGINS, REWRITE, Allocation, has_never_allocated
 from ociwrap.nvidia import request as channels
 from ociwrap.oci.access import environment, is_read_only
 from ociwrap.steps.devices.requests import allocated_cdi_names, ignore_request, split_names
 from ociwrap.steps.gates.binds import foreign_binds
 from ociwrap.steps.gates.namespaces import is_in_host_user_namespace
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ociwrap.decision.case import Case
-    from ociwrap.host.allocations import Allocation
 
 _BY_MOUNT, _BY_VARIABLE = "a volume mount", "a variable"
 _REMEDIES = {

@@ -1,12 +1,11 @@
 """Gives a container NVIDIA GPUs and MIG devices, with nothing of NVIDIA's toolkit."""
 
-from __future__ import annotations
-
 from ociwrap.base.errors import shorten, summarise
+from ociwrap.decision.case import Case
 from ociwrap.decision.findings import Remedy
 from ociwrap.nvidia import contents
 from ociwrap.nvidia.device_nodes import DriverNodes
-from ociwrap.nvidia.driver import find_driver
+from ociwrap.nvidia.driver import Driver, find_driver
 from ociwrap.nvidia.extras import add_extras
 from ociwrap.nvidia.kernel import Gpu, Mig, NoDriver
 from ociwrap.nvidia.mounts import mount_driver
@@ -14,11 +13,6 @@ from ociwrap.nvidia.placement import Placement
 from ociwrap.nvidia.request import is_legacy_image
 from ociwrap.oci.access import environment
 from ociwrap.steps.devices.requests import ignore_request
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ociwrap.decision.case import Case
-    from ociwrap.nvidia.driver import Driver
 
 
 def inject_gpus(case: Case, ids: list[str], path: str) -> None:

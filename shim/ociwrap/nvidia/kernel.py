@@ -1,13 +1,8 @@
 """What NVIDIA's kernel module says under /proc. It is read anew at each call."""
 
-from __future__ import annotations
-
 from ociwrap.base.lean import join_path
 from ociwrap.base.units import kernel_number, version_numbers
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ociwrap.host.host import Host
+from ociwrap.host.host import Host
 
 
 class NoDriver(Exception):

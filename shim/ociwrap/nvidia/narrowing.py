@@ -1,14 +1,9 @@
 """Which of its allocated GPUs a pod means, when it has changed the plugin's request."""
 
-from __future__ import annotations
-
+from ociwrap.decision.case import Case
 from ociwrap.nvidia.driver import find_driver
 from ociwrap.nvidia.kernel import NoDriver
 from ociwrap.nvidia.request import DRIVER_KIND, GPU_KINDS
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ociwrap.decision.case import Case
 
 
 def narrow(case: Case, asked: list[str], own: list[str]) -> tuple[list[str], int, bool]:

@@ -1,7 +1,5 @@
 """NVIDIA_REQUIRE_*: spaces separate alternatives, and commas join the conditions of one."""
 
-from __future__ import annotations
-
 from _operator import eq, ge, gt, le, lt, ne
 
 from ociwrap.base.errors import shorten

@@ -1,16 +1,11 @@
 """Variables and mounts that the policy takes away."""
 
-from __future__ import annotations
-
 from ociwrap.base.errors import shorten, summarise
 from ociwrap.base.globs import covers, matches_any
 from ociwrap.base.lean import is_within, through_var_run
+from ociwrap.decision.case import Case
 from ociwrap.decision.findings import Remedy
 from ociwrap.oci.access import destination, environment, items
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ociwrap.decision.case import Case
 
 
 def unset_env(case: Case) -> None:

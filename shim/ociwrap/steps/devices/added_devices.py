@@ -1,13 +1,8 @@
 """Whether the policy lets `device add` give a device: it must be one that a bundle could keep."""
 
-from __future__ import annotations
-
+from ociwrap.decision.case import Case
 from ociwrap.decision.device_scope import DeviceScope
 from ociwrap.decision.findings import Remedy
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ociwrap.decision.case import Case
 
 
 def judge_added_devices(case: Case) -> None:

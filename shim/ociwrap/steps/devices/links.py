@@ -3,17 +3,12 @@
 Without its link a device works until `systemctl daemon-reload`, and is then denied.
 """
 
-from __future__ import annotations
-
 from ociwrap.base.lean import join_path
+from ociwrap.decision.case import Case
 from ociwrap.host import cgroups
 from ociwrap.linux.devices import ALWAYS_OPEN, ANY, Devices
 from ociwrap.oci.access import items
 from ociwrap.oci.device_rules import granted_by, of_node
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ociwrap.decision.case import Case
 
 
 def link_devices(case: Case) -> None:

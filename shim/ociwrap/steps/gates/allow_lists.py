@@ -1,16 +1,11 @@
 """The gates that list what a bundle may name: hooks, mount types, interfaces and so on."""
 
-from __future__ import annotations
-
 from ociwrap.base.errors import shorten
 from ociwrap.base.globs import covers, matches_any
 from ociwrap.base.lean import clean_path
+from ociwrap.decision.case import Case
 from ociwrap.decision.findings import Remedy
 from ociwrap.oci.access import hooks_of, is_bind, items, lookup, runtime_annotations
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ociwrap.decision.case import Case
 
 
 def judge_hooks(case: Case) -> None:

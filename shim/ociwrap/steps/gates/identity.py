@@ -1,7 +1,5 @@
 """A container that two engines' annotations name differently. One of them is forged."""
 
-from __future__ import annotations
-
 from ociwrap.decision.case import Case
 
 

@@ -1,15 +1,9 @@
 """The items of Knative's runtime contract that are only verified. Gates see to the rest."""
 
-from __future__ import annotations
-
 from ociwrap.base.globs import matches_any
+from ociwrap.decision.case import Case
 from ociwrap.decision.findings import Remedy
 from ociwrap.oci.access import environment, is_read_only, items, lookup, mounts_at
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ociwrap.decision.case import Case
-
 
 _RECOMMENDED = ("K_SERVICE", "K_CONFIGURATION", "K_REVISION")
 

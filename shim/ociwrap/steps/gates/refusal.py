@@ -1,7 +1,5 @@
 """A rule that simply refuses."""
 
-from __future__ import annotations
-
 from ociwrap.decision.case import Case
 from ociwrap.decision.findings import Remedy
 

@@ -1,7 +1,5 @@
 """Fields that the OCI specification does not define. A newer runtime may still act on them."""
 
-from __future__ import annotations
-
 from ociwrap.decision.case import Case
 from ociwrap.decision.findings import Remedy
 from ociwrap.oci.reader import with_guesses

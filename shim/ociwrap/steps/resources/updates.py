@@ -1,7 +1,5 @@
 """What only an `update` needs, since it gives some limits and leaves others as they are."""
 
-from __future__ import annotations
-
 from ociwrap.base.units import CPU_PERIOD
 from ociwrap.decision.case import Case
 from ociwrap.decision.limits import Limits
