@@ -16,7 +16,6 @@ sys.path.insert(0, str(SOURCE := Path(__file__).parent.parent / "shim"))
 
 from ociwrap.policy.key_kinds import AllowListKey, Key, ListKey, TableKey
 from ociwrap.policy.keys import KEYS
-from ociwrap.policy.layers import TABLES
 from ociwrap.policy.values import choice
 
 _SETTINGS = SOURCE / "ociwrap/policy/settings.py"
@@ -33,9 +32,11 @@ from ociwrap.policy.hook_values import AddedHook
 from ociwrap.policy.mount_values import AddedMount
 
 Settings = TypedDict("Settings", {{{members}}})
-KeyName = Literal{keys}
-TableName = Literal{tables}
-ResourceOption = Literal{options}
+
+# To mypy each is a Literal, which tools/mypy_plugin.py derives from the keys of Settings.
+KeyName = str
+TableName = str
+ResourceOption = str
 '''
 _RISKS_MODULE = '''"""Each key's risk, for `create`, which cannot import keys.py.
 
@@ -84,14 +85,8 @@ def type_of(key: Key) -> str:
 
 
 def settings_module() -> str:
-    prefix = "force.resources."
-    text = _MODULE.format(
-        members=", ".join(f'"{name}": {type_of(key)}' for name, key in KEYS.items()),
-        keys=list(KEYS),
-        tables=sorted(TABLES),
-        options=[name.removeprefix(prefix) for name in KEYS if name.startswith(prefix)],
-    )
-    return formatted(text, _SETTINGS)
+    members = (f'"{name}": {type_of(key)}' for name, key in KEYS.items())
+    return formatted(_MODULE.format(members=", ".join(members)), _SETTINGS)
 
 
 def risks_module() -> str:

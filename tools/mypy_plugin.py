@@ -1,19 +1,22 @@
-"""Makes mypy check two things that it would let pass, each of which can switch a gate off.
+"""Makes mypy check three things that it would let pass, each of which can switch a gate off.
 
 `spec.get("misspelt")` on a TypedDict becomes an error. The dotted path that is given to `lookup`,
 `items`, `assign` or `ensure` must lead through the first argument's type, and types the value.
+The name of a policy's key, table or resource option must be one that `Settings` has.
 """
 
+import re
 from collections.abc import Callable
 from functools import partial
 
-from mypy.nodes import Expression
-from mypy.plugin import FunctionSigContext, MethodContext, Plugin
+from mypy.nodes import Expression, TypeInfo
+from mypy.plugin import AnalyzeTypeContext, FunctionSigContext, MethodContext, Plugin
 from mypy.plugins.default import DefaultPlugin
 from mypy.typeops import make_simplified_union, try_getting_str_literals
 from mypy.types import (
     AnyType,
     CallableType,
+    LiteralType,
     NoneType,
     Type,
     TypedDictType,
@@ -22,6 +25,13 @@ from mypy.types import (
 )
 
 _ACCESSORS = {f"ociwrap.oci.access.{name}" for name in ("lookup", "items", "assign", "ensure")}
+_SETTINGS = "ociwrap.policy.settings"
+# For each type of name, the part of a key that is such a name.
+_NAMES = {
+    f"{_SETTINGS}.KeyName": r"(.+)",
+    f"{_SETTINGS}.TableName": r"(.+)\.[^.]+",
+    f"{_SETTINGS}.ResourceOption": r"force\.resources\.(.+)",
+}
 
 
 def _name(table: Type) -> str:
@@ -76,6 +86,17 @@ def _typed_signature(context: FunctionSigContext) -> CallableType:
 
 
 class SpecPaths(Plugin):
+    def get_type_analyze_hook(self, fullname: str) -> Callable[[AnalyzeTypeContext], Type] | None:
+        return partial(self._names, _NAMES[fullname]) if fullname in _NAMES else None
+
+    def _names(self, pattern: str, context: AnalyzeTypeContext) -> Type:
+        settings = self.lookup_fully_qualified(f"{_SETTINGS}.Settings")
+        assert settings and isinstance(settings.node, TypeInfo) and settings.node.typeddict_type
+        keys = settings.node.typeddict_type.items
+        names = {found[1] for key in keys if (found := re.fullmatch(pattern, key))}
+        text = context.api.named_type("builtins.str", [])
+        return UnionType([LiteralType(name, text) for name in sorted(names)])
+
     def get_function_signature_hook(
         self, fullname: str
     ) -> Callable[[FunctionSigContext], CallableType] | None:
