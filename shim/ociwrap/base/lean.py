@@ -93,21 +93,6 @@ class _ScannerOptions:
         raise ValueError(f"{text} is not a JSON number")
 
 
-class _PlainOptions:
-    strict = True
-    object_hook = object_pairs_hook = None
-    parse_int = int
-    parse_float = parse_constant = Number
-
-
-def plain_json(text: str) -> Any:
-    """Parse JSON that a program wrote, with none of load_json's care. Raises ValueError."""
-    try:
-        return _json.make_scanner(_PlainOptions)(text.lstrip(), 0)[0]  # type: ignore[arg-type]
-    except (StopIteration, SystemError):
-        raise ValueError("not valid JSON") from None
-
-
 def load_json(text: str, make_object: Callable[[list[tuple[str, Any]]], Any] = dict) -> Any:
     """Parse JSON so that every number can be written back unchanged. Raises ValueError."""
     options = _ScannerOptions(make_object)

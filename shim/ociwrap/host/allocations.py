@@ -6,7 +6,7 @@ containers is made. Its checksum is of Go's values and not of the text, so it is
 
 from __future__ import annotations
 
-from ociwrap.base.lean import plain_json
+from ociwrap.base.lean import load_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ def read_entries(host: Host) -> list[Json]:
     if text is None:
         raise NoCheckpoint(f"the kubelet's {CHECKPOINT} is missing")
     try:
-        entries: list[Json] = plain_json(text)["Data"]["PodDeviceEntries"] or []
+        entries: list[Json] = load_json(text)["Data"]["PodDeviceEntries"] or []
         if all(entry["PodUID"] and entry["ContainerName"] for entry in entries):
             return entries
     except (ValueError, RecursionError):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 
-from ociwrap.base.lean import plain_json
+from ociwrap.base.lean import load_json
 from ociwrap.host.host import Host, Unreadable
 
 # The kernel got mount_setattr in this version, and crun the option `rro`, long before `features`.
@@ -31,7 +31,7 @@ def obstacle_to_rro(host: Host, named: str | None) -> str:
 
 def _knows_rro(host: Host, program: str) -> bool:
     try:
-        return "rro" in plain_json(host.ask_runtime(program, "features") or "")["mountOptions"]
+        return "rro" in load_json(host.ask_runtime(program, "features") or "")["mountOptions"]
     except (ValueError, LookupError, TypeError):
         printed = host.ask_runtime(program, "--version")
     if printed is None:

@@ -12,7 +12,7 @@ import time
 from ociwrap.base import files
 from ociwrap.base.call import launcher_pid, variable
 from ociwrap.base.errors import Failure
-from ociwrap.base.lean import absolute_path, dump_json, plain_json
+from ociwrap.base.lean import absolute_path, dump_json, load_json
 from ociwrap.base.locks import LockFile
 from ociwrap.decision.case import Case, Question
 from ociwrap.host.host import Unreadable
@@ -132,7 +132,7 @@ class _RecordedSettings(dict[str, object]):
 def read_record(path: str) -> Record | None:
     try:
         header, _, body = files.read_private(path).split(b"\n", 2)
-        fields = plain_json(body.decode())
+        fields = load_json(body.decode())
         record: Record = fields | {"settings": _RecordedSettings(fields["settings"])}
     except (OSError, ValueError, KeyError, TypeError):
         return None

@@ -6,7 +6,7 @@ import posix
 
 from ociwrap.base import files
 from ociwrap.base.errors import Failure, cause_of, shorten, summarise
-from ociwrap.base.lean import plain_json
+from ociwrap.base.lean import load_json
 from ociwrap.host.cgroup_files import Cgroup
 from ociwrap.host.cgroups import ROOT
 from ociwrap.oci.access import items
@@ -44,7 +44,7 @@ class RunningContainer:
         """Set the pid, the bundle and the cgroup, and return the process's start time."""
         is_runcs = files.exists(f"{directory}/state.json")
         data, _ = files.read_file(f"{directory}/{'state.json' if is_runcs else 'status'}")
-        state = plain_json(data.decode())
+        state = load_json(data.decode())
         if is_runcs:
             self.pid: int = state["init_process_pid"]
             self.bundle: str = state["config"]["labels"][-1].removeprefix("bundle=")
@@ -157,7 +157,7 @@ def _spec_in(directory: str, needle: bytes) -> Spec:
     data, _ = files.read_file(f"{directory}/{'state.json' if is_runcs else 'config.json'}")
     if needle not in data:
         return {}
-    state: Any = plain_json(data.decode())
+    state: Any = load_json(data.decode())
     if not is_runcs:
         return state  # type: ignore[no-any-return]
     rules = [

@@ -9,7 +9,7 @@ import os
 
 from ociwrap.base import files
 from ociwrap.base.errors import Failure, place_and_cause, summarise
-from ociwrap.base.lean import digest, dump_json, plain_json
+from ociwrap.base.lean import digest, dump_json, load_json
 from ociwrap.state.records import Records
 
 TYPE_CHECKING = False
@@ -41,7 +41,7 @@ def compare_with_checkpoint(call: Call, case: Case, record: Record) -> None:
     """Warn unless the container that is restored would get just what it had."""
     now = _digests(record)
     try:
-        note = plain_json(files.read_file(_note_path(call))[0].decode())
+        note = load_json(files.read_file(_note_path(call))[0].decode())
         then = {_VERSION: note["digests"]}[note["version"]]
         differing = [name for name in now if then.get(name, now[name]) != now[name]]
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
