@@ -5,11 +5,10 @@ from __future__ import annotations
 import posix
 
 from ociwrap.base.files import MIB
-from ociwrap.base.lean import digest
+from ociwrap.host.ld_cache import refreshed, with_libraries
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ociwrap.host.host import Host
     from ociwrap.host.image import ImageRoot
 
     # Where newer driver libraries may be, and the versions of the host's driver and of its CUDA.
@@ -24,7 +23,7 @@ STAGES = ("/usr/lib/.host-nvidia", "/usr/.host-nvidia", "/etc/.host-nvidia")
 # Where release 0.2 and earlier had it.
 _OLD_STAGE = "/.host-nvidia"
 _CACHE = "/etc/ld.so.cache"
-_LARGEST_CACHE, _LARGEST_KEPT_CACHE = 8 * MIB, MIB // 4
+_LARGEST_CACHE = 8 * MIB
 MAIN_CONF, CONF_DIRECTORY = "/etc/ld.so.conf", "/etc/ld.so.conf.d"
 # So that the order survives an ldconfig inside the container.
 OWN_CONF = f"{CONF_DIRECTORY}/00-host-nvidia.conf"
@@ -70,7 +69,7 @@ def read_cache(image: ImageRoot) -> bytes | None:
     return image.read(_CACHE, _LARGEST_CACHE)
 
 
-def carry_out(plan: LoaderPlan, image: ImageRoot, host: Host) -> None:
+def carry_out(plan: LoaderPlan, image: ImageRoot) -> None:
     """Change the image, so that a container without our mounts still finds the image's own files.
 
     Such a container sees what the tmpfs covers: links that lead back to those files.
@@ -91,7 +90,7 @@ def carry_out(plan: LoaderPlan, image: ImageRoot, host: Host) -> None:
         except OSError:
             pass  # ldconfig goes on too, and the driver does not need it
     changes_cache = plan.libraries or plan.own_libraries or plan.vanished
-    replaced = _register(plan, image, host) if changes_cache else {}
+    replaced = _register(plan, image) if changes_cache else {}
     # A path that is one of our links by now leads nowhere, since no way back is made yet.
     for name, path in replaced.items():
         target = plan.links.get(plan.libraries[name], "")
@@ -116,7 +115,7 @@ def _places_in_old_stage(plan: LoaderPlan, image: ImageRoot) -> dict[str, str]:
     return places
 
 
-def _register(plan: LoaderPlan, image: ImageRoot, host: Host) -> dict[str, str]:
+def _register(plan: LoaderPlan, image: ImageRoot) -> dict[str, str]:
     """Tell the loader of the libraries. Return the paths that its cache had for those names."""
     replaced: dict[str, str] = {}
     machine, libraries = posix.uname().machine, plan.libraries
@@ -133,8 +132,10 @@ def _register(plan: LoaderPlan, image: ImageRoot, host: Host) -> dict[str, str]:
             list_file, _lines([*directories, *filter(None, listed), plan.libc_directory.encode()])
         )
     if cache is not None or not is_musl:
-        edited, replaced = _edited_cache(host, cache or b"", plan, machine)
-        image.write(_CACHE, edited)
+        cache = cache or b""
+        if plan.own_libraries or plan.vanished:
+            cache = refreshed(cache, plan.own_libraries, plan.vanished, machine)
+        image.write(_CACHE, with_libraries(cache, libraries, machine, replaced))
     if not is_musl and not image.has(MAIN_CONF):
         image.write(MAIN_CONF, f"include {CONF_DIRECTORY}/*.conf\n".encode())
         if not image.has(CONF_DIRECTORY):
@@ -142,26 +143,6 @@ def _register(plan: LoaderPlan, image: ImageRoot, host: Host) -> dict[str, str]:
     if image.has(CONF_DIRECTORY + "/."):
         image.write(OWN_CONF, _lines(directories))
     return replaced
-
-
-def _edited_cache(
-    host: Host, cache: bytes, plan: LoaderPlan, machine: str
-) -> tuple[bytes, dict[str, str]]:
-    """A node starts the same few images again and again, so 16 results are kept."""
-
-    def edit() -> tuple[bytes, dict[str, str]]:
-        from ociwrap.host.ld_cache import refreshed, with_libraries
-
-        replaced: dict[str, str] = {}
-        edited = cache
-        if plan.own_libraries or plan.vanished:
-            edited = refreshed(cache, plan.own_libraries, plan.vanished, machine)
-        return with_libraries(edited, plan.libraries, machine, replaced), replaced
-
-    if len(cache) > _LARGEST_KEPT_CACHE:
-        return edit()
-    key = [cache, plan.libraries, plan.own_libraries, plan.vanished]
-    return host.cached(("loader", digest(cache)[0]), key, edit)
 
 
 def _lines(entries: list[bytes]) -> bytes:

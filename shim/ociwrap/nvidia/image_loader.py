@@ -67,7 +67,7 @@ def prepare_loader(case: Case) -> None:
         )
         work = (
             f"set up the driver's libraries in the image at {root}",
-            lambda: carry_out(plan, image, case.host),
+            lambda: carry_out(plan, image),
         )
         case.effect("nvidia.loader", "root.path", message, work)
 
