@@ -6,9 +6,8 @@ BUILD := .build
 BIN := $(BUILD)/venv/bin
 DEBIAN := PYTHON=$(PYTHON) PATCHELF=$(BIN)/patchelf integration/setup/debian.sh
 CONDA := $(BIN)/python integration/setup/conda.py
-# The tests upgrade from the last release, and from an early one whose installs need mending.
-COMMIT_released := bcdd812
-COMMIT_early := 75c713a
+# The tests upgrade from the last release.
+RELEASED := bcdd812
 SOURCES := CMakeLists.txt pyproject.toml $(shell find native shim hooks -not -path '*/__pycache__*')
 
 # python-prctl is built against the unpacked libcap.
@@ -28,7 +27,7 @@ demo: $(BUILD)/ociwrap.done $(BUILD)/runtimes.done
 
 # A component that cannot be fetched is left to its tests, which skip, or in CI fail.
 test: $(BUILD)/ociwrap.done
-	-@$(MAKE) --no-print-directory --keep-going --silent $(BUILD)/runtimes.done $(BUILD)/pythons.done $(BUILD)/released.done $(BUILD)/early.done $(BUILD)/chart.done $(BUILD)/nvidia.done $(DAEMONS)
+	-@$(MAKE) --no-print-directory --keep-going --silent $(BUILD)/runtimes.done $(BUILD)/pythons.done $(BUILD)/released.done $(BUILD)/chart.done $(BUILD)/nvidia.done $(DAEMONS)
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadgroup $(TESTS)
 
 check: lint
@@ -128,12 +127,12 @@ $(BUILD)/pythons.done: $(BUILD)/venv.done
 	@for version in 3.11 3.12 3.13; do $(CONDA) $(BUILD)/python$$version python=$$version pip || exit; done
 	@touch $@
 
-$(BUILD)/released.done $(BUILD)/early.done: $(BUILD)/%.done: $(BUILD)/venv.done Makefile
-	@echo "setup: installing into $(BUILD)/$*: ociwrap as of $(COMMIT_$*)"
-	@rm -rf $(BUILD)/$* && mkdir -p $(BUILD)/$*/source
-	@if git archive --output=$(BUILD)/$*/source.tar $(COMMIT_$*); then \
-		tar -xf $(BUILD)/$*/source.tar -C $(BUILD)/$*/source && \
-		$(PYTHON) -m venv $(BUILD)/$*/venv && \
-		$(BUILD)/$*/venv/bin/pip install --quiet $(BUILD)/$*/source; \
-	else touch $(BUILD)/$*/no-history; fi
+$(BUILD)/released.done: $(BUILD)/venv.done Makefile
+	@echo "setup: installing into $(BUILD)/released: ociwrap as of $(RELEASED)"
+	@rm -rf $(BUILD)/released && mkdir -p $(BUILD)/released/source
+	@if git archive --output=$(BUILD)/released/source.tar $(RELEASED); then \
+		tar -xf $(BUILD)/released/source.tar -C $(BUILD)/released/source && \
+		$(PYTHON) -m venv $(BUILD)/released/venv && \
+		$(BUILD)/released/venv/bin/pip install --quiet $(BUILD)/released/source; \
+	else touch $(BUILD)/released/no-history; fi
 	@touch $@

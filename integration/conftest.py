@@ -144,19 +144,9 @@ def built(tmp_path_factory):
     return subprocess.check_output(command, cwd=PROJECT, text=True).split()[-2:]
 
 
-def earlier_program(name):
-    if (BUILD / name / "no-history").exists():
-        pytest.skip("this copy of the source lacks the earlier release's commit")
-    return need(BUILD / name / "venv/bin/ociwrap")
-
-
 @pytest.fixture(scope="session")
 def released():
     """The last release."""
-    return earlier_program("released")
-
-
-@pytest.fixture(scope="session")
-def early():
-    """A release from before the chart."""
-    return earlier_program("early")
+    if (BUILD / "released/no-history").exists():
+        pytest.skip("this copy of the source lacks the last release's commit")
+    return need(BUILD / "released/venv/bin/ociwrap")

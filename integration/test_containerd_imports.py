@@ -118,14 +118,13 @@ def test_uninstall_finds_a_handler_that_an_import_came_after(node):
 
 @each_version
 @pytest.mark.parametrize("imported", [None, "registry.toml", "99-nvidia.toml"])
-def test_what_an_earlier_release_installed_is_mended_and_removed(node, early, imported):
-    node.write(CONFIG, IMPORTS * bool(imported) + CONFIGS["stock"])
+def test_what_the_last_release_installed_is_taken_over_and_removed(node, released, imported):
+    node.write(CONFIG, IMPORTS + CONFIGS["stock"] if imported else CONFIGS["stock"])
     if imported:
         text = REGISTRY if imported == "registry.toml" else CONFIGS["stock"]
         node.write(f"{DIRECTORY}/conf.d/{imported}", text)
     files, before = node.files(DIRECTORY), node.section()
-    node.change("install", "--default", program=early)
-    assert ("will not last" in node.faults("engine")) == bool(imported)
+    node.change("install", "--default", program=released)
     node.change("install")
     assert node.options() == (
         str(node.program),

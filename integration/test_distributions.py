@@ -98,11 +98,10 @@ def test_a_template_cannot_set_a_key_twice(node):
     assert node.files(k3s.directory) == files
 
 
-def test_what_an_earlier_release_put_in_k3ss_generated_file_is_made_to_last(node, early):
+def test_a_handler_whose_template_is_gone_is_made_to_last_again(node):
     k3s = K3s(node)
-    with_its_containerd = {"PATH": f"{node.containerd.parent}:/usr/bin"}
-    command = early, "install", "containerd", "--default", "--config", node.config
-    node.lab.output(*command, env=with_its_containerd)
+    node.change("install", "--default")
+    node.lab.output("rm", k3s.template)
     assert f"will not last: it is not in {k3s.template}" in node.faults("engine")
     node.change("install")
     k3s.start()
@@ -244,7 +243,7 @@ def test_on_gke_nothing_lasts(node):
     node.lab.output("sh", "-c", "mount -t tmpfs tmpfs /home && mkdir -p /home/kubernetes/bin")
     node.write(CONFIG, "version = 2\n" + handler(V2))
     [note] = node.change("install")["notes"]
-    assert note.startswith("this will not last: GKE writes") and "install kubernetes" in note
+    assert note.startswith("this will not last: GKE writes") and "Helm chart" in note
     assert "will not last: GKE writes" in node.faults("engine")
 
 
