@@ -53,7 +53,7 @@ def _check(bundle: Path) -> None:
 
 def _check_and_run() -> int:
     runc = need(RUNTIMES["debian-runc"])
-    with open_lab() as lab:
+    with open_lab(shows_software=True) as lab:
         container = Container(lab, runc, build_rootfs(lab.work / "image"))
         container.set_policy(_choose_policy(lab.work))
         _ask_too_much(container.spec)

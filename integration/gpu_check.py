@@ -18,7 +18,7 @@ _CHECKS = {"nvidia-smi": "nvidia-smi && nvidia-smi -L", "CUDA": "cuda-call"}
 
 
 def main(policy_lines: list[str]) -> int:
-    with open_lab() as lab:
+    with open_lab(shows_software=True) as lab:
         container = Container(lab, need(RUNTIMES["debian-runc"]), build_rootfs(lab.work / "image"))
         container.set_policy("\n".join(policy_lines))
         if subprocess.run([OCIWRAP, "gpu", "list", "--policy", container.policy]).returncode:

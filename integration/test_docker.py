@@ -98,13 +98,11 @@ def test_a_setting_that_is_a_flag_already_is_refused(rootfs, flag, install):
 @pytest.mark.parametrize("has_gpu", [True, False])
 def test_the_hook_is_linked_only_while_it_is_needed(driver, has_gpu):
     with open_lab() as lab:
-        lab.output("mount", "-t", "tmpfs", "tmpfs", "/usr/local/bin")
         lab.output("mount", "-t", "tmpfs", "tmpfs", "/sys/bus")
         policy = driver.policy if has_gpu else f'nvidia.proc-root = "{lab.work}"'
         (lab.etc / "nvidia.toml").write_text(policy)
         program, flags = copy_installation(lab.work / "prefix"), ("docker", "--config=daemon.json")
         link = lab.path("/usr/local/bin/nvidia-container-runtime-hook")
-        link.symlink_to(program.with_name(link.name))  # as an earlier release did everywhere
         printed = lab.output(program, "install", *flags)
         assert (link.is_symlink(), "--gpus is left alone" in printed) == (has_gpu, not has_gpu)
         lab.output(program, "uninstall", *flags)
@@ -131,7 +129,6 @@ def test_a_hook_in_a_bin_dir_lasts_as_long_as_any_handler(rootfs):
 
 def test_the_containerd_that_dockerd_starts_is_passed_over(rootfs):
     with open_lab() as lab:
-        lab.output("rm", "-rf", "/etc/containerd")
         if not any(path.is_relative_to("/opt") for path in (PROJECT, Path(sys.base_prefix))):
             lab.output("mount", "-t", "tmpfs", "tmpfs", "/opt")  # that containerd writes there
         path, address = configure(lab, rootfs, has_containerd=False)

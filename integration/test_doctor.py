@@ -164,5 +164,4 @@ def test_under_the_standards_the_tiny_container_runs_and_an_idle_gate_is_named(
     found = diagnose(cluster.lab)
     assert found[-1]["message"] == "a tiny one ran"
     [about_apparmor] = [one["message"] for one in found if one["check"] == "apparmor"]
-    has_parser = cluster.lab.path("/sbin/apparmor_parser").exists()
-    assert has_parser or "gates.unconfined-apparmor refuses nothing" in about_apparmor
+    assert "gates.unconfined-apparmor refuses nothing" in about_apparmor

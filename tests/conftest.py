@@ -7,10 +7,15 @@ import pytest
 from ociwrap.base.lean import dump_json
 from ociwrap.judge.run import judge_config
 from ociwrap.policy.loader import load_policy
+from tests.support.node_files import hide_node_files
 from tests.support.programs import compile_c
 from tests.support.stand_in_driver import StandInDriver
 from tests.support.stand_in_host import StandInHost
 from tests.support.wrapper import Wrapper
+
+
+def pytest_configure():
+    hide_node_files()
 
 
 @pytest.fixture

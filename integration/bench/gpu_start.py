@@ -36,7 +36,7 @@ def _fill_checkpoint(path: Path, spec: specs.Json) -> None:
 
 def compare(peer: Path) -> None:
     """The peer gets a CDI file like its generator's. Its own discovery would need a real NVML."""
-    with open_lab() as lab:
+    with open_lab(shows_software=True) as lab:
         runc, driver = need(RUNTIMES["conda-runc"]), build_large_driver(lab.work / "driver")
         image = build_rootfs(lab.work / "image")
         distributions.make("debian", image)

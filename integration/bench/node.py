@@ -21,7 +21,7 @@ _PROBE_SECONDS, _WINDOWS = 10, 4
 
 
 def compare(peer: Path | None) -> None:
-    with open_lab() as lab:
+    with open_lab(shows_software=True) as lab:
         (lab.etc / "policy.toml").write_text(INJECTING)
         engine = Containerd(lab, build_rootfs(lab.work / "image"), ("bare", "ociwrap", "peer"))
         programs = {"bare": engine.runc, "ociwrap": OCIWRAP} | ({"peer": peer} if peer else {})

@@ -75,7 +75,7 @@ class Crio(Engine):
         conmon.chmod(0o755)
         for image in IMAGES:
             self.load(write_archive(lab.work / "image.tar", rootfs, *image))
-        lab.output("sh", "-c", "rm -rf /etc/crio; mkdir -p /etc/crio/cni")
+        lab.output("mkdir", "-p", "/etc/crio/cni")
         # CRI-O passes the kubelet's limits on huge pages on, even where no cgroup can take them.
         lab.run("mount", "-t", "tmpfs", "tmpfs", "/sys/kernel/mm/hugepages")
         lab.path("/etc/crio/cni/lab.conflist").write_text(json.dumps(NETWORK))

@@ -1,10 +1,17 @@
 #!/bin/sh
 # Process 1 of a lab, already in new namespaces. The lab ends when standard input does.
-#   init.sh WORK_DIR [MOUNT_POINT TYPE OPTIONS]...    the cgroup hierarchies to mount
+#   init.sh WORK_DIR hide|show [MOUNT_POINT TYPE OPTIONS]...
+# The second word is about this machine's container software. Then come the cgroup hierarchies.
 set -eu
 [ $$ = 1 ]
-work=$1
-shift
+work=$1 software=$2
+shift 2
+. "${0%/*}/hide.sh"
+
+overlay() {
+    mkdir -p "/run/layers$1/upper" "/run/layers$1/work"
+    mount -n -t overlay -o "lowerdir=$1,upperdir=/run/layers$1/upper,workdir=/run/layers$1/work" overlay "$1"
+}
 
 echo localhost >/proc/sys/kernel/hostname
 ip link set lo up
@@ -12,16 +19,19 @@ ip link set lo up
 # Daemons have fixed paths under these.
 mount -n -t tmpfs -o mode=755 tmpfs /run
 exec 4</var/tmp # which may hold the work directory
-for directory in /etc /var; do
-    mkdir /run$directory /run$directory-work
-    layers=lowerdir=$directory,upperdir=/run$directory,workdir=/run$directory-work
-    mount -n -t overlay -o $layers overlay $directory
-done
+overlay /etc
+overlay /var
 mount -n --no-canonicalize --bind /proc/self/fd/4 /var/tmp
 exec 4<&-
 for directory in /var/lib /var/log; do
     mount -n -t tmpfs -o mode=755 tmpfs $directory
 done
+if [ "$software" = hide ]; then
+    for directory in $PROGRAM_DIRECTORIES; do
+        [ -L /$directory ] || [ ! -d /$directory ] || overlay /$directory
+    done
+    hide_container_software /
+fi
 rm -rf /etc/ociwrap
 ln -s "$work/etc" /etc/ociwrap
 

@@ -48,12 +48,16 @@ class Machine(ABC):
         return result.stdout
 
     def wait_for(self, what: str, attempt: Callable[[], _Value | None]) -> _Value:
-        deadline = time.monotonic() + 180
-        while not (value := attempt()):
-            if time.monotonic() > deadline:
+        """A costly attempt is repeated less often, so that it leaves the CPU to what it awaits."""
+        deadline = time.monotonic() + 300
+        while True:
+            started = time.monotonic()
+            if value := attempt():
+                return value
+            now = time.monotonic()
+            if now > deadline:
                 raise TimeoutError(f"timed out waiting for {what}\n{self.log_tails()}")
-            time.sleep(0.2)
-        return value
+            time.sleep(min(0.05 + 4 * (now - started), 1))
 
     def logs(self) -> list[Path]:
         return list(self.work.glob("*.log"))
@@ -128,7 +132,8 @@ def _visible(layout: Layout) -> list[Hierarchy]:
 
 
 @contextmanager
-def open_lab(layout: Layout = "host") -> Iterator[Lab]:
+def open_lab(layout: Layout = "host", shows_software: bool = False) -> Iterator[Lab]:
+    """Unless it is shown, this machine's own container software is hidden, as hide.sh lists."""
     need_root()
     for program in ("unshare", "nsenter", "ip"):
         need_program(program)
@@ -147,7 +152,8 @@ def open_lab(layout: Layout = "host") -> Iterator[Lab]:
         except OSError as error:
             raise Missing(f"cannot make a cgroup: {error}") from None
         unshare = ["unshare", *_NAMESPACES, "--fork", "--kill-child", "--mount-proc"]
-        script = ["sh", str(Path(__file__).with_name("init.sh")), str(work), *mounts]
+        software = "show" if shows_software else "hide"
+        script = ["sh", str(Path(__file__).with_name("init.sh")), str(work), software, *mounts]
         init = subprocess.Popen(
             [*cgroup.join_command(), *unshare, *script],
             env={"PATH": SYSTEM_PATH},

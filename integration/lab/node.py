@@ -31,7 +31,6 @@ class Node:
         self.program = copy_installation(lab.work / "prefix")
         self.config = CONFIG
         lab.env["PATH"] = f"{self.containerd.parent}:{lab.env['PATH']}"
-        lab.output("rm", "-rf", "/etc/containerd", "/etc/crio", "/etc/docker")
 
     def write(self, path: str, text: str) -> None:
         self.lab.path(path).parent.mkdir(parents=True, exist_ok=True)

@@ -45,7 +45,9 @@ class Podman:
         lab.env["PATH"] = f"{binaries}:{lab.env['PATH']}"
         lab.env["PODMAN_IGNORE_CGROUPSV1_WARNING"] = "1"
         self.runc = binaries / "runc"
-        lab.output("rm", "-rf", "/etc/containers")
+        # Not hidden in every lab, since a pod that binds /usr/share would see the mount.
+        if lab.path("/usr/share/containers").exists():
+            lab.output("mount", "-t", "tmpfs", "tmpfs", "/usr/share/containers")
         backend = "netavark" if version == "5" else "cni"  # no container here has a network
         config = _CONFIG.format(conmon=binaries / "conmon", runc=self.runc, backend=backend)
         self._write("/etc/containers/containers.conf", config)

@@ -4,9 +4,17 @@
 set -eu
 here=$(dirname "$0") packages=$1 python=$2 root=/run/guest
 shift 2
-mkdir $root /run/guest-upper /run/guest-work
+. "$here/../hide.sh"
+mkdir -p $root /run/guest-upper/var /run/guest-work
+# As in a lab, these start empty. Such a device node is overlayfs's mark for a removed file.
+mknod /run/guest-upper/var/lib c 0 0
+mknod /run/guest-upper/var/log c 0 0
 mount -n -t overlay -o lowerdir=/,upperdir=/run/guest-upper,workdir=/run/guest-work overlay $root
 mount -n --make-private $root
+mkdir $root/var/lib $root/var/log
+hide_container_software $root
+# The only units are those of the guest's own packages.
+rm -rf $root/lib/systemd/system $root/usr/lib/systemd/system $root/usr/local/lib/systemd
 tar -C "$packages" -c . | tar -C $root -x --keep-directory-symlink
 for directory; do
     [ "$(stat -c %d "$directory")" != "$(stat -c %d /)" ] || continue
@@ -16,7 +24,7 @@ done
 
 # Nothing of this machine's own set-up is to start.
 cd $root
-rm -rf .dockerenv etc/fstab etc/ociwrap etc/systemd lib/systemd/system-generators etc/machine-id
+rm -rf .dockerenv etc/fstab etc/systemd lib/systemd/system-generators etc/machine-id
 mkdir -p etc/systemd/system
 echo 0123456789abcdef0123456789abcdef >etc/machine-id
 cd etc/systemd/system
