@@ -110,9 +110,9 @@ def test_an_init_container_and_a_restarted_one_get_theirs_and_a_sidecar_none(nod
     with node.plugin():
         pod = node.start("a", 2, container=main, restartPolicy="OnFailure", **fields)
         declining = node.start("b", 1, "void")
-        assert node.seen_by(pod, "-c", "main") == sees(*node.allocated_to(pod))
-        assert node.seen_by(pod, "-c", "init") == sees(*node.allocated_to(pod, "init"))
-        assert (node.seen_by(pod, "-c", "side"), node.seen_by(declining)) == (sees(), sees())
+        assert node.seen_by(pod, "main") == sees(*node.allocated_to(pod))
+        assert node.seen_by(pod, "init") == sees(*node.allocated_to(pod, "init"))
+        assert (node.seen_by(pod, "side"), node.seen_by(declining)) == (sees(), sees())
 
 
 def test_a_checkpoint_that_is_lost_gives_nothing_and_doctor_says_so(node):
@@ -125,12 +125,12 @@ def test_a_checkpoint_that_is_lost_gives_nothing_and_doctor_says_so(node):
     (gate := node.lab.work / "gate").mkdir()
     with node.plugin():
         pod = node.start("a", 1, paths={"/go": str(gate)}, initContainers=[waits])
-        node.seen_by(pod, "-c", "init")
+        node.seen_by(pod, "init")
         node.lab.path(CHECKPOINT).write_text('{"Data": {"PodDeviceEntries": null}}')
         assert f"lacks devices that the kubelet has allocated to a/{pod.name}" in node.faults()
         node.lab.path(CHECKPOINT).write_text('{"Data": {"Pods": []}}')
         (gate / "on").touch()
-        assert node.seen_by(pod, "-c", "main") == sees()
+        assert node.seen_by(pod, "main") == sees()
         assert "is not understood" in node.faults()
         assert "is not understood" in node.lab.output(node.program, "audit")
     with node.plugin():  # doctor's remedy

@@ -144,7 +144,7 @@ class Run:
 
     def unsettled(self):
         time.sleep(1)  # asking more often only slows the node down
-        self.pods = json.loads(self.kubectl("get", "pods", "-o", "json"))["items"]
+        self.pods = self.cluster.pods(self.namespace)
         # Behind these, a pod's other containers are never made.
         first = (line for line in self.logged() if line["container"] in (None, "proxy"))
         refused = {line["pod"] for line in first if line["violations"]}

@@ -5,7 +5,6 @@ Each pod is also given to `spec --check`, which must agree.
 
 import json
 import sys
-import time
 
 import pytest
 import yaml
@@ -36,9 +35,7 @@ def run_all(cluster, namespace, changes):
     cluster.kubectl("create", "-n", namespace, "--validate=false", "-f", "-", input=text)
 
     def ended():
-        time.sleep(1)  # asking more often only slows the node down
-        pods = json.loads(cluster.kubectl("get", "pods", "-n", namespace, "-o", "json"))["items"]
-        found = {one["metadata"]["name"]: one["status"] for one in pods}
+        found = {one["metadata"]["name"]: one["status"] for one in cluster.pods(namespace)}
         are_over = all(one["phase"] in ("Succeeded", "Failed") for one in found.values())
         return are_over and [found[f"p{at}"] for at in range(len(changes))]
 

@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+import httpx2
+
 from integration.lab.components import CONDA, Missing, need, need_program
 from integration.lab.containerd import IMAGE
 from integration.lab.engine import Engine
@@ -33,7 +35,8 @@ class ControlPlane:
                 raise Missing(f"the root cgroup does not hand down {', '.join(sorted(lacking))}")
         self._write_credentials()
         self._start_api_server()
-        self._wait_until_succeeds("the API server", "get", "--raw", "/readyz")
+        self._api = self._start_proxy()
+        lab.wait_for("the API server", lambda: self._api.get("/readyz").is_success)
         if with_controllers:
             common = {"kubeconfig": self.kubeconfig, "leader-elect": "false", "secure-port": 0}
             self._start("kube-scheduler", common)
@@ -51,12 +54,27 @@ class ControlPlane:
     def kubectl_command(self) -> tuple[object, ...]:
         return need(CONDA / "kubectl"), "--kubeconfig", self.kubeconfig
 
+    def read(self, path: str, **query: str) -> Json:
+        """For polling: a run of kubectl costs thirty times the CPU."""
+        found: Json = _checked(self._api.get(path, params=query)).json()
+        return found
+
+    def pods(self, namespace: str) -> list[Json]:
+        found: list[Json] = self.read(f"/api/v1/namespaces/{namespace}/pods")["items"]
+        return found
+
+    def log(self, namespace: str, pod: str, **query: str) -> str | None:
+        """Return None for a container that has not started."""
+        answer = self._api.get(f"/api/v1/namespaces/{namespace}/pods/{pod}/log", params=query)
+        return answer.text if answer.is_success else None
+
     def make_namespace(self, name: str, labels: Json | None = None) -> None:
         if name not in self._namespaces:
-            self._create("v1", "Namespace", {"name": name, "labels": labels})
+            self._create("/api/v1/namespaces", {"name": name, "labels": labels})
             self._namespaces.add(name)
             if self._with_controllers:
-                self._wait_until_succeeds("its account", "-n", name, "get", "sa", "default")
+                account = f"/api/v1/namespaces/{name}/serviceaccounts/default"
+                self.lab.wait_for("its account", lambda: self._api.get(account).is_success)
 
     def start_pod(
         self,
@@ -79,17 +97,21 @@ class ControlPlane:
             **fields,
         }
         metadata = {"name": name, "namespace": namespace, "annotations": annotations}
-        self._create("v1", "Pod", metadata, spec=spec)
+        self._create(f"/api/v1/namespaces/{namespace}/pods", metadata, spec=spec)
         return Pod(self, name, namespace)
 
-    def _create(self, api_version: str, kind: str, metadata: Json, **fields: object) -> None:
-        body = {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
-        self.kubectl("create", "--validate=false", "-f", "-", input=json.dumps(body))
+    def _create(self, collection: str, metadata: Json, **fields: object) -> None:
+        _checked(self._api.post(collection, json={"metadata": metadata, **fields}))
 
-    def _wait_until_succeeds(self, what: str, *arguments: str) -> None:
+    def _start_proxy(self) -> httpx2.Client:
+        """The API server's address exists only in the lab, but a socket file is seen from here."""
+        socket = self.lab.work / "api.sock"
+        self.lab.start("proxy", *self.kubectl_command, "proxy", f"--unix-socket={socket}")
         self.lab.wait_for(
-            what, lambda: not self.lab.run(*self.kubectl_command, *arguments).returncode
+            "the proxy", lambda: "Starting" in socket.with_name("proxy.log").read_text()
         )
+        transport = httpx2.HTTPTransport(uds=str(socket), verify=False)
+        return httpx2.Client(transport=transport, base_url="http://localhost", timeout=120)
 
     def _write_credentials(self) -> None:
         """One throwaway certificate is the authority, the kubelets and the administrator."""
@@ -171,7 +193,18 @@ class ControlPlane:
         }
         flags = f"--kubeconfig={self.kubeconfig}", f"--hostname-override={name}"
         start_kubelet(engine, engine.lab.work / "kubelet", config, *flags, address=address)
-        self._wait_until_succeeds("the kubelet", "wait", "--for=condition=Ready", f"node/{name}")
+        self.lab.wait_for("the kubelet", lambda: self._is_ready(name))
+
+    def _is_ready(self, node: str) -> bool:
+        found = self.read("/api/v1/nodes", fieldSelector=f"metadata.name={node}")["items"]
+        conditions = found[0]["status"]["conditions"] if found else []
+        return any((one["type"], one["status"]) == ("Ready", "True") for one in conditions)
+
+
+def _checked(answer: httpx2.Response) -> httpx2.Response:
+    if not answer.is_success:
+        raise RuntimeError(f"{answer.request.method} {answer.url.path}: {answer.text}")
+    return answer
 
 
 class Cluster(ControlPlane):
@@ -179,7 +212,7 @@ class Cluster(ControlPlane):
         add_node_address(engine.lab)
         super().__init__(engine.lab, with_controllers)
         for name in engine.handlers:
-            self._create("node.k8s.io/v1", "RuntimeClass", {"name": name}, handler=name)
+            self._create("/apis/node.k8s.io/v1/runtimeclasses", {"name": name}, handler=name)
         self.join(engine, _NODE, NODE_ADDRESS)
 
 
@@ -194,7 +227,8 @@ class Pod:
 
     @property
     def status(self) -> Json:
-        status: Json = json.loads(self.kubectl("get", "pod", self.name, "-o", "json"))["status"]
+        path = f"/api/v1/namespaces/{self.namespace}/pods/{self.name}"
+        status: Json = self.cluster.read(path)["status"]
         return status
 
     def wait_for_phase(self, *phases: str) -> None:
@@ -215,8 +249,11 @@ class Pod:
         return self.kubectl("exec", self.name, "--", "sh", "-c", script)
 
     def warning_event(self) -> str:
-        selector = f"--field-selector=involvedObject.name={self.name},type=Warning"
-        return self.cluster.lab.wait_for(
-            f"a warning about {self.name}",
-            lambda: self.kubectl("get", "events", selector, "-o", "jsonpath={.items[*].message}"),
-        )
+        selector = f"involvedObject.name={self.name},type=Warning"
+
+        def messages() -> str:
+            path = f"/api/v1/namespaces/{self.namespace}/events"
+            events = self.cluster.read(path, fieldSelector=selector)["items"]
+            return " ".join(event["message"] for event in events)
+
+        return self.cluster.lab.wait_for(f"a warning about {self.name}", messages)

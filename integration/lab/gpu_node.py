@@ -132,13 +132,13 @@ class GpuNode:
         return self.cluster.start_pod(name or f"t{next(_NUMBERS)}", own, namespace, **fields)
 
     def _is_allocatable(self, resource: str) -> bool:
-        node = json.loads(self.cluster.kubectl("get", "node", "localhost", "-o", "json"))
+        node = self.cluster.read("/api/v1/nodes/localhost")
         return node["status"]["allocatable"].get(resource, "0") != "0"
 
-    def seen_by(self, pod: Pod, *flags: str) -> str:
-        command = *self.cluster.kubectl_command, "-n", pod.namespace, "logs", pod.name, *flags
+    def seen_by(self, pod: Pod, container: str = "main") -> str:
         return self.lab.wait_for(
-            f"{pod.name} to look", lambda: self.lab.run(*command).stdout
+            f"{pod.name} to look",
+            lambda: self.cluster.log(pod.namespace, pod.name, container=container),
         ).strip()
 
     def allocated_to(self, pod: Pod, container: str = "main") -> list[int]:

@@ -31,7 +31,8 @@ _MODULES = (
     "sch_tbf",
     "overlay",
 )
-_KERNEL_OPTIONS = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"
+# With programs at the same addresses each time, qemu need not translate their code again.
+_KERNEL_OPTIONS = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests norandmaps"
 _BOOT_SECONDS = 300
 
 

@@ -3,7 +3,9 @@
 import json
 import platform
 import shutil
+import tempfile
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from tests.support import specs
@@ -49,9 +51,22 @@ def capability_minors(gpu_instance: int) -> list[int]:
     return [first, first + 1]
 
 
+@cache
+def _compiled_once(source: str, *flags: str) -> bytes:
+    with tempfile.TemporaryDirectory() as directory:
+        return compile_c(source, Path(directory, "output"), *flags).read_bytes()
+
+
 def compile_library(source: str, path: Path, soname: str, *flags: str) -> Path:
     """With no flags it needs no C library, and so loads under any."""
-    compile_c(source, path, "-shared", "-fPIC", f"-Wl,-soname,{soname}", *(flags or ["-nostdlib"]))
+    shared = "-shared", "-fPIC", f"-Wl,-soname,{soname}"
+    if flags:
+        compile_c(source, path, *shared, *flags)
+    else:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)  # as the linker does, so that no link is written through
+        path.write_bytes(_compiled_once(source, *shared, "-nostdlib"))
+        path.chmod(0o755)
     if not path.with_name(soname).exists():
         path.with_name(soname).symlink_to(path.name)
     return path

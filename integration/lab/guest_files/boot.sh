@@ -13,8 +13,9 @@ share() {
 share root /run/guest always
 share work "$PWD" none # both sides write here
 
+# One CPU: emulated ones spin while they wait for each other, which nearly doubles the cost.
 exec "$qemu/usr/bin/qemu-system-x86_64" -L "$qemu/usr/share/qemu" -L "$qemu/usr/share/seabios" \
-    -nodefaults -display none -no-reboot -serial stdio -nic none -accel tcg -smp 2 -m 1G \
+    -nodefaults -display none -no-reboot -serial stdio -nic none -accel tcg -m 1G \
     -object memory-backend-memfd,id=memory,size=1G,share=on -machine q35,memory-backend=memory \
     -chardev socket,id=root,path=/run/root.sock -device vhost-user-fs-pci,chardev=root,tag=root \
     -chardev socket,id=work,path=/run/work.sock -device vhost-user-fs-pci,chardev=work,tag=work \
