@@ -14,21 +14,34 @@ SOURCES := CMakeLists.txt pyproject.toml $(shell find native shim hooks -not -pa
 export CPATH := $(abspath $(BUILD))/debian/usr/include
 export LIBRARY_PATH := $(abspath $(BUILD))/debian/usr/lib/$(shell uname -m)-linux-gnu
 
+COMPONENTS := ociwrap released runtimes chart nvidia
 # Without root no container can run, so the daemons are not fetched.
 ifeq ($(shell id -u),0)
-DAEMONS := $(BUILD)/daemons.done $(BUILD)/current.done $(BUILD)/guest.done $(BUILD)/bundled.done
+COMPONENTS += guest daemons current bundled
 endif
 
-.PHONY: demo test check soak bench dist gpu-check lint generate clean
-.NOTPARALLEL:
+# Many tests spend their time waiting, so there are more workers than cores.
+# integration/groups.py puts the long tests first, and xdist is told to keep that order.
+WORKERS ?= $(shell expr $$(nproc) + 3)
+PYTEST := $(BIN)/pytest --numprocesses=$(WORKERS) --maxprocesses=8 --dist=loadgroup \
+	--no-loadscope-reorder --durations=25
+# A component that cannot be fetched is left to its tests, which skip, or in CI fail.
+TRY := --no-print-directory --jobs=4 --keep-going --silent
+
+.PHONY: demo setup test test-release check soak bench dist gpu-check lint generate clean
 
 demo: $(BUILD)/ociwrap.done $(BUILD)/runtimes.done
 	@$(BIN)/python -m integration.demo
 
-# A component that cannot be fetched is left to its tests, which skip, or in CI fail.
+setup: $(COMPONENTS:%=$(BUILD)/%.done)
+
 test: $(BUILD)/ociwrap.done
-	-@$(MAKE) --no-print-directory --keep-going --silent $(BUILD)/runtimes.done $(BUILD)/pythons.done $(BUILD)/released.done $(BUILD)/chart.done $(BUILD)/nvidia.done $(DAEMONS)
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadgroup $(TESTS)
+	-@$(MAKE) $(TRY) setup
+	$(PYTEST) -m "not release" $(TESTS)
+
+test-release: $(BUILD)/ociwrap.done
+	-@$(MAKE) $(TRY) setup $(BUILD)/pythons.done
+	$(PYTEST) $(TESTS)
 
 check: lint
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --quiet -m "not slow" tests
@@ -38,7 +51,7 @@ soak: export OCIWRAP_TEST_EFFORT := 25
 soak: export OCIWRAP_TEST_SEED ?= $(shell date +%j%H%M | sed 's/^0*//')
 soak:
 	@echo "soak: OCIWRAP_TEST_SEED=$$OCIWRAP_TEST_SEED"
-	@$(MAKE) --no-print-directory test TESTS="tests/judge/test_properties.py tests/judge/test_advice.py tests/test_fuzz.py tests/verbs/test_faults.py tests/serve integration/test_endurance.py integration/test_routes.py"
+	@$(MAKE) --no-print-directory test-release TESTS="tests/judge/test_properties.py tests/judge/test_advice.py tests/test_fuzz.py tests/verbs/test_faults.py tests/serve integration/test_endurance.py integration/test_routes.py"
 
 dist: $(BUILD)/ociwrap.done $(BUILD)/bundled.done
 	$(BIN)/python -m build --outdir dist
@@ -66,9 +79,12 @@ generate: $(BUILD)/ociwrap.done
 clean:
 	rm -rf $(BUILD)
 
-$(BUILD)/venv.done: integration/setup/requirements.txt
+$(BUILD)/tools.done:
 	@$(DEBIAN) tools
 	@$(DEBIAN) unpack $(BUILD)/debian libcap-dev
+	@touch $@
+
+$(BUILD)/venv.done: integration/setup/requirements.txt | $(BUILD)/tools.done
 	@echo "setup: installing into $(BUILD)/venv, from PyPI: the tools in $<"
 	@$(PYTHON) -m venv $(BUILD)/venv
 	@$(BIN)/pip install --quiet -r $<
@@ -79,7 +95,7 @@ $(BUILD)/ociwrap.done: $(BUILD)/venv.done $(SOURCES)
 	@$(BIN)/pip install --quiet --no-build-isolation --config-settings build-dir=$(BUILD)/cmake '.[agent]'
 	@touch $@
 
-$(BUILD)/runtimes.done: $(BUILD)/venv.done
+$(BUILD)/runtimes.done: | $(BUILD)/tools.done
 	@$(DEBIAN) unpack $(BUILD)/debian runc crun libyajl2 busybox-static
 	@touch $@
 
@@ -117,7 +133,7 @@ $(BUILD)/bundled.done: $(BUILD)/venv.done
 	@$(CONDA) $(BUILD)/rhel sysroot_linux-$(subst x86_,,$(shell uname -m))=2.28
 	@touch $@
 
-$(BUILD)/guest.done: $(BUILD)/venv.done Makefile
+$(BUILD)/guest.done: Makefile | $(BUILD)/tools.done
 	@$(DEBIAN) gather $(BUILD)/qemu qemu-system-x86 qemu-system-common qemu-system-data seabios
 	@$(DEBIAN) gather $(BUILD)/guest systemd dbus-daemon apparmor
 	@$(DEBIAN) kernel $(BUILD)/kernel
@@ -127,7 +143,7 @@ $(BUILD)/pythons.done: $(BUILD)/venv.done
 	@for version in 3.11 3.12 3.13; do $(CONDA) $(BUILD)/python$$version python=$$version pip || exit; done
 	@touch $@
 
-$(BUILD)/released.done: $(BUILD)/venv.done Makefile
+$(BUILD)/released.done: Makefile | $(BUILD)/tools.done
 	@echo "setup: installing into $(BUILD)/released: ociwrap as of $(RELEASED)"
 	@rm -rf $(BUILD)/released && mkdir -p $(BUILD)/released/source
 	@if git archive --output=$(BUILD)/released/source.tar $(RELEASED); then \

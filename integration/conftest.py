@@ -1,3 +1,4 @@
+import fcntl
 import os
 import subprocess
 import sys
@@ -6,7 +7,7 @@ from functools import cache
 
 import pytest
 
-from integration.lab.cgroups import hierarchies
+from integration.groups import Shared, group_of, place_in_queue
 from integration.lab.cluster import Cluster
 from integration.lab.components import BUILD, RUNTIMES, Missing, need, need_root
 from integration.lab.container import Container
@@ -15,47 +16,36 @@ from integration.lab.guest import open_guest
 from integration.lab.images import build_rootfs
 from integration.lab.lab import open_lab
 from integration.lab.node import Node
+from integration.setups import GUEST_SETUPS, SETUPS, V1_SETUPS
 from tests.support.programs import PROJECT
 from tests.support.stand_in_driver import StandInDriver
 
-# Debian has runc 1.1 and crun 1.8. conda-forge and Debian's unstable have the current ones.
-SETUPS = {
-    "runc-1.1": ("debian-runc", "host"),
-    "runc-new": ("conda-runc", "host"),
-    "crun-1.8": ("debian-crun", "pure"),
-    "runc-1.1-v2": ("debian-runc", "v2"),
-}
-HAS_V1 = any(hierarchy.type == "cgroup" for hierarchy in hierarchies())
-if HAS_V1:
-    SETUPS["crun-new"] = ("conda-crun", "pure")  # built without the v2 device program
-V1_SETUPS = [name for name, (_, layout) in SETUPS.items() if layout != "v2" and HAS_V1]
-# In the virtual machine, where a container takes seconds.
-GUEST_SETUPS = {
-    "runc-1.1-systemd": ("debian-runc", "guest", True),
-    "crun-1.8-systemd": ("debian-crun", "guest", True),
-    "crun-new-systemd": ("unstable-crun", "guest", True),
-    "runc-new-guest": ("conda-runc", "guest", False),
-}
+SHARED = Shared()
 
 
-@pytest.hookimpl(tryfirst=True)
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share a costly fixture go to one worker."""
+    """xdist reads the marks in its own hook, and pytest's hook changes the order."""
     for item in items:
-        shared = {
-            "containerd",
-            "crio",
-            "full_cluster",
-            "gpu_node",
-            "docker",
-            "podman",
-            "sanitized",
-            "checkout",
-            "built",
-        }.intersection(item.fixturenames)
-        shared |= {"guest" for name in GUEST_SETUPS if name in item.name}
-        if shared:
-            item.add_marker(pytest.mark.xdist_group(min(shared)))
+        if group := group_of(item):
+            item.add_marker(pytest.mark.xdist_group(group))
+    yield
+    items.sort(key=place_in_queue)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item, nextitem):
+    try:
+        return (yield)
+    finally:
+        if not nextitem or group_of(nextitem) != group_of(item):
+            SHARED.close()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_sessionfinish():
+    """After an interrupt."""
+    SHARED.close()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -70,9 +60,7 @@ def pytest_runtest_makereport(item, call):
 @pytest.fixture(scope="session")
 def labs():
     with ExitStack() as stack:
-        yield cache(
-            lambda name: stack.enter_context(open_guest() if name == "guest" else open_lab(name))
-        )
+        yield cache(lambda layout: stack.enter_context(open_lab(layout)))
 
 
 @pytest.fixture(scope="session")
@@ -90,11 +78,22 @@ def own_driver(container):
     return StandInDriver(container.bundle / "driver")
 
 
+def parameter(setup):
+    """Unless a test names its own, `make test` runs one of the guest's set-ups."""
+    if setup in GUEST_SETUPS and setup != "runc-1.1-systemd":
+        return pytest.param(setup, marks=pytest.mark.release)
+    return setup
+
+
 def containers(name, setups):
-    @pytest.fixture(name=name, params=setups)
+    @pytest.fixture(name=name, params=[parameter(setup) for setup in setups])
     def fixture(request, labs, rootfs):
         runtime, machine, *systemd = (SETUPS | GUEST_SETUPS)[request.param]
-        container = Container(labs(machine), need(RUNTIMES[runtime]), rootfs, *systemd)
+        if machine == "guest":
+            lab = SHARED.get("guest", lambda stack: stack.enter_context(open_guest()))
+        else:
+            lab = labs(machine)
+        container = Container(lab, need(RUNTIMES[runtime]), rootfs, *systemd)
         yield container
         container.call("delete", "--force", container.id)
 
@@ -109,15 +108,16 @@ limited_container = containers("limited_container", [*V1_SETUPS, *GUEST_SETUPS])
 any_container = containers("any_container", [*SETUPS, *(n for n in GUEST_SETUPS if "systemd" in n)])
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def containerd(rootfs):
-    with open_lab() as lab:
-        yield Containerd(lab, rootfs)
+    return SHARED.get(
+        "containerd", lambda stack: Containerd(stack.enter_context(open_lab()), rootfs)
+    )
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def cluster(containerd):
-    return Cluster(containerd)
+    return SHARED.get("cluster", lambda _: Cluster(containerd))
 
 
 @pytest.fixture
@@ -137,11 +137,19 @@ def node(request):
 
 @pytest.fixture(scope="session")
 def built(tmp_path_factory):
-    """The archive and its image."""
+    """The archive and its image. The first worker that needs them builds them for all."""
     need_root()
     need(BUILD / "bundled")
-    command = sys.executable, "-m", "release.archive", tmp_path_factory.mktemp("dist")
-    return subprocess.check_output(command, cwd=PROJECT, text=True).split()[-2:]
+    directory = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        directory = directory.parent
+    with (directory / "built").open("a+") as paths:
+        fcntl.flock(paths, fcntl.LOCK_EX)
+        if not os.path.getsize(paths.name):
+            command = sys.executable, "-m", "release.archive", directory / "dist"
+            paths.write(subprocess.check_output(command, cwd=PROJECT, text=True))
+        paths.seek(0)
+        return paths.read().split()[-2:]
 
 
 @pytest.fixture(scope="session")

@@ -97,6 +97,7 @@ def assert_works(tmp_path):
     return assert_works
 
 
+@pytest.mark.release
 @pytest.mark.parametrize(
     ("version", "url"), [("3.11", "{}"), ("3.12", "git+file://{}"), ("3.13", "{}")]
 )
@@ -117,6 +118,7 @@ def test_pip_from_source(tmp_path, checkout, assert_works, version, url):
         )
 
 
+@pytest.mark.release
 def test_an_editable_install(tmp_path, checkout, wheels, assert_works):
     binaries = new_environment(tmp_path / "venv")
     pip_install(binaries, f"--find-links={wheels}", "--editable", checkout)
@@ -131,6 +133,7 @@ def test_a_wheel_through_a_link(tmp_path, from_wheel, assert_works, name):
     assert_works(tmp_path / "link")
 
 
+@pytest.mark.release
 def test_pip_user(tmp_path, from_wheel, assert_works):
     interpreter = python("{}.{}".format(*sys.version_info))
     env = {"PYTHONUSERBASE": str(tmp_path / ".local")}
@@ -158,6 +161,7 @@ def test_uv_pip_in_an_environment_that_then_moves(tmp_path, from_wheel, assert_w
     assert_works((tmp_path / "venv").rename(tmp_path / "moved") / "bin/ociwrap")
 
 
+@pytest.mark.release
 def test_an_sdist_builds(tmp_path, checkout, assert_works):
     run(sys.executable, "-m", "build", "--sdist", "--no-isolation", "--outdir", tmp_path, checkout)
     binaries = new_environment(tmp_path / "venv")

@@ -3,7 +3,10 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from integration.lab.components import Missing
+from integration.setups import GUEST_SETUPS
 from tests.support import specs
 from tests.support.programs import OCIWRAP
 from tests.support.wrapper import refusal
@@ -80,6 +83,7 @@ def test_realtime_on_v1(v1_container):
     assert v1_container.cgroup_files(*expected) == expected
 
 
+@pytest.mark.parametrize("v2_container", GUEST_SETUPS, indirect=True)  # all, even in `make test`
 def test_every_option_on_v2(v2_container):
     v2_container.lab.output("sh", "-c", "echo bfq >/sys/block/loop0/queue/scheduler")
     options = """

@@ -6,6 +6,8 @@ With no API server, the pod is a static one, and so gets ociwrap as the default 
 import json
 from pathlib import Path
 
+import pytest
+
 from integration.lab.containerd import IMAGE, Containerd
 from integration.lab.guest import open_guest
 from integration.lab.kubelet import add_node_address, start_kubelet
@@ -25,6 +27,7 @@ def static_pod():
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "gpu"}, "spec": spec}
 
 
+@pytest.mark.slow
 def test_a_pod_in_the_guest(rootfs):
     with open_guest() as guest:
         add_node_address(guest)

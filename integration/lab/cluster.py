@@ -55,7 +55,7 @@ class ControlPlane:
         return need(CONDA / "kubectl"), "--kubeconfig", self.kubeconfig
 
     def read(self, path: str, **query: str) -> Json:
-        """For polling: a run of kubectl costs thirty times the CPU."""
+        """For polling: a run of kubectl costs far more CPU."""
         found: Json = _checked(self._api.get(path, params=query)).json()
         return found
 

@@ -53,7 +53,9 @@ CONFIGS = {
     "dotted": f"version = 2\n[plugins.{V2}]\ncontainerd.runtimes.runc = {RUNC}\n",
 }
 REGISTRY = f'version = 2\n[plugins.{V2}.registry]\nconfig_path = "/certs"\n'
-each_version = pytest.mark.parametrize("node", ["1.6", "1.7", "2"], indirect=True)
+each_version = pytest.mark.parametrize(
+    "node", [pytest.param("1.6", marks=pytest.mark.release), "1.7", "2"], indirect=True
+)
 
 
 def in_and_out(node, *flags):

@@ -36,18 +36,22 @@ tools() {
     DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends $missing >/dev/null
 }
 
+# Debian's container images turn apt's cache off, and then each call parses the lists again.
 apt_get() {
     # shellcheck disable=SC2086
     apt-get -qq -o Dir::State::Lists="$apt/lists" -o Dir::Cache="$apt" -o Acquire::Retries=3 \
-        -o APT::Sandbox::User="$(id -un)" $suite_options "$@"
+        -o Dir::Cache::pkgcache=pkgcache.bin -o APT::Sandbox::User="$(id -un)" $suite_options "$@"
 }
 
-# Package lists of our own need no root, and leave the system's alone.
+# Package lists of our own need no root, and leave the system's alone. Several of these scripts
+# run at once, so each holds a lock for as long as it uses the lists.
 prepare() {
     mkdir -p "$1"
     target=$(realpath "$1")
     apt=$(dirname "$target")/apt${suite:+-$suite}
-    mkdir -p "$apt/lists/partial" "$apt/debs"
+    mkdir -p "$apt/lists/partial"
+    exec 9>"$apt/lock"
+    flock 9
     [ -n "$(find "$apt" -maxdepth 1 -name updated -mmin -60)" ] || apt_get update 2>&1 | grep -v '^rm: ' >&2 || :
 }
 
@@ -64,7 +68,8 @@ from() {
     shift
     sources=$apt-$suite/sources.list
     mkdir -p "$apt-$suite"
-    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $release ${part:-main}" >"$sources"
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $release ${part:-main}" >"$sources.new"
+    cmp -s "$sources.new" "$sources" || mv "$sources.new" "$sources" # another run may be reading it
     suite_options="-o Dir::Etc::SourceList=$sources -o Dir::Etc::SourceParts=- -o Dir::State::Status=/dev/null"
     "$@"
 }
@@ -106,11 +111,13 @@ unpack() {
     prepare "$1"
     shift
     echo "setup: unpacking into $target, from Debian: $*"
-    (cd "$apt/debs" && rm -f ./*.deb && apt_get download "$@")
+    debs=$(mktemp -d -p "$apt")
+    trap 'rm -r "$debs"' EXIT
+    (cd "$debs" && apt_get download "$@")
     touch "$apt/updated"
-    for deb in "$apt"/debs/*.deb; do
+    flock --unlock 9
+    for deb in "$debs"/*.deb; do
         dpkg-deb --extract "$deb" "$target"
-        rm "$deb"
     done
 }
 
