@@ -14,7 +14,7 @@ from integration.lab.components import HELMS, RUNTIMES, need
 from integration.lab.container import Container
 from integration.lab.containerd import Containerd
 from integration.lab.crio import Crio
-from integration.lab.fleet import image_of, quick_chart
+from integration.lab.fleet import await_rollout, image_of, quick_chart
 from integration.lab.lab import open_lab
 from release.archive import IMAGE
 from tests.support import specs
@@ -85,9 +85,6 @@ class RenderedCluster(Cluster):
         agent["spec"]["template"]["spec"]["containers"][0]["env"] += self.values["extraEnv"]
         self.kubectl("apply", "-f", "-", input=yaml.dump_all(objects))
 
-    def await_rollout(self):
-        self.kubectl("-n", "kube-system", "rollout", "status", "daemonset/ociwrap")
-
     def await_output(self, text, *command):
         command = *self.kubectl_command, "-n", "kube-system", *command
         self.lab.wait_for(text, lambda: text in self.lab.run(*command).stdout)
@@ -118,7 +115,7 @@ def test_a_rendered_chart_from_plain_manifests_to_uninstall(built, released, roo
         runtime = f'runtime = "{engine.runc}"\n' if name == "crio" else ""
         first = runtime + 'force.env.WHO = "first"\ngates.host-pid = true\n'
         cluster.apply_plain(released, first)
-        cluster.await_rollout()
+        await_rollout(cluster)
         pod = cluster.start_pod("profiler", {}, "tenants", hostPID=True)
         pod.wait_for_phase("Running")
 
@@ -126,7 +123,7 @@ def test_a_rendered_chart_from_plain_manifests_to_uninstall(built, released, roo
         live = "--dry-run=server", "--take-ownership", f"--kubeconfig={cluster.kubeconfig}"
         cluster.apply(*live, policy=first)
         cluster.await_output("so it is left as it is", "logs", "job/ociwrap")
-        cluster.await_rollout()
+        await_rollout(cluster)
         assert IMAGE.rpartition(":")[2] in lab.output(
             "/run/ociwrap-prefix/bin/ociwrap", "--version"
         )
@@ -151,12 +148,12 @@ def test_a_rendered_chart_from_plain_manifests_to_uninstall(built, released, roo
         cluster.await_condition("would refuse running pods: tenants/profiler (gates.host-pid)")
         assert cluster.who("still-first") == "first"
         pod.kubectl("delete", "pod", pod.name)
-        cluster.await_rollout()
+        await_rollout(cluster)
         assert cluster.who("second") == "second" and engine.starts == 2
         assert "not judged" not in cluster.kubectl("get", "node", "-o", "json")
 
         cluster.apply(**values, uninstall=True)
-        cluster.await_rollout()
+        await_rollout(cluster)
         cluster.kubectl("delete", "-f", "-", input=cluster.render(**values))
         assert engine.starts == 3 and config() == original
         node = json.loads(cluster.kubectl("get", "node/localhost", "-o", "json"))

@@ -47,6 +47,16 @@ def image_of(release: Path) -> tuple[Path, str]:
         return output, f"{IMAGE.partition(':')[0]}:{tomllib.load(project)['project']['version']}"
 
 
+def await_rollout(cluster: ControlPlane) -> None:
+    def is_done() -> bool:
+        found = cluster.read("/apis/apps/v1/namespaces/kube-system/daemonsets/ociwrap")
+        status, names = found["status"], ("updatedNumberScheduled", "numberAvailable")
+        is_current = status.get("observedGeneration") == found["metadata"]["generation"]
+        return is_current and all(status.get(n) == status["desiredNumberScheduled"] for n in names)
+
+    cluster.lab.wait_for("the rollout", is_done)
+
+
 class FleetNode:
     def __init__(self, lab: Lab, control: Lab, number: int, engine: Containerd) -> None:
         self.lab, self.engine, self._control = lab, engine, control
@@ -71,7 +81,7 @@ class FleetNode:
         self._control.output("ip", "link", "set", self.name, state)
 
     def signal_agent(self, name: str) -> None:
-        agent = self.lab.output("pgrep", "--oldest", "--full", "agent --handler")
+        agent = self.lab.output("pgrep", "--oldest", "--full", "agent --time-scale")
         self.lab.output("kill", f"-{name}", agent.strip())
 
     def regenerate_config(self) -> None:
@@ -128,21 +138,17 @@ class Fleet(ControlPlane):
         self.await_rollout()
 
     def await_rollout(self) -> None:
-        command = "-n", "kube-system", "rollout", "status", "--watch=false", "daemonset/ociwrap"
-        self.lab.wait_for("the rollout", lambda: "successfully" in self.kubectl(*command))
-
-    def get(self, *arguments: object) -> Json:
-        found: Json = json.loads(self.kubectl("get", *arguments, "-o", "json"))
-        return found
+        await_rollout(self)
 
     def agents(self) -> dict[str, Json]:
         """Map the name of each node to its agent's pod."""
-        pods = self.get("pods", "-n", "kube-system", "-l", "app.kubernetes.io/name=ociwrap")
+        own = "app.kubernetes.io/name=ociwrap"
+        pods = self.read("/api/v1/namespaces/kube-system/pods", labelSelector=own)
         return {pod["spec"].get("nodeName"): pod for pod in pods["items"]}
 
     def said_of(self, node: FleetNode) -> Json:
         """Gather all that ociwrap has put on a Node."""
-        found = self.get("node", node.name)
+        found = self.read(f"/api/v1/nodes/{node.name}")
         labels = found["metadata"]["labels"].items()
         said = {key.removeprefix("ociwrap/"): text for key, text in labels if "ociwrap" in key}
         for condition in found["status"]["conditions"]:

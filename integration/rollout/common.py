@@ -45,10 +45,10 @@ def remove(*pods):
 def events(pod, *reasons):
     """Wait for ociwrap's Events of these reasons, and return all of its Events on the pod."""
     uid = json.loads(pod.kubectl("get", "pod", pod.name, "-o", "json"))["metadata"]["uid"]
-    selector = f"--field-selector=involvedObject.uid={uid},type=Warning,source=ociwrap"
+    selector = f"involvedObject.uid={uid},type=Warning,source=ociwrap"
 
     def attempt():
-        found = pod.cluster.get("events", "-n", pod.namespace, selector)["items"]
+        found = pod.cluster.read("/api/v1/events", fieldSelector=selector)["items"]
         return {event["reason"] for event in found} >= set(reasons) and found
 
     found = pod.cluster.lab.wait_for(f"{reasons} on {pod.name}", attempt)
