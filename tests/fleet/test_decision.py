@@ -277,3 +277,12 @@ REMOVED = ConfigChange(removes=True)
 def test_uninstalling(situation, actions, state):
     plan = plan_for(decide_removal, **situation)
     assert (kinds(plan), plan.status and plan.status.state) == (actions, state)
+
+
+def test_a_restart_that_fails_and_leaves_the_engine_down_is_told_at_once():
+    def status(age, silent):
+        failed = after({"engine": STOCK_ENGINE}, age, failure="bad unit")
+        return plan_for(**failed | {"engine": NoEngine("silent", silent)}).status
+
+    assert status(-1, 0).message == status(40, 30).message == "silent; bad unit"
+    assert status(3600, 1) is None

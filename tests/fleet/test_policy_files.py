@@ -78,6 +78,15 @@ def test_a_need_that_goes_away_is_noticed(node):
     assert "which this host lacks" in node.observe().policy["faults"][0]
 
 
+def test_a_need_that_cannot_be_looked_at_stops_no_pass(node):
+    (source := node.directory / "source").mkdir()
+    node.activate(f'force.mounts = "{source}:/a"')
+    node.observe()
+    source.rmdir()
+    source.symlink_to("x" * 300)  # a stand-in for a dead mount: its error is not ENOENT either
+    assert node.observe().policy
+
+
 @pytest.mark.parametrize("damage", ["chmod", "link", "text"])
 def test_a_damaged_policy_is_noticed_and_can_be_put_back(node, damage):
     node.activate("", a=b"1")

@@ -207,3 +207,12 @@ def test_only_a_default_that_the_chart_set_is_given_up(number, is_given_up):
         "revision": replace(ACTIVE, number=number)
     }
     assert plan_for(**after(situation, trial=PASSED)).remembered.gives_up_default == is_given_up
+
+
+def test_the_pod_that_a_rollback_is_to_replace_keeps_the_later_number():
+    assert plan_for(**offering(replace(ACTIVE, number=2))).remembered.revision.number == 3
+
+
+def test_a_trial_that_cannot_be_made_is_a_rejection_and_no_lapse():
+    status = plan_for(**after(offering(NEW), failure="cannot write /etc")).status
+    assert status.state == "enforcing" and "not activated: cannot write" in status.obstacle

@@ -19,15 +19,6 @@ _RESTART_SECONDS = 180
 
 
 @dataclass(frozen=True)
-class Written:
-    """The engine's files after a change."""
-
-    change: ConfigChange
-    loaded: Loaded
-    files: EngineFacts
-
-
-@dataclass(frozen=True)
 class Remember:
     """Store something now, because the agent may not live to the end of the pass."""
 
@@ -118,7 +109,7 @@ class WriteEngineConfig:
     loaded: Loaded
     is_repair: bool = False
 
-    def carry_out(self, wanted: Wanted, store: Store) -> Written:
+    def carry_out(self, wanted: Wanted, store: Store) -> EngineFacts:
         try:
             files = node_calls.call_engine(wanted.options, **vars(self.change))
         except Failure as failure:
@@ -129,7 +120,7 @@ class WriteEngineConfig:
                 complain(f"note: {note}")
             if self.is_repair:
                 metrics.REPAIRS.labels("engine").inc()
-        return Written(self.change, self.loaded, files)
+        return files
 
 
 @dataclass(frozen=True)
@@ -154,4 +145,4 @@ Action = (
     | WriteEngineConfig
     | RestartEngine
 )
-Result = Trial | Written | None
+Result = Trial | EngineFacts | None

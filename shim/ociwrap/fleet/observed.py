@@ -75,6 +75,10 @@ class Outcome:
     failure: str | None = None
     trial: Trial | None = None
 
+    @property
+    def is_of_this_round(self) -> bool:
+        return self.age <= 0
+
 
 @dataclass(frozen=True)
 class Observed:

@@ -12,7 +12,7 @@ from ociwrap.base import files
 from ociwrap.base.call import SYSTEM_STATE
 from ociwrap.base.errors import Failure
 from ociwrap.fleet import node, node_calls, store
-from ociwrap.fleet.actions import Action, Result, Written
+from ociwrap.fleet.actions import Action, Result, WriteEngineConfig
 from ociwrap.fleet.cri import Container, Loaded, RunningEngine
 from ociwrap.fleet.node_calls import EngineFacts, PolicyFacts
 from ociwrap.fleet.observed import (
@@ -80,8 +80,8 @@ class Observer:
         trial = result if isinstance(result, Trial) else None
         self._outcomes[type(action)] = time.monotonic(), Outcome(action, 0, failure, trial)
         self._has_whole_copy.expire()
-        if isinstance(result, Written):
-            self._engine.note(result)
+        if isinstance(action, WriteEngineConfig) and isinstance(result, dict):
+            self._engine.note(action, result)
 
     def observe(self, kept: Store, round_began: float) -> Observed:
         active = kept.remembered.revision
@@ -156,7 +156,8 @@ class Observer:
         """The program is among these, since another may give the same files another hash."""
         read = [self._options.launcher, self._options.policy_file]
         read += [*facts.get("sources", ()), *facts.get("reads", ())]
-        return node.stamps(read), [node.path(path).exists() for path in facts.get("needs", ())]
+        # Unlike Path's, this test does not raise for a mount whose server is gone.
+        return node.stamps(read), [os.path.exists(node.path(p)) for p in facts.get("needs", ())]
 
     def _running(self, engine: Engine) -> dict[Container, list[str | None]]:
         if self._containers.is_stale():
@@ -194,10 +195,10 @@ class EngineObserver:
         self._written = _Kept[ConfigChange | None](None)
         self._silent_since: float | None = None
 
-    def note(self, written: Written) -> None:
-        self._found.keep(written.files, self._timers.retry)
-        key = node.stamps(written.files["files"]), written.loaded
-        self._written.keep(written.change, self._timers.refresh, key)
+    def note(self, writing: WriteEngineConfig, written: EngineFacts) -> None:
+        self._found.keep(written, self._timers.retry)
+        key = node.stamps(written["files"]), writing.loaded
+        self._written.keep(writing.change, self._timers.refresh, key)
 
     def observe(self) -> Engine | NoEngine:
         found = self._find()

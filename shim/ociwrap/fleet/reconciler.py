@@ -22,7 +22,7 @@ class Reconciler:
         self._wanted, self._observer, self._store, self._decide = wanted, observer, store, decide
 
     def reconcile(self, announce: Callable[[Status], None]) -> Status | None:
-        """Make one round of passes. Each takes one step, and the next pass sees what came of it.
+        """Make one round of passes. It ends with a plan that has a status, or nothing to do.
 
         A status that comes with actions is announced before them, as they may end the agent.
         """
@@ -38,7 +38,7 @@ class Reconciler:
             if plan.status and plan.actions:
                 announce(plan.status)
             if not all(self._carry_out(action, done) for action in plan.actions):
-                continue
+                continue  # the next pass sees the failure, and says what that means
             is_idle = not plan.actions and plan.remembered == self._store.remembered
             self._store.save(plan.remembered)
             if plan.status or is_idle:

@@ -38,14 +38,14 @@ class Remembered:
     history: tuple[str, ...] = ()  # a mark for each revision that was in force, with its release
     hashes: tuple[str, ...] = ()  # of every policy that was in force
     since: float = field(default_factory=time.time)  # when the list of hashes began
-    has_registered: bool = False
+    has_registered: bool = False  # the running engine has had the handler, under any agent
     gives_up_default: bool = False  # the engine is still to get its own default back
     restarts: int = 0  # of the engine, since it last stayed as it should be
     restarted: float = 0.0
 
     # The rest is not stored, so each agent starts without it.
+    has_enforced: bool = False  # it has had it under this agent, so a change is a repair
     has_installed: bool = False  # this agent's release has been the node's program
-    has_enforced: bool = False  # so a change to the engine's config is a repair
     restarted_for: object = None  # the settings that the last restart was to load
 
 

@@ -56,14 +56,11 @@ def try_out(
     surveys: list[Survey],
 ) -> Trial:
     with _staged(options, revision) as view:
-        try:
-            policy = node_calls.check_policy(options, engine["search_path"], program, view)
-            if policy["faults"] or not surveys:
-                return Trial(policy)
-            running = RunningEngine(engine).containers()
-            return Trial(policy, [_survey(options, one, running, program, view) for one in surveys])
-        except Failure as failure:
-            return Trial({"faults": [str(failure)]})
+        policy = node_calls.check_policy(options, engine["search_path"], program, view)
+        if policy["faults"] or not surveys:
+            return Trial(policy)
+        running = RunningEngine(engine).containers()
+        return Trial(policy, [_survey(options, one, running, program, view) for one in surveys])
 
 
 def _survey(

@@ -17,21 +17,31 @@ from ociwrap.install.program import is_ociwrap
 
 
 def without_engine(now: Situation, missing: NoEngine) -> Plan:
-    if missing.silent_seconds is not None and missing.silent_seconds < SILENCE_SECONDS:
+    """An engine that restarts is given some time, unless it is known not to be coming back."""
+    restart = now.seen.outcomes.get(RestartEngine)
+    failure = restart.failure if restart else None
+    has_just_failed = restart and failure and restart.is_of_this_round
+    is_new = missing.silent_seconds is not None and missing.silent_seconds < SILENCE_SECONDS
+    if is_new and not has_just_failed:
         return now.do()
-    return now.say("no-engine", missing.cause)
+    return Plan(now.remembered, status=Status("no-engine", missing.cause).adding(failure))
 
 
 def keep_handler(now: Situation, engine: Engine, if_running: Status) -> Plan:
     """`if_running` is the node's status as long as the running engine has the handler."""
     remembered = now.remembered
     is_default = wants_default(now) and not rival(now, engine)
-    change = ConfigChange(remembered.gives_up_default, True, is_default, remembered.has_registered)
+    change = ConfigChange(
+        removes=remembered.gives_up_default,
+        adds=True,
+        as_default=is_default,
+        owns_name=remembered.has_registered,
+    )
 
     # First the files. If they cannot be put right, a restart might leave the engine down.
     writing = WriteEngineConfig(change, engine.loaded, is_repair=remembered.has_enforced)
     write_failure = None
-    if engine.written != change:
+    if engine.written != change:  # as after any change to the files, or to what is loaded
         write_failure = now.failure_of(writing, now.wanted.timers.retry)
         if not write_failure:
             return now.remembering(gives_up_default=False).do(writing)
@@ -41,8 +51,8 @@ def keep_handler(now: Situation, engine: Engine, if_running: Status) -> Plan:
         if hindrance := write_failure or _back_off(now):
             return now.say(lapse.state, f"{lapse.message}; {hindrance}")
         # The kubelet may restart with the engine, and then fails each pod whose label is gone.
-        message = f"{lapse.message}; restarting it"
-        return _restart(now, engine, Status("restarting", message, None, remembered.has_registered))
+        restarting = Status("restarting", lapse.message, keeps_class=remembered.has_registered)
+        return _restart(now, engine, restarting.adding("restarting it"))
 
     # Or which has them, but with other settings. For those, one restart is all that is tried.
     name = now.wanted.options.handler
@@ -121,17 +131,18 @@ def _back_off(now: Situation) -> str | None:
     remembered, pauses = now.remembered, now.wanted.timers.before_restart
     due = remembered.restarted + pauses[min(remembered.restarts, len(pauses) - 1)]
     last = now.seen.outcomes.get(RestartEngine)
-    is_of_this_round = last is not None and last.age <= 0
     # A last restart that lies in the future means that the clock was set back.
-    if not is_of_this_round and not remembered.restarted <= now.seen.time < due:
+    is_too_soon = remembered.restarted <= now.seen.time < due
+    if not is_too_soon and not (last and last.is_of_this_round):
         return None
     cause = last.failure if last and last.failure else "it was restarted a short while ago"
-    return f"{cause}, so the next restart is at {time.strftime('%H:%M:%S UTC', time.gmtime(due))}"
+    when = time.strftime("%H:%M:%S UTC", time.gmtime(max(due, now.seen.time)))
+    return f"{cause}, so the next restart is at {when}"
 
 
 def _restart(now: Situation, engine: Engine, status: Status) -> Plan:
     counted = now.remembering(restarts=now.remembered.restarts + 1, restarted=now.seen.time)
     # It is counted first, since the restart may take the agent's pod with it.
     actions = Remember(counted.remembered), RestartEngine(engine.files["restart"])
-    done = counted.remembering(restarted_for=_settings_in_files(engine))
-    return Plan(done.remembered, [*actions], status)
+    if_it_succeeds = replace(counted.remembered, restarted_for=_settings_in_files(engine))
+    return Plan(if_it_succeeds, [*actions], status)

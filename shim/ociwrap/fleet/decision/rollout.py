@@ -10,7 +10,7 @@ from ociwrap.base.errors import summarise
 from ociwrap.fleet.actions import Action, Remember, TryRevision, WritePolicy
 from ociwrap.fleet.decision import program
 from ociwrap.fleet.decision.plan import Plan, Situation
-from ociwrap.fleet.observed import Engine, Trial
+from ociwrap.fleet.observed import Engine, Outcome, Trial
 from ociwrap.fleet.options import POLICY
 from ociwrap.fleet.store import Revision
 from ociwrap.fleet.trial import Coverage, Survey
@@ -25,17 +25,13 @@ def roll_out(now: Situation, engine: Engine) -> Plan | None:
     if not offered or _forgets_policy(now, offered):
         return None
     if _is_in_force(now, offered):
-        noted = _with_revision(now, offered)  # its number may be new
-        return None if noted.remembered == now.remembered else noted.do()
+        return _note_number(now, offered)
     trying = _trying(now, engine, offered)
-    if failure := now.failure_of(trying):
-        return now.say("broken-policy", failure)
-    if not (trial := _trial(now, trying)):
-        return now.do(trying)
-    if _objection(now, offered, trial):
+    outcome = now.last_try(trying, now.wanted.timers.recheck)
+    if outcome and _objection(now, offered, outcome):
         return None
     # A trial that was passed in an earlier round says nothing of the pods that have started since.
-    return _activate(now, offered) if now.last_try(trying) else now.do(trying)
+    return _activate(now, offered) if outcome and outcome.is_of_this_round else now.do(trying)
 
 
 def rejection(now: Situation) -> str | None:
@@ -46,8 +42,8 @@ def rejection(now: Situation) -> str | None:
     cause, last = None, now.seen.outcomes.get(TryRevision)
     if _forgets_policy(now, offered):
         cause = "no policy is given, so the built-in default would replace yours; set policy"
-    elif last and last.trial:
-        cause = _objection(now, offered, last.trial)
+    elif last:
+        cause = _objection(now, offered, last)
     what = "release" if program.is_held_back(now) else "policy"
     return f"the new {what} is not activated: {cause}" if cause else None
 
@@ -119,11 +115,6 @@ def _trying(now: Situation, engine: Engine, offered: Revision) -> TryRevision:
     return TryRevision(offered, new_program, _surveys(now, engine, offered), engine.files)
 
 
-def _trial(now: Situation, trying: TryRevision) -> Trial | None:
-    outcome = now.last_try(trying, now.wanted.timers.recheck)
-    return outcome.trial if outcome else None
-
-
 def _surveys(now: Situation, engine: Engine, offered: Revision) -> list[Survey]:
     """A first install looks at no pod, or a tenant could keep the node from ever enforcing."""
     options, active = now.wanted.options, now.remembered.revision
@@ -142,7 +133,9 @@ def _surveys(now: Situation, engine: Engine, offered: Revision) -> list[Survey]:
     return surveys
 
 
-def _objection(now: Situation, offered: Revision, trial: Trial) -> str | None:
+def _objection(now: Situation, offered: Revision, outcome: Outcome) -> str | None:
+    if not (trial := outcome.trial):
+        return outcome.failure
     active, policy = now.remembered.revision, trial.policy
     is_new = not active or (active.files != offered.files and not _is_rollback(now, offered))
     if is_new and policy.get("useless"):
@@ -189,6 +182,14 @@ def _activate(now: Situation, offered: Revision) -> Plan:
     obsolete = sorted(active.files.keys() - offered.files.keys()) if active else []
     # It is stored before it is written, so that the next agent would finish this, and not undo it.
     return after.do(*actions, Remember(after.remembered), WritePolicy(offered.files, obsolete))
+
+
+def _note_number(now: Situation, offered: Revision) -> Plan | None:
+    """An earlier number is left for the pod that follows, which knows a rollback by it."""
+    active, noted = now.remembered.revision, _with_revision(now, offered)
+    if noted.remembered == now.remembered or (active and offered.number < active.number):
+        return None
+    return noted.do()
 
 
 def _with_revision(now: Situation, revision: Revision) -> Situation:
