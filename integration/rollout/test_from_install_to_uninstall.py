@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 import tomllib
 
 import pytest
@@ -189,6 +190,25 @@ def test_a_bad_policy_stops_at_the_first_node_and_is_rolled_back(enforcing):
     fleet.await_rollout()
     fleet.lab.wait_for("the node to be content", lambda: not rejecting())
     assert hashes(fleet) == good
+
+
+def test_only_a_rollback_goes_past_a_running_pod(enforcing):
+    fleet, node = enforcing, enforcing.nodes[0]
+    strict = json.loads(fleet.helm("history", "ociwrap", "--output=json").stdout)[-1]["revision"]
+    stamp = fleet.read("/api/v1/namespaces/kube-system/configmaps/ociwrap")["data"]["helm-release"]
+    number, state = int(stamp.split()[0]), node.lab.path(f"{PREFIX}/agents/policy/state.json")
+    assert number != strict, "a new installation would repeat Helm's revision"
+    node.lab.wait_for("the node to have had it", lambda: stamp in state.read_text())
+    node.lab.wait_for("a later number", lambda: time.time() > number + 1)
+    fleet.roll_out(**USUAL | {"policy": POLICY + "gates.host-pid = true", "maxUnavailable": 2})
+    (pod := start(fleet, node, "profiler", hostPID=True)).wait_for_phase("Running")
+
+    fleet.upgrade(**USUAL | {"maxUnavailable": 2})
+    fleet.await_status(node, "enforcing", "would refuse running pods: team/profiler")
+    fleet.helm("rollback", "ociwrap", strict).check_returncode()
+    fleet.await_rollout()
+    assert "host-pid" not in (node.lab.etc / "policy.toml").read_text()
+    remove(pod)
 
 
 def test_the_class_is_required_by_label_and_an_agent_has_only_its_own_node(enforcing):

@@ -31,7 +31,7 @@ static const char usage[] =
     "  inspect              a running container, and its drift\n"
     "  device add|remove    change a running container's devices\n"
     "  tune                 change the limits of many\n"
-    "  install, uninstall   for containerd, crio, docker, podman or a whole cluster\n"
+    "  install, uninstall   for containerd, crio, docker or podman\n"
     "  doctor               check the node\n"
     "  audit                read the audit log\n"
     "  serve                keep Python warm, for quicker starts\n"

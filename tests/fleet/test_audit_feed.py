@@ -3,6 +3,7 @@ from prometheus_client import REGISTRY
 
 from ociwrap.fleet import audit_feed
 from ociwrap.fleet.audit_feed import AuditFeed
+from ociwrap.state.audit_follower import LogFollower, open_log
 from tests.support import specs
 from tests.support.wrapper import recorded
 
@@ -56,3 +57,15 @@ def test_a_stored_position_is_read(read, wrapper):
         position.replace("/var/log/ociwrap/audit.jsonl", str(log))
     )
     assert read("a") == "a"
+
+
+def test_the_older_file_is_not_read_again_when_the_current_one_is_removed(tmp_path):
+    (log := tmp_path / "log").write_text("b\n")
+    (tmp_path / "log.1").write_text("a\n")
+    gaps = []
+    follower = LogFollower(str(log), open_log, lambda: gaps.append(1))
+    assert list(follower.new_lines()) == [b"a\n", b"b\n"]
+    log.write_text("")
+    assert list(follower.new_lines()) == []
+    log.write_text("c\n")
+    assert (list(follower.new_lines()), gaps) == ([b"c\n"], [1])

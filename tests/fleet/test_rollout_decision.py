@@ -150,9 +150,10 @@ def test_a_program_that_does_not_run_is_replaced_with_no_trial():
         (2, f"2 {NEW.digest} default ours", True),
         (4, f"2 {NEW.digest} default ours", False),  # an upgrade to an old policy
         (1, f"2 {NEW.digest} default ours", False),  # the chart is rendered from now on
-        (1, f"1 {ACTIVE.digest} default ours", False),
-        (1, f"1 {NEW.digest} class ours", False),
-        (1, f"1 {NEW.digest} default old", False),
+        (1, f"1 {NEW.digest} default ours", False),  # and was before Helm had it
+        (2, f"2 {ACTIVE.digest} default ours", False),
+        (2, f"2 {NEW.digest} class ours", False),
+        (2, f"2 {NEW.digest} default old", False),
     ],
 )
 def test_only_a_return_to_what_the_node_had_is_spared_the_checks(number, had, is_rollback):

@@ -8,6 +8,11 @@
 {{ eq .Release.Namespace "default" | ternary "kube-system" .Release.Namespace }}
 {{- end }}
 
+{{/* Empty where the chart is only rendered, as by `helm template` and Argo CD. */}}
+{{- define "ociwrap.seesCluster" -}}
+{{ if lookup "v1" "Namespace" "" "kube-system" }}yes{{ end }}
+{{- end }}
+
 {{- define "ociwrap.metadata" -}}
 name: {{ include "ociwrap.name" . }}
 namespace: {{ include "ociwrap.namespace" . | quote }}

@@ -7,7 +7,7 @@ annotations:
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}
 {{- /* A rendered chart has no hook, since kubectl would run it at once. It has the value `uninstall`. */}}
-{{- if lookup "v1" "Namespace" "" "kube-system" }}
+{{- if include "ociwrap.seesCluster" . }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -74,8 +74,8 @@ def parser(verb: str = "install") -> argparse.ArgumentParser:
         )
         bin_help = "docker: link the hook that --gpus needs there, even with no NVIDIA GPU here"
         add("--bin-dir", type=Path, metavar="DIR", help=bin_help)
-    prefix_help = "files: where on the node"
-    add("--prefix", type=_prefix, default=DEFAULT_PREFIX, metavar="DIR", help=prefix_help)
+        prefix_help = "files: where on the node"
+        add("--prefix", type=_prefix, default=DEFAULT_PREFIX, metavar="DIR", help=prefix_help)
     add_format(parser)
     return parser
 

@@ -13,7 +13,7 @@ SILENCE_SECONDS = 30
 @dataclass(frozen=True)
 class ConfigMap:
     files: dict[str, bytes]
-    number: int  # Helm's revision
+    number: int  # as a Revision's
     digest: str  # of the files, as the chart made them
 
 

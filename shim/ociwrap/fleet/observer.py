@@ -35,7 +35,7 @@ from ociwrap.policy.names import LARGEST_POLICY
 from ociwrap.state.records import read_record
 
 MOUNTED_POLICY = "/policy"
-_STAMP = "helm-release"  # the ConfigMap's key for Helm's revision and the digest
+_STAMP = "helm-release"  # the ConfigMap's key for its number and digest
 _PROGRAM_SECONDS = 120
 _Value = TypeVar("_Value")
 

@@ -14,6 +14,7 @@ from ociwrap.fleet.options import POLICY
 
 VERSION = 1
 NAME = "state.json"
+RENDERED = 1
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Revision:
 
     files: dict[str, bytes]
     is_default: bool
-    number: int = 0  # Helm's revision, which is 1 in any rendered chart; 0 if not from a chart
+    number: int = 0  # when Helm made it; RENDERED if the chart was only rendered; 0 with no chart
 
     @property
     def digest(self) -> str:

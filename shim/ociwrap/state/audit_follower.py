@@ -18,6 +18,7 @@ class LogFollower:
     # its name and reuses inodes.
     file_id: str = ""
     offset: int = 0
+    _older_id: str = ""  # the file before that one, which stays when only the current one goes
 
     def new_lines(self, with_unfinished: bool = False) -> Iterator[bytes]:
         """Read on from where the last call stopped. By default a line waits for its newline."""
@@ -28,6 +29,7 @@ class LogFollower:
         with ExitStack() as stack:
             starts = [(file.readline(), file) for file in self._open_both(stack)]
             files = [(digest(first), file) for first, file in starts if is_ready(first)]
+            files = [(name, file) for name, file in files if name != self._older_id]
             known = [index for index, (name, _) in enumerate(files) if name == self.file_id]
             if self.file_id and files and not known:
                 self.on_gap()
@@ -38,6 +40,8 @@ class LogFollower:
                     self.file_id, self.offset = name, file.tell()
                     yield line
                 offset = 0
+            if len(files) == 2 and files[0][0] != files[1][0]:
+                self._older_id = files[0][0]
 
     def _open_both(self, stack: ExitStack) -> list[IO[bytes]]:
         """List the log's files, the older first. A rotation meanwhile loses no line."""

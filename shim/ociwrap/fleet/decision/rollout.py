@@ -12,7 +12,7 @@ from ociwrap.fleet.decision import program
 from ociwrap.fleet.decision.plan import Plan, Situation
 from ociwrap.fleet.observed import Engine, Outcome, Trial
 from ociwrap.fleet.options import POLICY
-from ociwrap.fleet.store import Revision
+from ociwrap.fleet.store import RENDERED, Revision
 from ociwrap.fleet.trial import Coverage, Survey
 
 _SHOWN = 3
@@ -79,7 +79,8 @@ def _fault_of_config_map(now: Situation) -> str | None:
         config_map.digest,
         now.wanted.options.revision,
     ):
-        return "the ConfigMap was edited by hand, which is ignored; undo that, and use the chart"
+        remedy = "undo that, or give the chart that policy, and each added key in its value files"
+        return f"the ConfigMap was edited by hand, which is ignored; {remedy}"
     return None if _offered(now) else "the ConfigMap does not hold this pod's revision yet"
 
 
@@ -99,9 +100,9 @@ def _forgets_policy(now: Situation, offered: Revision) -> bool:
 
 
 def _is_rollback(now: Situation, offered: Revision) -> bool:
-    """Helm's number alone does not tell, since it starts again when a chart is rendered."""
+    """Only `helm rollback` offers again the very number that the node has had."""
     active = now.remembered.revision
-    is_earlier = active is not None and offered.number < active.number
+    is_earlier = active is not None and RENDERED < offered.number < active.number
     return is_earlier and _mark_of(now, offered) in now.remembered.history
 
 
