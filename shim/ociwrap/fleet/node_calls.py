@@ -6,7 +6,6 @@ request and its answer, the word "errand" included, must stay as every release k
 
 import json
 import os
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, TypedDict
 
@@ -31,7 +30,7 @@ from ociwrap.live.survey import refused_namespaces
 from ociwrap.policy.keys import KEYS
 from ociwrap.policy.loader import BrokenPolicy, load_policy
 from ociwrap.policy.runtime import find_runtime
-from ociwrap.policy.select import apply_change
+from ociwrap.policy.select import with_change
 from ociwrap.policy.settings import Settings
 from ociwrap.policy.types import Policy
 from ociwrap.policy.useless import useless_lines
@@ -181,7 +180,7 @@ def policy(options: Options, path: str, search_path: str, own_files: str) -> Pol
         return {"faults": broken.faults}
     loaded = files.compile()
     settings, sources = loaded["settings"], [source["path"] for source in loaded["sources"]]
-    variants = list(_variants(loaded))
+    variants = [settings, *(with_change(settings, rule) for rule in loaded["rules"])]
     faults = [message for _, message in _lacking(loaded, settings)]
     # A rule may be for pods that run elsewhere, so there only what comes with the policy counts.
     for variant in variants[1:]:
@@ -213,14 +212,6 @@ def policy(options: Options, path: str, search_path: str, own_files: str) -> Pol
             *(h["path"] for h in hooks),
         ],
     }
-
-
-def _variants(loaded: Policy) -> Iterator[Settings]:
-    """Yield the policy's own settings, and then those under each of its rules."""
-    yield loaded["settings"]
-    for rule in loaded["rules"]:
-        apply_change(settings := loaded["settings"].copy(), rule)
-        yield settings
 
 
 def _lacking(loaded: Policy, settings: Settings) -> list[tuple[str, str]]:

@@ -13,7 +13,7 @@ from ociwrap.policy.keys import KEYS
 from ociwrap.policy.layers import Entry, RuleLayer
 from ociwrap.policy.loader import LoadedPolicy
 from ociwrap.policy.runtime import find_runtime
-from ociwrap.policy.select import apply_change
+from ociwrap.policy.select import with_change
 from ociwrap.policy.types import WarningId
 from ociwrap.policy.useless import tightens
 
@@ -43,9 +43,9 @@ def policy_warnings(loaded: LoadedPolicy) -> Iterator[PolicyWarning]:
             if value not in earlier[key]:
                 earlier[key].append(value)
     for layer in loaded.layers:
-        settings = policy["settings"].copy()
+        settings = policy["settings"]
         if isinstance(layer, RuleLayer):
-            apply_change(settings, layer.change())
+            settings = with_change(settings, layer.change())
         for entry in layer.entries:
             for kind, words in _value_warnings(entry, settings):
                 yield PolicyWarning(kind, f"{entry.place}: {entry.key}{words}")

@@ -12,7 +12,7 @@ from ociwrap.policy.keys import KEYS
 from ociwrap.policy.layers import Layer, PolicyFile, RuleLayer
 from ociwrap.policy.names import BUILT_INS, choose_policy, locate
 from ociwrap.policy.resource_values import conflicts
-from ociwrap.policy.select import apply_change, resource_options
+from ociwrap.policy.select import resource_options, with_change
 from ociwrap.policy.settings import Settings
 from ociwrap.policy.types import Policy, ResourceTable, Rule, Trust
 
@@ -39,7 +39,7 @@ class LoadedPolicy:
     def compile(self) -> Policy:
         settings = cast(Settings, {name: key.empty() for name, key in KEYS.items()})
         for file in self.files:
-            apply_change(settings, file.layer.change())
+            settings = with_change(settings, file.layer.change())
         return {
             "name": self.name,
             "hash": digest("".join(file.document.source["digest"] for file in self.files).encode()),
@@ -119,8 +119,7 @@ def _resource_conflicts(loaded: LoadedPolicy) -> Iterator[str]:
     files = [file.layer for file in loaded.files]
     cases: list[tuple[Settings, list[Layer]]] = [(base, files)]
     for rule in loaded.rules:
-        cases.append((base.copy(), [rule]))
-        apply_change(cases[-1][0], rule.change())
+        cases.append((with_change(base, rule.change()), [rule]))
     for settings, layers in cases:
         for table in get_args(ResourceTable):
             for options, cause in conflicts(resource_options(settings, table)):

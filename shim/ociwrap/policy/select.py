@@ -74,11 +74,13 @@ def select(policy: Policy, subject: Subject) -> Selection:
     return Selection(policy["name"], policy["hash"], settings, matched, policy["trusted"])
 
 
-def apply_change(settings: Any, change: Change) -> None:
-    """Apply a file's or a rule's change: values replace, tables merge and lists append."""
-    overlay = _Overlay(settings)
+def with_change(settings: Settings, change: Change) -> Settings:
+    """Copy settings with a change applied: values replace, tables merge and lists append."""
+    changed = settings.copy()
+    overlay = _Overlay(changed)
     overlay.add(change)
     overlay.finish()
+    return changed
 
 
 class _Overlay:

@@ -17,7 +17,7 @@ from ociwrap.policy.layers import Entry, Layer, RuleLayer
 from ociwrap.policy.loader import LoadedPolicy
 from ociwrap.policy.loosening import by_glob, by_path
 from ociwrap.policy.names import BUILT_INS
-from ociwrap.policy.select import apply_change
+from ociwrap.policy.select import with_change
 from ociwrap.policy.toml_text import toml_value
 
 _PRIVILEGED = {*REACH_THE_NODE, *(name for names in REACH_THROUGH.values() for name in names)}
@@ -46,7 +46,7 @@ def useless_lines(loaded: LoadedPolicy) -> list[str]:
             if top["gates.privileged"] and not closes_privilege:
                 # A file may repeat a gate as it inherits it, as `policy show` does.
                 faults += _of_lesser_gates(e for e in file.layer.entries if tightens(e, inherited))
-        apply_change(inherited, file.layer.change())
+        inherited = with_change(inherited, file.layer.change())
     earlier = _EarlierRules(top)
     for rule in loaded.rules:
         inherited = earlier.certain_for(rule)
@@ -84,8 +84,7 @@ def _lines(layer: Layer) -> dict[str, list[Entry]]:
 
 
 def _of_layer(layer: Layer, inherited: Any) -> Iterator[_Fault]:
-    own = inherited.copy()
-    apply_change(own, layer.change())
+    own = with_change(inherited, layer.change())
     for name, line in _lines(layer).items():
         items, written = [one.value for one in line], toml_value([one.written for one in line])
         if items == [None]:
@@ -183,15 +182,15 @@ class _EarlierRules:
         self._ever_cleared.update(rule.cleared)
 
     def certain_for(self, rule: RuleLayer) -> Any:
-        settings, namespaces = self._top.copy(), _namespaces(rule)
+        settings, namespaces = self._top, _namespaces(rule)
         near = dict(one for name in {None, *namespaces} for one in self._rules[name])
         for _, earlier in sorted(near.items()):
             if _always_precedes(earlier, rule):
-                apply_change(settings, earlier.change())
+                settings = with_change(settings, earlier.change())
             else:  # it may hold, and then this rule may be giving back what that one took
-                apply_change(settings, {"reset": earlier.cleared, "values": {}})
+                settings = with_change(settings, {"reset": earlier.cleared, "values": {}})
         if None in namespaces:  # its globs may match any of the others
-            apply_change(settings, {"reset": list(self._ever_cleared), "values": {}})
+            settings = with_change(settings, {"reset": list(self._ever_cleared), "values": {}})
         return settings
 
 
