@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ociwrap.base import files
 from ociwrap.base.errors import Failure, cause_of
+from ociwrap.install.daemons import Rejection
 
 _BACKUP = ".before-ociwrap"
 _HANDLER = re.compile(r"""ociwrap[^/\s]*["']""")  # the end of a program's path, or of our import
@@ -39,6 +40,7 @@ class Changes:
     # Each asks the engine, and raises a Failure: about a copy, and about the written files.
     rehearse: Callable[[], None] = lambda: None
     verify: Callable[[], None] = lambda: None
+    engine: str = ""  # the one that they ask, as messages name it
 
     def __bool__(self) -> bool:
         return bool(self.texts or self.links)
@@ -81,10 +83,15 @@ class Changes:
         return lines
 
     def try_on_a_copy(self) -> None:
+        self._ask_engine(self.rehearse, "nothing was changed")
+
+    def _ask_engine(self, check: Callable[[], None], outcome: str) -> None:
         try:
-            self.rehearse()
+            check()
+        except Rejection as said:
+            raise Failure(f"{outcome}: {self.engine} rejects the new config: {said}") from None
         except Failure as failure:
-            raise Failure(f"nothing was changed: {failure}") from None
+            raise Failure(f"{outcome}: {failure}") from None
 
     def carry_out(self) -> None:
         """Make the changes in order and verify them. If anything fails, put every file back."""
@@ -99,10 +106,7 @@ class Changes:
                     _write(path, text, undo)
             except OSError as error:
                 raise Failure(f"cannot write {path}: {cause_of(error)}") from None
-            try:
-                self.verify()
-            except Failure as failure:
-                raise Failure(f"every file was put back: {failure}") from None
+            self._ask_engine(self.verify, "every file was put back")
             undo.pop_all()
 
 

@@ -212,21 +212,17 @@ class Config:
         return None
 
     def _expect(self, changes: Changes, require: Callable[[Json], None]) -> None:
-        def check(directory: Path) -> None:
-            try:
-                require(self._dump(directory))
-            except Rejection as said:
-                raise Failure(f"CRI-O rejects the new config: {said}") from None
-
         def rehearse() -> None:
             with tempfile.TemporaryDirectory() as copy:
                 if self._directory.exists():
                     shutil.copytree(self._directory, copy, dirs_exist_ok=True)
                 Path(copy, self._own.path.name).write_text(changes.text_of(self._own.path) or "")
-                check(Path(copy))
+                require(self._dump(Path(copy)))
 
         if changes.texts:
-            changes.rehearse, changes.verify = rehearse, lambda: check(self._directory)
+            changes.engine = "CRI-O"
+            changes.rehearse = rehearse
+            changes.verify = lambda: require(self._dump(self._directory))
 
 
 def _named_path(daemon: Daemon, flag: str, letter: str) -> Path | None:

@@ -107,14 +107,12 @@ class Config:
         changes.note(change_of_runtime(wanted, "podman", earlier, search_path()))
 
         def verify() -> None:
-            try:
-                found = self._runtime(*([] if wanted.as_default else ["--runtime", wanted.name]))
-            except Rejection as said:
-                raise Failure(f"podman rejects the new config: {said}") from None
+            found = self._runtime(*([] if wanted.as_default else ["--runtime", wanted.name]))
             if found != str(wanted.program):
                 cause = f"podman would use {found}, and not {wanted.program}"
                 raise Failure(f"{cause}; look for that in a file which it reads after {self.path}")
 
+        changes.engine = "podman"
         changes.verify = verify
 
     def _runtime(self, *flags: str) -> str:

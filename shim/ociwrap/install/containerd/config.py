@@ -14,7 +14,6 @@ from ociwrap.install.containerd.engine import Containerd, bundles_in
 from ociwrap.install.containerd.files import DEFAULT, Files, read_files, section_keys, section_of
 from ociwrap.install.containerd.plain import Route
 from ociwrap.install.containerd.replaced import Earlier, note_beside, read_replaced, write_replaced
-from ociwrap.install.daemons import Rejection
 from ociwrap.install.dumps import merged, require_same, sparse
 from ociwrap.install.handlers import Wanted, change_of_runtime, not_ours
 from ociwrap.install.own_files import DropIn
@@ -232,17 +231,11 @@ class Config:
 
     def _expect(self, changes: Changes, require: Callable[[Json], None]) -> None:
         """Plan to ask containerd about a changed copy, and then about the written files."""
-
-        def check(dump: Callable[[], Json]) -> None:
-            try:
-                require(dump())
-            except Rejection as said:
-                raise Failure(f"containerd rejects the new config: {said}") from None
-
         if changes.texts:
             planned = self._files_after(changes).texts
-            changes.rehearse = lambda: check(lambda: self.engine.dump_copies(planned))
-            changes.verify = lambda: check(lambda: self.engine.dump(self.path))
+            changes.engine = "containerd"
+            changes.rehearse = lambda: require(self.engine.dump_copies(planned))
+            changes.verify = lambda: require(self.engine.dump(self.path))
 
     def _require_only(self, section: Json, reported: Json) -> None:
         """Fail unless all that differs from before is this part of the handlers' section."""
