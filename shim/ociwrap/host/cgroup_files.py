@@ -10,8 +10,6 @@ from ociwrap.base.errors import Failure
 from ociwrap.host.cgroups import ROOT
 from ociwrap.linux import native
 
-_LARGEST_VALUE = 1 << 14
-
 
 class WriteError(Failure):
     def __init__(self, path: str, value: str, number: int) -> None:
@@ -48,13 +46,10 @@ class Cgroup:
     def read(self, file: str) -> str | None:
         """Read one of the cgroup's files. Return None if this kernel lacks it."""
         try:
-            fd = posix.open(self.path(file), posix.O_RDONLY)
+            data, _ = files.read_file(self.path(file))
         except FileNotFoundError:
             return None
-        try:
-            return posix.read(fd, _LARGEST_VALUE).decode().strip()
-        finally:
-            posix.close(fd)
+        return data.decode().strip()
 
     def write(self, writes: list[tuple[str, str]]) -> list[WriteError]:
         """Write values, in order within each directory. Go on after a failure, and list them."""

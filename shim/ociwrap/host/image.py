@@ -46,10 +46,7 @@ class ImageRoot:
             raise
 
     def has(self, path: str) -> bool:
-        fd = self._find(path, posix.O_PATH)
-        if fd is not None:
-            posix.close(fd)
-        return fd is not None
+        return self.identity(path) is not None
 
     def identity(self, path: str) -> tuple[int, int] | None:
         fd = self._find(path, posix.O_PATH)

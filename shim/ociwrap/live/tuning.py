@@ -136,8 +136,7 @@ def _fit_burst(hook_options: Json, resources: Resources, cgroup: Cgroup, case: C
     if burst and not quota:
         quota = limit_files.in_force(cgroup).get("quota", -1)
     elif quota and burst is None:
-        on_v1, on_v2 = limit_files.HOOK_FILES["cpu-burst"]
-        burst = int(cgroup.read(on_v2 if cgroup.is_v2 else on_v1) or 0)
+        burst = int(cgroup.read(limit_files.hook_file("cpu-burst", cgroup.is_v2)) or 0)
     if not 0 < (quota or 0) < (burst or 0):
         return hook_options
     case.edit("cgroup.hook", "linux.resources.cpu", "lowered cpu-burst to the quota")
