@@ -56,3 +56,8 @@ def version_numbers(text: str) -> list[int]:
     while len(numbers) > 1 and not numbers[-1]:
         numbers.pop()
     return numbers
+
+
+def leading_version(text: str) -> list[int]:
+    words = "".join(char if char in "0123456789" else " " for char in text[:40]).split()
+    return [int(word) for word in words[:2]]

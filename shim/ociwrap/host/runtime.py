@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 
 from ociwrap.base.lean import load_json
+from ociwrap.base.units import leading_version
 from ociwrap.host.host import Host, Unreadable
 
 # The kernel got mount_setattr in this version, and crun the option `rro`, long before `features`.
@@ -37,8 +38,3 @@ def _knows_rro(host: Host, program: str) -> bool:
     if printed is None:
         raise Unreadable(f"the version of {program}", OSError(errno.EIO, "it does not run"))
     return leading_version(printed.partition("crun version ")[2]) >= _FIRST_CRUN
-
-
-def leading_version(text: str) -> list[int]:
-    words = "".join(char if char in "0123456789" else " " for char in text).split()
-    return [int(word) for word in words[:2]]

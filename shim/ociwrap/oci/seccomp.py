@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ociwrap.base.errors import Failure
+from ociwrap.base.units import leading_version
 from ociwrap.oci import schema
 from ociwrap.oci.reader import Reader
 
@@ -66,7 +67,7 @@ def resolve_profile(profile: Json, capabilities: list[str], kernel: uname_result
         if condition.get("arches"):
             found.append(go_name in condition["arches"])
         if condition.get("minKernel"):
-            found.append(_version(kernel.release) >= _version(condition["minKernel"]))
+            found.append(leading_version(kernel.release) >= leading_version(condition["minKernel"]))
         return found
 
     resolved: Any = {name: value for name, value in profile.items() if name in _OCI}
@@ -86,8 +87,3 @@ def resolve_profile(profile: Json, capabilities: list[str], kernel: uname_result
 def _oci_syscall(call: Json) -> Json:
     names = (call.get("names") or []) + ([call["name"]] if call.get("name") else [])
     return {key: value for key, value in call.items() if key in _SYSCALL} | {"names": names}
-
-
-def _version(text: str) -> list[int]:
-    words = "".join(char if char in "0123456789" else " " for char in text[:40]).split()
-    return [int(word) for word in words[:2]]

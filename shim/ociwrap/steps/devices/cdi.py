@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from ociwrap.base.errors import summarise
 from ociwrap.base.lean import STANDARD_PATH, clean_path
+from ociwrap.base.units import leading_version
 from ociwrap.decision.exposure import exposed_by
 from ociwrap.decision.granting import grant_node
 from ociwrap.host.cdi_registry import CdiFile, Unresolvable, cdi_registry
-from ociwrap.host.runtime import leading_version
 from ociwrap.linux.devices import Devices
 from ociwrap.oci import access
 from ociwrap.oci.access import assign, ensure, items, lookup, set_variable
