@@ -38,6 +38,11 @@ class Devices:
         """As a policy lists it, where full access goes without saying."""
         return str(self).removesuffix(" rwm")
 
+    @property
+    def link_name(self) -> str:
+        """The link, below the root, by which systemd knows the device."""
+        return f"dev/{'char' if self.kind == 'c' else 'block'}/{self.major}:{self.minor}"
+
     def with_access(self, access: str) -> Devices:
         return Devices(self.kind, self.major, self.minor, access)
 

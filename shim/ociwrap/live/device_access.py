@@ -118,12 +118,8 @@ def _change_unit(
     before = shown.get("DeviceAllow", [])
     if not unit or (not before and shown["DevicePolicy"] == ["auto"]):
         return  # systemd guards no device here
-    changed = [_unit_name(device) for device in (*added, *removed)]
+    changed = [f"/{device.link_name}" for device in (*added, *removed)]
     entries = [entry for entry in before if entry.split()[0] not in changed]
-    entries += [f"{_unit_name(device)} {device.access}" for device in added]
+    entries += [f"/{device.link_name} {device.access}" for device in added]
     systemd.set_list(unit, "DeviceAllow", entries)
     undo.callback(systemd.set_list, unit, "DeviceAllow", before)
-
-
-def _unit_name(device: Devices) -> str:
-    return f"/dev/{'char' if device.kind == 'c' else 'block'}/{device.major}:{device.minor}"

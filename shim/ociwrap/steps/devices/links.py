@@ -23,21 +23,17 @@ def link_devices(case: Case) -> None:
             target = case.plan.host_nodes.get(device.numbers)
             if not target and (found := case.host.device(named.get(device.numbers, ""))):
                 target = named[device.numbers] if found.numbers == device.numbers else None
-            if target and not case.host.stat(f"/sys/{_link_name(device)}"):
+            if target and not case.host.stat(f"/sys/{device.link_name}"):
                 ensure_link(case, "/", device, target)
 
 
 def ensure_link(case: Case, root: str, device: Devices, target: str) -> None:
-    path = join_path(root, _link_name(device))
+    path = join_path(root, device.link_name)
 
     def make() -> None:
-        case.host.open_tree(root).link(f"/{_link_name(device)}", target)
+        case.host.open_tree(root).link(f"/{device.link_name}", target)
 
     if not case.host.stat(path):
         message = f"linked the host's {path} to {target}"
         work = f"link the host's {path}", make
         case.effect("devices.link", "linux.devices", message, work, is_needed=False)
-
-
-def _link_name(device: Devices) -> str:
-    return f"dev/{'char' if device.kind == 'c' else 'block'}/{device.major}:{device.minor}"
