@@ -1,7 +1,5 @@
 """Reads the command line of another program, which is written in Go."""
 
-from __future__ import annotations
-
 
 def go_flags(words: list[str]) -> dict[str, list[str]]:
     """List the values of each flag. A name follows one dash or two."""

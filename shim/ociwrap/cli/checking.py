@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from ociwrap.base.errors import Failure, out_of_memory
 from ociwrap.base.lean import dump_json
+from ociwrap.base.yaml_tree import Fault
 from ociwrap.cli.report import Origin, Report
 from ociwrap.host.machine import Machine
 from ociwrap.judge.run import judge_config
 from ociwrap.live.survey import effect_on_running, is_running
-from ociwrap.manifests.documents import Fault
 from ociwrap.manifests.inputs import ConfigInput, ManifestInput, files_of, name_of, read_input
 from ociwrap.manifests.judging import WorkloadJudge
 from ociwrap.manifests.workloads import PassedOver, Workload, read_workloads

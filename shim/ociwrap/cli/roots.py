@@ -8,6 +8,7 @@ import sys
 from ociwrap.base.call import variable
 from ociwrap.base.errors import Failure, complain, shorten
 from ociwrap.live.containers import Containers
+from ociwrap.state.running import RuntimeStates
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,7 +23,6 @@ def follow_container(given: str) -> None:
     if any(map(containers.records.read, containers.ids_like(given))):
         return
     from ociwrap.install.node import engines_roots
-    from ociwrap.state.running import RuntimeStates
 
     roots = [root for root in engines_roots() if os.access(root, os.R_OK)]
     everywhere = list(dict.fromkeys(containers.records.roots + roots))
@@ -43,7 +43,6 @@ def follow_all() -> None:
     if running and all(containers.records.read(container.id) for container in running):
         return
     from ociwrap.install.node import engines_roots
-    from ociwrap.state.running import RuntimeStates
 
     roots = [root for root in engines_roots() if os.access(root, os.R_OK)]
     in_use = [root for root in roots if RuntimeStates([root]).running()]

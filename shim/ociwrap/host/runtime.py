@@ -1,7 +1,5 @@
 """What the runtime and the kernel under it can do. The runtime is asked, and its answer kept."""
 
-from __future__ import annotations
-
 import errno
 
 from ociwrap.base.lean import load_json

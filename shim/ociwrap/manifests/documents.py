@@ -11,9 +11,7 @@ from typing import Any
 import yaml
 
 from ociwrap.base import yaml_tree
-from ociwrap.base.yaml_tree import Builder, Fault, Mapping, Pairs, Scalar, Sequence, Tree
-
-__all__ = ["Fault", "Mapping", "Scalar", "Sequence", "Tree", "read_objects"]
+from ociwrap.base.yaml_tree import Builder, Fault, Mapping, Pairs, Sequence, Tree
 
 # Each document is parsed alone, so that a fault costs no other. `jq` puts no --- between objects.
 _NEXT_DOCUMENT = re.compile(r"\n(?=---(?:\s|$))|\}\r?\n(?=\{)")

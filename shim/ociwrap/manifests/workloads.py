@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import reduce
 
 from ociwrap.base.errors import shorten
-from ociwrap.manifests.documents import Fault, read_objects
+from ociwrap.base.yaml_tree import Fault
+from ociwrap.manifests.documents import read_objects
 from ociwrap.manifests.fields import Field
 
 # Stands for what Kubernetes makes up in a pod's name.

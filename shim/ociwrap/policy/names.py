@@ -1,7 +1,5 @@
 """Which file a policy's name stands for, and which name holds for this call."""
 
-from __future__ import annotations
-
 import posix
 
 from ociwrap.base import files
