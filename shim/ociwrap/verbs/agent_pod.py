@@ -4,23 +4,17 @@ The agent marks its namespace with a link, PREFIX/agents/POLICY/NAMESPACE, to th
 has no contents that could break, and it lasts as long as the program does.
 """
 
-from __future__ import annotations
-
 import posix
 
-from ociwrap.base.call import archive_prefix, variable
+from ociwrap.base.call import Call, archive_prefix, variable
 from ociwrap.base.errors import Failure
+from ociwrap.decision.case import Case
 from ociwrap.host.machine import Machine
 from ociwrap.judge.run import read_config
 from ociwrap.oci.bundle import Bundle, bundle_directory
+from ociwrap.oci.subject import Subject
 from ociwrap.policy.current import cached_policy
 from ociwrap.policy.runtime import find_runtime, is_usable
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ociwrap.base.call import Call
-    from ociwrap.decision.case import Case
-    from ociwrap.oci.subject import Subject
 
 CONTAINER = "agent"
 POD_STEM = "ociwrap"  # for every handler, so that one's policy lets another's agent start

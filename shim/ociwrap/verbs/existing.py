@@ -1,20 +1,15 @@
 """What `exec` and `update` share: the container's record, and reading their input."""
 
-from __future__ import annotations
-
 import _stat
 import errno
 import posix
 
 from ociwrap.base import files
+from ociwrap.base.call import Call
 from ociwrap.base.errors import ExecFailure, Failure
 from ociwrap.host.machine import Machine
 from ociwrap.policy.runtime import choose_runtime, is_usable
 from ociwrap.state.records import Records
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ociwrap.base.call import Call
 
 
 class Existing:
