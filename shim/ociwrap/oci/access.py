@@ -7,19 +7,18 @@ from __future__ import annotations
 
 from ociwrap.base.lean import clean_path, is_within, join_path
 from ociwrap.linux import capabilities
-from ociwrap.oci.schema import HOOK_STAGES
+from ociwrap.oci.schema import CAPABILITY_SETS, HOOK_STAGES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
-    from typing import Any, Final, TypeVar
+    from typing import Any, TypeVar
 
     from ociwrap.oci.types import Hook, HookStage, Mount, Namespace, NamespaceKind, Process, Spec
 
     _Json = TypeVar("_Json")
 
 
-CAPABILITY_SETS: Final = ("bounding", "effective", "inheritable", "permitted", "ambient")
 _RUNTIME_PREFIXES = ("org.systemd.property.", "run.oci.", "org.criu.")
 
 

@@ -31,6 +31,7 @@ _ID_MAPPINGS = [{"containerID": _U32, "hostID": _U32, "size": _U32}]
 _HOOKS = [{"path": str, "args": _STRINGS, "env": _STRINGS, "timeout": _I64}]
 _THROTTLES = [{"major": _I64, "minor": _I64, "rate": _U64}]
 
+CAPABILITY_SETS: Final = ("bounding", "effective", "inheritable", "permitted", "ambient")
 HOOK_STAGES: Final = (
     "prestart",
     "createRuntime",
@@ -48,9 +49,7 @@ PROCESS = {
     "commandLine": str,
     "env": _STRINGS,
     "cwd": str,
-    "capabilities": dict.fromkeys(
-        ("bounding", "effective", "inheritable", "permitted", "ambient"), _STRINGS
-    ),
+    "capabilities": dict.fromkeys(CAPABILITY_SETS, _STRINGS),
     "rlimits": [{"type!": str, "hard": _U64, "soft": _U64}],
     "noNewPrivileges": bool,
     "apparmorProfile": str,

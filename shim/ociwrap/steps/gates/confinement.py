@@ -10,7 +10,8 @@ from ociwrap.base.globs import matches_any
 from ociwrap.decision.findings import Remedy
 from ociwrap.host import apparmor
 from ociwrap.linux import capabilities
-from ociwrap.oci.access import CAPABILITY_SETS, has_seccomp, held_capabilities, lookup
+from ociwrap.oci.access import has_seccomp, held_capabilities, lookup
+from ociwrap.oci.schema import CAPABILITY_SETS
 from ociwrap.steps.gates.privilege import pin_capabilities
 
 TYPE_CHECKING = False
