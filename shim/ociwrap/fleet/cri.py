@@ -3,6 +3,7 @@
 import json
 import tomllib
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Annotated, TypeVar
 
 from pure_protobuf.annotations import Field
@@ -22,6 +23,12 @@ _RUNNING = 1
 @dataclass
 class _Request(BaseMessage):
     verbose: Annotated[bool | None, Field(1)] = None
+
+
+@dataclass
+class _SandboxRequest(BaseMessage):
+    id: Annotated[str, Field(1)] = ""
+    verbose: Annotated[bool, Field(2)] = True
 
 
 @dataclass
@@ -132,15 +139,30 @@ class RunningEngine:
                 pod.id,
                 pod.metadata.namespace,
                 pod.metadata.name,
-                pod.handler,
+                pod.handler or self._unlisted_handler(pod.id),
                 one.created_at / 1e9,
             )
             for one in running
             if one.state == _RUNNING and (pod := pods.get(one.sandbox_id))
         ]
 
+    def _unlisted_handler(self, sandbox_id: str) -> str:
+        return _crios_handler(self._service(), sandbox_id) if self._name == "crio" else ""
+
     def _call(self, method: str, request: BaseMessage, answer: type[_Message]) -> _Message:
         return self._service().call(f"runtime.v1.RuntimeService/{method}", request, answer)
 
     def _service(self) -> Service:
         return Service(self._name, self._socket, node.path(self._socket))
+
+
+@lru_cache(maxsize=1024)
+def _crios_handler(service: Service, sandbox_id: str) -> str:
+    """CRI-O lists a sandbox without its handler, and notes that only in the sandbox's spec."""
+    method = "runtime.v1.RuntimeService/PodSandboxStatus"
+    info = service.call(method, _SandboxRequest(sandbox_id), _Status).info
+    try:
+        spec = json.loads({entry.key: entry.value for entry in info}["info"])["runtimeSpec"]
+        return str(spec["annotations"]["io.kubernetes.cri-o.RuntimeHandler"])
+    except (KeyError, ValueError) as error:
+        raise Failure(f"crio does not report a pod's handler: {error!r}") from None
