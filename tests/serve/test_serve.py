@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -247,8 +248,12 @@ def test_a_worker_killed_at_any_system_call_changes_no_decision(wrapper, server,
         command = killer, str(number), "-p", str(server.workers()[0].pid)
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as tracer:
             tracer.stdout.readline()
-            call()
-            return int(tracer.stderr.read().split()[-1])
+            for _ in range(30):  # on a busy machine a call may pass a slow worker over
+                call()
+                with suppress(subprocess.TimeoutExpired):
+                    return int(tracer.communicate(timeout=2)[1].split()[-1])
+            tracer.kill()
+        pytest.fail("no call reached the worker that was watched")
 
     total = killed_at(0)
     assert total > 20
