@@ -41,6 +41,10 @@ class _Entry(BaseMessage):
 class _Status(BaseMessage):
     info: Annotated[list[_Entry], Field(2)] = field(default_factory=list)
 
+    def parsed(self, key: str) -> Json:
+        found: Json = json.loads({entry.key: entry.value for entry in self.info}[key])
+        return found
+
 
 @dataclass
 class _PodName(BaseMessage):
@@ -107,8 +111,8 @@ class RunningEngine:
             raise Failure(f"{self._name} does not report its handlers: {error!r}") from None
 
     def _containerds(self) -> Loaded:
-        info = self._call("Status", _Request(verbose=True), _Status).info
-        config = json.loads({entry.key: entry.value for entry in info}["config"])["containerd"]
+        status = self._call("Status", _Request(verbose=True), _Status)
+        config = status.parsed("config")["containerd"]
 
         def handler(table: Json) -> Handler:
             options = table.get("options") or {}
@@ -160,9 +164,9 @@ class RunningEngine:
 def _crios_handler(service: Service, sandbox_id: str) -> str:
     """CRI-O lists a sandbox without its handler, and notes that only in the sandbox's spec."""
     method = "runtime.v1.RuntimeService/PodSandboxStatus"
-    info = service.call(method, _SandboxRequest(sandbox_id), _Status).info
+    status = service.call(method, _SandboxRequest(sandbox_id), _Status)
     try:
-        spec = json.loads({entry.key: entry.value for entry in info}["info"])["runtimeSpec"]
+        spec = status.parsed("info")["runtimeSpec"]
         return str(spec["annotations"]["io.kubernetes.cri-o.RuntimeHandler"])
     except (KeyError, ValueError) as error:
         raise Failure(f"crio does not report a pod's handler: {error!r}") from None

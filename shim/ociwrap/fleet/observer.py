@@ -12,7 +12,7 @@ from ociwrap.base import files
 from ociwrap.base.call import SYSTEM_STATE
 from ociwrap.base.errors import Failure
 from ociwrap.fleet import node, node_calls, store
-from ociwrap.fleet.actions import Action, Result, WriteEngineConfig
+from ociwrap.fleet.actions import Action, InstallProgram, Result, WriteEngineConfig
 from ociwrap.fleet.cri import Container, Loaded, RunningEngine
 from ociwrap.fleet.node_calls import EngineFacts, PolicyFacts
 from ociwrap.fleet.observed import (
@@ -79,7 +79,8 @@ class Observer:
         """Take note of how an action went, for the passes that follow."""
         trial = result if isinstance(result, Trial) else None
         self._outcomes[type(action)] = time.monotonic(), Outcome(action, 0, failure, trial)
-        self._has_whole_copy.expire()
+        if isinstance(action, InstallProgram):
+            self._has_whole_copy.expire()
         if isinstance(action, WriteEngineConfig) and isinstance(result, dict):
             self._engine.note(action, result)
 
@@ -130,13 +131,12 @@ class Observer:
         return None
 
     def _program(self, remembered: Remembered) -> Program:
-        launcher = [self._options.launcher]
         releases = f"{self._options.prefix}/releases"
         called = node.path(self._options.launcher)
         current = called.parents[1].name if called.exists() else None
         if current is not None and called != node.path(f"{releases}/{current}/bin/ociwrap"):
             current = ""
-        if self._has_whole_copy.is_stale(stamps := node.stamps(launcher)):
+        if self._has_whole_copy.is_stale(stamps := node.stamps([self._options.launcher])):
             is_whole = self._original.matches(node.path(f"{releases}/{self._wanted.release}"))
             self._has_whole_copy.keep(is_whole, self._timers.recheck, stamps)
         if current in (None, self._wanted.release) or remembered.has_installed:

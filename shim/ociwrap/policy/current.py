@@ -5,10 +5,7 @@ from __future__ import annotations
 from ociwrap.base import cache, files
 from ociwrap.base.call import variable
 from ociwrap.base.lean import digest
-from ociwrap.policy.names import (
-    LARGEST_POLICY,
-    choose_policy,
-)
+from ociwrap.policy.names import LARGEST_POLICY, choose_policy
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

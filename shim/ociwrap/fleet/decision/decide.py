@@ -116,7 +116,8 @@ def _in_force(now: Situation, engine: Engine, unjudged: list[Container]) -> Stat
     whom = "every pod" if engine.loaded.default == handler else f"pods of the class {handler}"
     message = f"the policy {policy['hash']} holds for {whom}, in the mode {policy['mode']}"
     status = Status(STATE_OF_MODE[policy["mode"]], message, policy["hash"])
-    status = status.adding(rollout.rejection(now)).adding(rival(now, engine))
+    rejection, rivalry = rollout.rejection(now), rival(now, engine)
+    status = status.adding(rejection).adding(rivalry)
     if unjudged:
         pods = summarise(sorted({one.full_name for one in unjudged}), _SHOWN)
         count = f"running containers that were not judged: {len(unjudged)}"
@@ -124,8 +125,8 @@ def _in_force(now: Situation, engine: Engine, unjudged: list[Container]) -> Stat
     if useless := policy.get("useless"):
         status = status.adding(f"a new node would not take it: {useless[0]}")
     if not rollout.is_complete(now):
-        return replace(status, obstacle=rollout.rejection(now) or "the rollout has not got here")
-    return replace(status, obstacle=rival(now, engine))
+        return replace(status, obstacle=rejection or "the rollout has not got here")
+    return replace(status, obstacle=rivalry)
 
 
 def _unjudged(now: Situation, engine: Engine) -> list[Container]:

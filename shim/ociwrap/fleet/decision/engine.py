@@ -75,9 +75,7 @@ def remove_handler(now: Situation, engine: Engine) -> Plan:
     """The status is `no-handler` once that is done, and until then `restarting`."""
     writing = WriteEngineConfig(ConfigChange(removes=True), engine.loaded)
     if engine.written != writing.change:
-        if failure := now.failure_of(writing, now.wanted.timers.retry):
-            return now.say("restarting", failure)
-        return now.do(writing)
+        return now.do_or_say(writing, "restarting", now.wanted.timers.retry)
     if not has_handler(now, engine):
         return now.say("no-handler", "uninstalled")
     if pause := _back_off(now):

@@ -42,8 +42,8 @@ class Situation:
     def say(self, state: State, message: str) -> Plan:
         return Plan(self.remembered, status=Status(state, message))
 
-    def do_or_say(self, action: Action, state: State) -> Plan:
-        """Do something, or if that has just failed, say why. The next round tries again."""
-        if failure := self.failure_of(action):
+    def do_or_say(self, action: Action, state: State, seconds: float = 0) -> Plan:
+        """Do something, or say why it failed in this round or so many seconds before it."""
+        if failure := self.failure_of(action, seconds):
             return self.say(state, failure)
         return self.do(action)
