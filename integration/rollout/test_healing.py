@@ -57,7 +57,9 @@ def test_drift_is_repaired(enforcing, damage):
     node, part = enforcing.nodes[1], "program" if PREFIX in damage else "policy"
     series, starts = f'ociwrap_repairs_total{{part="{part}"}}', node.engine.starts
     before = node.metrics()[series]
+    node.signal_agent("STOP")  # or it may start to repair before the damage is complete
     node.lab.output("sh", "-c", damage)
+    node.signal_agent("CONT")
     node.lab.wait_for("the repair", lambda: node.metrics()[series] > before)
     enforcing.await_status(node, "enforcing")
     assert who(enforcing, node) == "judged" and node.engine.starts == starts
