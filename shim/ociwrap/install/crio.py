@@ -97,6 +97,10 @@ class Config:
         return str(value_at(self.reported, (*_SECTION, _DEFAULT)))
 
     @property
+    def sandbox_image(self) -> str:
+        return str(value_at(self.reported, ("crio", "image", "pause_image")))
+
+    @property
     def restart(self) -> str:
         return restart_command(self.daemon, "crio", "cri-o")
 

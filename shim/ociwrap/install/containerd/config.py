@@ -70,6 +70,10 @@ class Config:
         return bool(version > 2 if stated is None else stated)
 
     @property
+    def sandbox_image(self) -> str:
+        return self.engine.sandbox_image
+
+    @property
     def restart(self) -> str:
         return self.distribution.restart(self.daemon)
 

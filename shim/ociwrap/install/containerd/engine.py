@@ -18,6 +18,8 @@ from ociwrap.install.toml_config import parse, value_at
 
 USUAL_STATE = Path("/run/containerd")
 _ADDRESSES = ("grpc", "address"), ("plugins", "io.containerd.server.v1.grpc", "address")
+_SANDBOX_IMAGE = "plugins", "io.containerd.cri.v1.images", "pinned_images", "sandbox"
+_OLD_SANDBOX_IMAGE = "plugins", PLUGINS[2], "sandbox_image"
 
 
 @dataclass
@@ -74,6 +76,14 @@ class Containerd:
     @property
     def is_cri_disabled(self) -> bool:
         return not {"cri", *PLUGINS.values()}.isdisjoint(self.reported.get("disabled_plugins", ()))
+
+    @cached_property
+    def sandbox_image(self) -> str:
+        if self.reported["version"] == 2:
+            return str(value_at(self.reported, _OLD_SANDBOX_IMAGE))
+        # containerd 2 takes an empty name for its own default.
+        stated = value_at(self.reported, _SANDBOX_IMAGE)
+        return str(stated or value_at(self.dump(Path(os.devnull)), _SANDBOX_IMAGE))
 
     @property
     def socket(self) -> Path:
