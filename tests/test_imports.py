@@ -52,7 +52,7 @@ ALWAYS = names("""
     steps.devices: filter mounts requests
     judge: order run
     state: processes records
-    verbs: agent_pod answer create outcome
+    verbs: agent_pod answer create outcome proof
 """)
 TO_READ_A_GPU_REQUEST = names("nvidia: request")
 FOR_A_GPU = names("""

@@ -249,7 +249,9 @@ class Pod:
         return self.kubectl("exec", self.name, "--", "sh", "-c", script)
 
     def warning_event(self) -> str:
-        selector = f"involvedObject.name={self.name},type=Warning"
+        """The kubelet's own. An earlier pod of this name may still get Events."""
+        pod = self.cluster.read(f"/api/v1/namespaces/{self.namespace}/pods/{self.name}")
+        selector = f"involvedObject.uid={pod['metadata']['uid']},type=Warning,source!=ociwrap"
 
         def messages() -> str:
             path = f"/api/v1/namespaces/{self.namespace}/events"

@@ -5,7 +5,8 @@ import json
 import shutil
 import subprocess
 import tomllib
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from integration.lab.cluster import ControlPlane
@@ -80,16 +81,21 @@ class FleetNode:
     def set_link(self, state: str) -> None:
         self._control.output("ip", "link", "set", self.name, state)
 
-    def signal_agent(self, name: str) -> None:
-        agent = self.lab.output("pgrep", "--oldest", "--full", "agent --time-scale")
-        self.lab.output("kill", f"-{name}", agent.strip())
+    @contextmanager
+    def stopped_agent(self) -> Iterator[None]:
+        """It goes on even if the test fails, or every later test would wait for it in vain."""
+        agent = self.lab.output("pgrep", "--oldest", "--full", "agent --time-scale").strip()
+        self.lab.output("kill", "-STOP", agent)
+        try:
+            yield
+        finally:
+            self.lab.run("kill", "-CONT", agent)  # it may have been replaced
 
     def regenerate_config(self) -> None:
         """Do as k3s, nodeadm and GKE do. The agent gets no chance to repair the file first."""
-        self.signal_agent("STOP")
-        self.engine.config.write_text(self.stock_config)
-        self.engine.restart()
-        self.signal_agent("CONT")
+        with self.stopped_agent():
+            self.engine.config.write_text(self.stock_config)
+            self.engine.restart()
 
     def metrics(self) -> dict[str, float]:
         url = f"http://{self.address}:9743/metrics"

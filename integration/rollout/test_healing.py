@@ -33,7 +33,7 @@ def test_a_regenerated_config_is_healed_whatever_runs(enforcing):
     restart_agent(fleet, node)
     fleet.await_status(node, "no-handler", "the next restart is at")
     node.set_restart(node.engine.restart_command)
-    said = fleet.await_status(node, "enforcing", "not judged: 1, in team/intruder")
+    said = fleet.await_status(node, "enforcing", "not judged: 1 (team/intruder)")
     assert said["ociwrap"] == "ready" and "taints" not in said
     assert node.metrics()["ociwrap_unjudged_containers"] == 1
     assert node.lab.path("/run/attempts").read_text().count("\n") <= 3
@@ -57,9 +57,8 @@ def test_drift_is_repaired(enforcing, damage):
     node, part = enforcing.nodes[1], "program" if PREFIX in damage else "policy"
     series, starts = f'ociwrap_repairs_total{{part="{part}"}}', node.engine.starts
     before = node.metrics()[series]
-    node.signal_agent("STOP")  # or it may start to repair before the damage is complete
-    node.lab.output("sh", "-c", damage)
-    node.signal_agent("CONT")
+    with node.stopped_agent():  # or it may start to repair before the damage is complete
+        node.lab.output("sh", "-c", damage)
     node.lab.wait_for("the repair", lambda: node.metrics()[series] > before)
     enforcing.await_status(node, "enforcing")
     assert who(enforcing, node) == "judged" and node.engine.starts == starts
@@ -68,25 +67,46 @@ def test_drift_is_repaired(enforcing, damage):
 
 def test_a_container_that_started_under_a_changed_policy_is_reported(enforcing):
     node = enforcing.nodes[1]
-    node.signal_agent("STOP")
-    (node.lab.etc / "policy.toml").write_text('mode = "off"')
-    pod = start(enforcing, node, "lucky")
-    pod.wait_for_phase("Running")
-    node.signal_agent("CONT")
-    enforcing.await_status(node, "enforcing", "not judged: 1, in team/lucky")
+    with node.stopped_agent():
+        (node.lab.etc / "policy.toml").write_text('mode = "off"')
+        pod = start(enforcing, node, "lucky")
+        pod.wait_for_phase("Running")
+    said = enforcing.await_status(node, "bypassed", "not judged: 1 (team/lucky)")
+    assert (said["status"], said["taints"]) == ("False", ["ociwrap/ociwrap"])
     remove(pod)
+    enforcing.await_status(node, "enforcing")
+
+
+def test_a_handler_that_looks_right_and_runs_something_else_is_caught(enforcing):
+    """The shim hides ociwrap behind runc. No config shows that, and no container runs for long."""
+    fleet, node = enforcing, enforcing.nodes[0]
+    shim, starts = node.lab.work / "engine/containerd-shim-runc-v2", node.engine.starts
+    real, hide = shim.readlink(), f"mount --bind {node.engine.runc} {PREFIX}/bin/ociwrap"
+    shim.unlink()
+    try:
+        inside = f"""sh -c '{hide} && exec "$0" "$@"' {real}"""
+        shim.write_text(f'#!/bin/sh\nexec unshare --mount --propagation slave {inside} "$@"\n')
+        shim.chmod(0o755)
+        assert who(fleet, node) == ""
+        said = fleet.await_status(node, "no-handler", "started a sandbox without ociwrap")
+        assert (said["status"], said["taints"]) == ("False", ["ociwrap/ociwrap"])
+    finally:
+        shim.unlink()
+        shim.symlink_to(real)
+    fleet.await_status(node, "enforcing")
+    assert who(fleet, node) == "judged" and node.engine.starts == starts
 
 
 @pytest.mark.parametrize("text", ["not TOML", 'exempt-namespaces = []\nruntime = "/absent"'])
 def test_the_agent_starts_under_a_policy_that_stops_all_else(enforcing, text):
     node = enforcing.nodes[0]
-    node.signal_agent("STOP")
-    (node.lab.etc / "policy.toml").write_text(text)
-    node.lab.path(f"{PREFIX}/agents/policy/state.json").write_text("{")
-    tenant = start(enforcing, node, "ociwrap-12345", container={"name": "agent"})
-    assert "ociwrap: " in tenant.warning_event()
-    name = enforcing.agents()[node.name]["metadata"]["name"]
-    enforcing.kubectl("-n", "kube-system", "delete", "pod", name, "--grace-period=1")
+    with node.stopped_agent():
+        (node.lab.etc / "policy.toml").write_text(text)
+        node.lab.path(f"{PREFIX}/agents/policy/state.json").write_text("{")
+        tenant = start(enforcing, node, "ociwrap-12345", container={"name": "agent"})
+        assert "ociwrap: " in tenant.warning_event()
+        name = enforcing.agents()[node.name]["metadata"]["name"]
+        enforcing.kubectl("-n", "kube-system", "delete", "pod", name, "--grace-period=1")
     node.lab.wait_for("the repair", lambda: (node.lab.etc / "policy.toml").read_text() == POLICY)
     enforcing.await_rollout()
     enforcing.kubectl("delete", "pod,events", "--all", "-n", "team")

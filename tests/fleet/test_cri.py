@@ -5,16 +5,17 @@ import json
 import pytest
 
 from ociwrap.fleet import cri
+from ociwrap.install import cri_messages as messages
 from ociwrap.install.local_calls import Service
 
 
 @pytest.mark.parametrize(("name", "handler"), [("crio", "ociwrap"), ("containerd", "")])
 def test_crio_is_asked_once_for_the_handler_that_it_does_not_list(monkeypatch, name, handler):
     spec = {"annotations": {"io.kubernetes.cri-o.RuntimeHandler": "ociwrap"}}
-    statuses = [cri._Status([cri._Entry("info", json.dumps({"runtimeSpec": spec}))])]
+    statuses = [messages.Status([messages.Entry("info", json.dumps({"runtimeSpec": spec}))])]
     answers = {
-        "ListContainers": lambda: cri._Containers([cri._Container("c", "s", state=1)]),
-        "ListPodSandbox": lambda: cri._Sandboxes([cri._Sandbox("s")]),
+        "ListContainers": lambda: messages.Containers([messages.Container("c", "s", state=1)]),
+        "ListPodSandbox": lambda: messages.Sandboxes([messages.Sandbox("s")]),
         "PodSandboxStatus": statuses.pop,
     }
     monkeypatch.setattr(Service, "call", lambda _, method, *__: answers[method.split("/")[1]]())

@@ -8,7 +8,7 @@ import pytest
 from ociwrap.fleet.actions import InstallProgram, MarkOwnPods, WritePolicy
 from ociwrap.fleet.cri import Loaded
 from ociwrap.fleet.decision.decide import decide_removal
-from ociwrap.fleet.observed import ConfigChange, NoEngine, Program
+from ociwrap.fleet.observed import Census, ConfigChange, Evidence, NoEngine, Program
 from ociwrap.fleet.status import State
 from ociwrap.fleet.store import Remembered, Revision
 from ociwrap.fleet.wanted import Timers
@@ -78,6 +78,9 @@ STATUSES = [
     ("broken-policy", "read-only", after({"mark": None}, failure="read-only")),
     ("broken-program", "no space", after({"program": Program(None, False)}, failure="no space")),
     ("broken-program", "the program fails: killed", {"policy": {}, "policy_failure": "killed"}),
+    ("unproven", "no image", {"evidence": Evidence("untried", "no image", NOW)}),
+    ("bypassed", "1 (a/b)", {"census": Census({container("a/b", pod_created=NOW): []})}),
+    ("switched-off", "/etc/ociwrap/off says: why", {"off_because": "why"}),
     ("no-engine", "none found", {"engine": NoEngine("none found")}),
     ("no-engine", "silent", {"engine": NoEngine("silent", 30)}),
 ]
@@ -87,7 +90,7 @@ STATUSES = [
 def test_each_status(state, words, situation):
     status = plan_for(**situation).status
     assert status.state == state and words in status.message
-    assert status.obstacle == (None if status.is_in_force else status.message)
+    assert status.obstacle == (None if status.takes_pods else status.message)
     assert status.policy_hash == ("h1" if status.is_in_force else None)
 
 
@@ -228,30 +231,6 @@ def test_the_policy_of_a_working_handler_is_adopted():
     lost = {"revision": None, "config_map": None, "unclaimed_policy": b"mine"}
     assert plan_for(**lost).remembered.revision == Revision({"policy.toml": b"mine"}, True)
     assert plan_for(**lost, engine=STOCK_ENGINE).status.state == "no-policy"
-
-
-@pytest.mark.parametrize(
-    ("pod", "recorded", "is_counted"),
-    [
-        (container("team/a"), [], True),
-        (container("team/a", "ociwrap"), [], True),
-        (container("team/a"), ["by-hand"], True),
-        (container("team/a", created=0), [], True),
-        (container("team/a"), ["h0"], False),
-        (container("team/a", created=0), ["from-before-the-list"], False),
-        (container("team/a", "runsc"), [], False),
-        (container("kube-public/a"), [], False),
-    ],
-)
-def test_containers_that_were_not_judged(pod, recorded, is_counted):
-    status = plan_for(containers={pod: recorded}).status
-    assert (status.state, status.unjudged) == ("enforcing", 1 if is_counted else 0)
-    assert ("not judged: 1, in team/a; delete" in status.message) == is_counted
-
-
-def test_the_agents_own_pod_is_not_counted():
-    pods = {container("own/ociwrap-abcde"): [], container("team/ociwrap-abcde"): []}
-    assert "1, in team/" in plan_for(containers=pods, namespace="own").status.message
 
 
 def test_a_new_hash_is_remembered():

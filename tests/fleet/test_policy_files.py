@@ -114,7 +114,7 @@ def test_a_stored_state_is_read_and_written_whole(tmp_path):
 
 def test_the_next_agent_remembers_all_that_is_about_the_node(tmp_path):
     Store(str(tmp_path)).save(REMEMBERED)
-    expected = replace(REMEMBERED, has_installed=False, has_enforced=False)
+    expected = replace(REMEMBERED, has_installed=False, proven_since=None, has_enforced=False)
     assert Store(str(tmp_path)).remembered == expected
 
 

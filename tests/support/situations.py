@@ -2,9 +2,18 @@
 
 from dataclasses import fields, replace
 
+from ociwrap.fleet.actions import ProveEngine
 from ociwrap.fleet.cri import Container, Loaded
 from ociwrap.fleet.decision.decide import decide
-from ociwrap.fleet.observed import ConfigChange, ConfigMap, Engine, Observed, Outcome, Program
+from ociwrap.fleet.observed import (
+    ConfigChange,
+    ConfigMap,
+    Engine,
+    Evidence,
+    Observed,
+    Outcome,
+    Program,
+)
 from ociwrap.fleet.options import Options
 from ociwrap.fleet.store import Remembered, Revision
 from ociwrap.fleet.wanted import Wanted
@@ -45,16 +54,22 @@ REMEMBERED = Remembered(
     has_registered=True,
     has_installed=True,
     has_enforced=True,
+    proven_since=NOW - 10,
 )
+PROVEN = Evidence("proven", "", NOW - 10)
 
 
-def container(pod, handler="", created=NOW):
+def container(pod, handler="", created=NOW, pod_created=0):
     namespace, name = pod.split("/")
-    return Container(f"{name}-main", f"{name}-sandbox", namespace, name, handler, created)
+    ids = f"{name}-main", f"{name}-sandbox"
+    return Container(*ids, namespace, name, handler, created, pod_created)
 
 
-def plan_for(decision=decide, **changes):
-    """Each change goes to whichever of the options, the sight or the memory has that field."""
+def plan_for(decision=decide, evidence=PROVEN, **changes):
+    """Each change goes to whichever of the options, the sight or the memory has that field.
+
+    Where the plan is to have the engine call ociwrap, that has been done, with this evidence.
+    """
 
     def changed(usual):
         return replace(
@@ -63,7 +78,13 @@ def plan_for(decision=decide, **changes):
 
     remembered, seen = changed(REMEMBERED), changed(SEEN)
     options = replace(OPTIONS, **changes.pop("options", {}))
-    return decision(replace(WANTED, options=options, **changes), seen, remembered)
+    wanted = replace(WANTED, options=options, **changes)
+    plan = decision(wanted, seen, remembered)
+    if evidence and kinds(plan) == ["ProveEngine"] and ProveEngine not in seen.outcomes:
+        outcome = Outcome(plan.actions[0], seen.time - evidence.time, evidence=evidence)
+        seen = replace(seen, outcomes=seen.outcomes | {ProveEngine: outcome})
+        plan = decision(wanted, seen, remembered)
+    return plan
 
 
 def after(situation, age=-1, decision=decide, **outcome):

@@ -154,11 +154,12 @@ def _print_changes(options: argparse.Namespace, verb: str, plan: Plan, lines: li
     if handler and needs_class:
         kind = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass"}
         wanted_class = {**kind, "metadata": {"name": handler}, "handler": handler}
+    unproven = _unproven(plan, options.engine) if verb == "install" else None
     if options.format == "json":
         files = list(map(str, (*changes.links, *changes.texts)))
         report = {"changed": bool(changes), "files": files, "notes": changes.notes}
         report |= {"handler": handler, "restart": restart, "runtime_class": wanted_class}
-        print(json.dumps(report))
+        print(json.dumps(report | {"unproven": unproven}))
         return
     headline = "Would:" if options.dry_run else "Done:"
     print(paint(headline if changes else "Nothing to change.", "bold"))
@@ -168,16 +169,26 @@ def _print_changes(options: argparse.Namespace, verb: str, plan: Plan, lines: li
         print(paint("Note:", "bold", "yellow"), paint(note))
     if restart:
         print(f"\n{paint('Then run:', 'bold')}\n  {restart}")
+    if unproven:
+        print(f"\n{paint('Still unproven:', 'bold')} {unproven}")
     if wanted_class:
         print("\n" + paint(_about_the_class(plan, options.replace), "bold"))
         print(yaml.safe_dump(wanted_class, sort_keys=False, explicit_start=True), end="")
 
 
+def _unproven(plan: Plan, engine: str) -> str:
+    """All that `install` knows is what the files say."""
+    whom = ", also for containers that name none" if plan.is_default else ""
+    claim = f"that {engine} calls ociwrap through the handler {plan.handler}{whom}"
+    when = "After the restart, " if plan.restart else ""
+    return f"{claim}. {when}'ociwrap doctor' has it show that."
+
+
 def _about_the_class(plan: Plan, replaces: bool) -> str:
     name = plan.handler
     if plan.is_default:
-        judged = f"Pods with no RuntimeClass get the handler {name}, and are judged."
+        judged = f"Pods with no RuntimeClass are to get the handler {name}."
         return f"{judged} To name it anyway, use:"
     if replaces:
-        return f"Pods of the handler {name} keep their class, and are judged. If it has none, use:"
+        return f"Pods of the handler {name} keep their class. If it has none, use:"
     return f"Create this once, and give pods runtimeClassName: {name}"

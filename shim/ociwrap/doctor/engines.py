@@ -10,6 +10,7 @@ from ociwrap.base.errors import Failure
 from ociwrap.doctor.device_plugin import check_device_plugin
 from ociwrap.doctor.diagnosis import Diagnosis, error, from_failure, ok, warning
 from ociwrap.doctor.pods import check_containerd, check_pod_bypass
+from ociwrap.doctor.proofs import check_calls
 from ociwrap.install import docker, podman
 from ociwrap.install.containerd import config as containerd
 from ociwrap.install.containerd.search import all_containerds
@@ -18,6 +19,7 @@ from ociwrap.install.engines import Choice, PodEngine
 from ociwrap.install.handlers import EngineConfig
 from ociwrap.install.node import crio_runs_the_pods
 from ociwrap.install.program import policy_of
+from ociwrap.policy.switch import reason_for_off
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ def _check_engine(name: str, config: EngineConfig, handlers: Handlers) -> Iterat
             if config.daemon:
                 caller = Caller(f"{name}'s handler {handler}", config.daemon.pid, found)
                 handlers.callers.append(caller)
-            yield ok("engine", f"{name} has the handler {handler}: {program}")
+            yield ok("engine", f"{name}'s config has the handler {handler}: {program}")
         else:
             message = f"{name}'s handler {handler} names {program}, which is missing"
             policy = Path(program).name.removeprefix("ociwrap").removeprefix("-")
@@ -94,9 +96,12 @@ def _check_engine(name: str, config: EngineConfig, handlers: Handlers) -> Iterat
     changed = (file.stat().st_mtime for file in config.texts if file.exists())
     # A process's start is known only to the second.
     daemon, restart = config.daemon, config.restart
-    if daemon and restart and any(time > daemon.started + 1 for time in changed):
+    has_read_config = not daemon or all(time <= daemon.started + 1 for time in changed)
+    if restart and not has_read_config:
         yield warning("engine", f"{name} has not read its config since that changed", restart)
     if isinstance(config, PodEngine):
+        if reason_for_off() is None:  # which has a check of its own
+            yield from check_calls(config, has_read_config)
         yield from check_pod_bypass(config)
     elif config.default_handler not in own:
         yield warning("bypass", f"{name} uses ociwrap only when asked to", f"{install} --default")

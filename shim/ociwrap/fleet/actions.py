@@ -1,5 +1,6 @@
 """All that the reconciler does to its node. An action that fails raises a Failure or an OSError."""
 
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -7,13 +8,14 @@ from ociwrap.base.errors import Failure, complain
 from ociwrap.fleet import metrics, node, node_calls
 from ociwrap.fleet.cri import Loaded
 from ociwrap.fleet.node_calls import EngineFacts
-from ociwrap.fleet.observed import ConfigChange, Trial
+from ociwrap.fleet.observed import ConfigChange, Evidence, Trial
 from ociwrap.fleet.options import POLICY
 from ociwrap.fleet.store import Remembered, Revision, Store
 from ociwrap.fleet.trial import Survey, try_out
 from ociwrap.fleet.wanted import Wanted
 from ociwrap.install.changes import replace_link
 from ociwrap.install.releases import install_release
+from ociwrap.policy.switch import OFF_FILE
 
 _RESTART_SECONDS = 180
 
@@ -136,6 +138,37 @@ class RestartEngine:
             raise Failure(f"'{self.command}' failed: {failure}") from None
 
 
+@dataclass(frozen=True)
+class ProveEngine:
+    """Have the engine start a sandbox through the handler, and then one that names none."""
+
+    is_default: bool
+    holds_for: object  # once this changes, the evidence is of no use
+    prover: str | None = field(compare=False)  # the node's own program may be too old to ask
+
+    def carry_out(self, wanted: Wanted, store: Store) -> Evidence:
+        began = time.time()
+        try:
+            proof = node_calls.call_proof(wanted.options, self.prover, as_default=False)
+            if proof.verdict != "proven" or not self.is_default:
+                return Evidence(proof.verdict, proof.message, began)
+            proof = node_calls.call_proof(wanted.options, self.prover, as_default=True)
+        except Failure as failure:
+            return Evidence("untried", f"cannot have the engine call ociwrap: {failure}", began)
+        return Evidence(proof.verdict, proof.message, began, is_of_default=True)
+
+
+@dataclass(frozen=True)
+class SetSwitch:
+    off_because: str | None  # None switches ociwrap on
+
+    def carry_out(self, wanted: Wanted, store: Store) -> None:
+        node.remove(OFF_FILE)  # any pod can have the kubelet make directories there
+        if self.off_because:
+            node.write(OFF_FILE, f"{self.off_because}\n".encode())
+        complain(f"switched ociwrap {'off' if self.off_because else 'on'}")
+
+
 Action = (
     Remember
     | InstallProgram
@@ -144,5 +177,7 @@ Action = (
     | MarkOwnPods
     | WriteEngineConfig
     | RestartEngine
+    | ProveEngine
+    | SetSwitch
 )
-Result = Trial | EngineFacts | None
+Result = Trial | Evidence | EngineFacts | None

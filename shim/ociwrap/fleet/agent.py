@@ -29,7 +29,7 @@ class Agent:
 
     def run(self) -> NoReturn:
         wanted, options = self._wanted, self._wanted.options
-        observer = Observer(wanted)
+        observer = Observer(wanted, self._reporter.is_asked_off)
         reconciler = Reconciler(wanted, observer, Store(options.own_directory), decide)
         self._reporter.start()
         self._relay.start(self._client)

@@ -27,9 +27,13 @@ _KEEP_ALIVE = [
 ]
 
 
-class _CountingTransport(httpx2.HTTPTransport):
+class _Transport(httpx2.HTTPTransport):
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         metrics.REQUESTS.labels(request.method).inc()
+        # lightkube resumes a watch from the last version that it saw. That of one quiet object
+        # soon expires, and after a restore of etcd the server would wait for it in silence.
+        if "watch" in request.url.params:
+            request.url = request.url.copy_set_param("resourceVersion", "0")
         return super().handle_request(request)
 
 
@@ -37,7 +41,7 @@ def connect() -> Client:
     context = ssl.create_default_context(cafile=ACCOUNT / "ca.crt")
     # From 3.13 on Python wants key identifiers, which older clusters' authorities lack.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    transport = _CountingTransport(verify=context, socket_options=_KEEP_ALIVE)
+    transport = _Transport(verify=context, socket_options=_KEEP_ALIVE)
     config = KubeConfig.from_service_account(ACCOUNT)
     return Client(config, field_manager="ociwrap-agent", transport=transport, trust_env=False)
 

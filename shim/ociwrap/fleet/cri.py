@@ -1,80 +1,20 @@
 """Asks the running engine what it has loaded and what runs. Its files may say something else."""
 
-import json
 import tomllib
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Annotated, TypeVar
+from typing import TypeVar
 
-from pure_protobuf.annotations import Field
 from pure_protobuf.message import BaseMessage
 
 from ociwrap.base.errors import Failure
 from ociwrap.base.types import Json
 from ociwrap.fleet import node
 from ociwrap.fleet.node_calls import EngineFacts, Handler
+from ociwrap.install import cri_messages as cri
 from ociwrap.install.local_calls import Service
 
 _Message = TypeVar("_Message", bound=BaseMessage)
-_RUNNING = 1
-
-
-# The parts of the CRI's messages that are needed here, by their numbers in its api.proto.
-@dataclass
-class _Request(BaseMessage):
-    verbose: Annotated[bool | None, Field(1)] = None
-
-
-@dataclass
-class _SandboxRequest(BaseMessage):
-    id: Annotated[str, Field(1)] = ""
-    verbose: Annotated[bool, Field(2)] = True
-
-
-@dataclass
-class _Entry(BaseMessage):
-    key: Annotated[str, Field(1)] = ""
-    value: Annotated[str, Field(2)] = ""
-
-
-@dataclass
-class _Status(BaseMessage):
-    info: Annotated[list[_Entry], Field(2)] = field(default_factory=list)
-
-    def parsed(self, key: str) -> Json:
-        found: Json = json.loads({entry.key: entry.value for entry in self.info}[key])
-        return found
-
-
-@dataclass
-class _PodName(BaseMessage):
-    name: Annotated[str, Field(1)] = ""
-    namespace: Annotated[str, Field(3)] = ""
-
-
-@dataclass
-class _Sandbox(BaseMessage):
-    id: Annotated[str, Field(1)] = ""
-    metadata: Annotated[_PodName, Field(2)] = field(default_factory=_PodName)
-    handler: Annotated[str, Field(7)] = ""
-
-
-@dataclass
-class _Sandboxes(BaseMessage):
-    items: Annotated[list[_Sandbox], Field(1)] = field(default_factory=list)
-
-
-@dataclass
-class _Container(BaseMessage):
-    id: Annotated[str, Field(1)] = ""
-    sandbox_id: Annotated[str, Field(2)] = ""
-    state: Annotated[int, Field(6)] = 0
-    created_at: Annotated[int, Field(7)] = 0
-
-
-@dataclass
-class _Containers(BaseMessage):
-    items: Annotated[list[_Container], Field(1)] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -93,6 +33,7 @@ class Container:
     pod: str
     handler: str  # empty if its pod names no RuntimeClass
     created: float
+    pod_created: float
 
     @property
     def full_name(self) -> str:
@@ -111,7 +52,7 @@ class RunningEngine:
             raise Failure(f"{self._name} does not report its handlers: {error!r}") from None
 
     def _containerds(self) -> Loaded:
-        status = self._call("Status", _Request(verbose=True), _Status)
+        status = self._call("Status", cri.Request(verbose=True), cri.Status)
         config = status.parsed("config")["containerd"]
 
         def handler(table: Json) -> Handler:
@@ -135,26 +76,35 @@ class RunningEngine:
         return Loaded(handlers, config["default_runtime"])
 
     def containers(self) -> list[Container]:
-        running = self._call("ListContainers", _Request(), _Containers).items
-        pods = {one.id: one for one in self._call("ListPodSandbox", _Request(), _Sandboxes).items}
-        return [
-            Container(
-                one.id,
-                pod.id,
-                pod.metadata.namespace,
-                pod.metadata.name,
-                pod.handler or self._unlisted_handler(pod.id),
-                one.created_at / 1e9,
-            )
-            for one in running
-            if one.state == _RUNNING and (pod := pods.get(one.sandbox_id))
-        ]
+        return self.running_and_ended()[0]
+
+    def running_and_ended(self) -> tuple[list[Container], list[Container]]:
+        listed = self._call("ListContainers", cri.Request(), cri.Containers).items
+        sandboxes = self._call("ListPodSandbox", cri.Request(), cri.Sandboxes).items
+        pods = {one.id: one for one in sandboxes}
+
+        def in_state(state: int) -> list[Container]:
+            return [
+                Container(
+                    one.id,
+                    pod.id,
+                    pod.metadata.namespace,
+                    pod.metadata.name,
+                    pod.handler or self._unlisted_handler(pod.id),
+                    one.created_at / 1e9,
+                    pod.created_at / 1e9,
+                )
+                for one in listed
+                if one.state == state and (pod := pods.get(one.sandbox_id))
+            ]
+
+        return in_state(cri.RUNNING), in_state(cri.EXITED)
 
     def _unlisted_handler(self, sandbox_id: str) -> str:
         return _crios_handler(self._service(), sandbox_id) if self._name == "crio" else ""
 
     def _call(self, method: str, request: BaseMessage, answer: type[_Message]) -> _Message:
-        return self._service().call(f"runtime.v1.RuntimeService/{method}", request, answer)
+        return self._service().call(f"{cri.RUNTIME}/{method}", request, answer)
 
     def _service(self) -> Service:
         return Service(self._name, self._socket, node.path(self._socket))
@@ -163,8 +113,8 @@ class RunningEngine:
 @lru_cache(maxsize=1024)
 def _crios_handler(service: Service, sandbox_id: str) -> str:
     """CRI-O lists a sandbox without its handler, and notes that only in the sandbox's spec."""
-    method = "runtime.v1.RuntimeService/PodSandboxStatus"
-    status = service.call(method, _SandboxRequest(sandbox_id), _Status)
+    method = f"{cri.RUNTIME}/PodSandboxStatus"
+    status = service.call(method, cri.SandboxId(sandbox_id, verbose=True), cri.Status)
     try:
         spec = status.parsed("info")["runtimeSpec"]
         return str(spec["annotations"]["io.kubernetes.cri-o.RuntimeHandler"])

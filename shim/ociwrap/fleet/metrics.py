@@ -27,6 +27,7 @@ STATUS = Gauge("ociwrap_status", "1 for the node's status label, and 0 for the o
 POLICY = Gauge("ociwrap_policy_info", "1, with the hash of the node's policy", ["hash"])
 REJECTED = Gauge("ociwrap_policy_rejected", "1 while the node does not take the newest policy")
 UNJUDGED = Gauge("ociwrap_unjudged_containers", "Running containers that missed the policy")
+AGAINST = Gauge("ociwrap_pods_against_policy", "Running pods that are not held to it", ["reason"])
 CHECKED = Gauge("ociwrap_last_check_timestamp_seconds", "When the agent last looked at its node")
 REPAIRS = Counter("ociwrap_repairs", "Drift that the agent has put right", ["part"])
 RESTARTS = Counter("ociwrap_engine_restarts", "Restarts of the engine by the agent")
@@ -69,6 +70,9 @@ def show(status: Status) -> None:
     REJECTED.set(1 if status.rejection else 0)
     if status.unjudged is not None:
         UNJUDGED.set(status.unjudged)
+    if status.pods is not None:
+        AGAINST.labels("unjudged").set(len([pod for pod in status.pods if pod.is_unjudged]))
+        AGAINST.labels("refused").set(len([pod for pod in status.pods if pod.rules]))
     POLICY.clear()
     if status.policy_hash:
         POLICY.labels(status.policy_hash).set(1)

@@ -25,6 +25,7 @@ from ociwrap.install.engines import (
     plan_uninstall,
 )
 from ociwrap.install.node import pod_engine
+from ociwrap.install.proof import Proof, prove
 from ociwrap.judge.run import judge_config
 from ociwrap.live.survey import refused_namespaces
 from ociwrap.policy.keys import KEYS
@@ -104,10 +105,22 @@ def check_policy(
 
 
 def call_survey(
-    options: Options, policy: str, ids: list[str], program: str | None, view: node.View | None
+    options: Options,
+    policy: str,
+    ids: list[str],
+    program: str | None,
+    view: node.View | None,
+    enforces: bool = False,
 ) -> dict[str, list[str]]:
-    refused: dict[str, list[str]] = _call(options, "survey", program, view, path=policy, ids=ids)
+    arguments: Json = {"path": policy, "ids": ids}
+    if enforces:  # a release that lacks it must still answer the rest
+        arguments["enforces"] = True
+    refused: dict[str, list[str]] = _call(options, "survey", program, view, **arguments)
     return refused
+
+
+def call_proof(options: Options, program: str | None, as_default: bool) -> Proof:
+    return Proof(**_call(replace(options, default=as_default), "proof", program, None))
 
 
 def _call(
@@ -120,7 +133,8 @@ def _call(
 
 
 def answer(request: Json) -> object:
-    function: Any = {"engine": engine, "policy": policy, "survey": survey}[request.pop("errand")]
+    functions = {"engine": engine, "policy": policy, "survey": survey, "proof": proof}
+    function: Any = functions[request.pop("errand")]
     return function(Options(**request.pop("options")), **request)
 
 
@@ -169,6 +183,10 @@ def _handler_in(config: PodEngine, name: str) -> Handler | None:
         "pod_annotations": config.handlers[name].get("pod_annotations", []),
         "uses_systemd": isinstance(config, containerd.Config) and config.uses_systemd(name),
     }
+
+
+def proof(options: Options) -> Json:
+    return vars(prove(_pod_engine(options), options.handler, options.default))
 
 
 def policy(options: Options, path: str, search_path: str, own_files: str) -> PolicyFacts:
@@ -224,9 +242,13 @@ def _lacking(loaded: Policy, settings: Settings) -> list[tuple[str, str]]:
     return [(one.rule_id, one.message) for one in found.violations if one.rule_id in _LACKS]
 
 
-def survey(options: Options, path: str, ids: list[str]) -> dict[str, list[str]]:
+def survey(
+    options: Options, path: str, ids: list[str], enforces: bool = False
+) -> dict[str, list[str]]:
     """Map each of these containers and sandboxes that a policy refuses to the rule ids."""
     bundles, loaded = _pod_engine(options).bundles, load_policy(path).compile()
+    if enforces:
+        loaded["settings"]["mode"] = "enforce"
     refused: dict[str, list[str]] = {}
     for bundle in bundles:
         for name in set(ids).intersection(bundle.parts):

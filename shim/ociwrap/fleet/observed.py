@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from ociwrap.fleet.cri import Container, Loaded
 from ociwrap.fleet.node_calls import EngineFacts, PolicyFacts
 from ociwrap.fleet.store import Remembered
+from ociwrap.install.proof import Verdict
 
 # An engine that restarts is silent for a while, and starts nothing meanwhile.
 SILENCE_SECONDS = 30
@@ -41,6 +42,8 @@ class Engine:
     sharing: dict[str, str]  # each loaded handler that calls the agent's program, with its policy
     # The agent's last change, unless the files or the running engine have changed since.
     written: ConfigChange | None
+    started: float = 0  # when it last did
+    has_unread_files: bool = False  # they have changed since then
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,26 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class Evidence:
+    """What the engine did when it was made to start a sandbox."""
+
+    verdict: Verdict
+    message: str
+    time: float  # when that began
+    is_of_default: bool = False  # the handler itself was proven, and this is about the default
+
+
+@dataclass(frozen=True)
+class Census:
+    # Each running container, with the hashes of the policies that its records name.
+    running: dict[Container, list[str | None]] = field(default_factory=dict)
+    ended_without_record: list[Container] = field(default_factory=list)
+    # Those that run and that the active policy, enforced, refuses, each with the rule ids.
+    refused: dict[Container, list[str]] = field(default_factory=dict)
+    survey_failure: str | None = None  # why those are not known
+
+
+@dataclass(frozen=True)
 class Outcome:
     """The last attempt at one kind of action."""
 
@@ -74,6 +97,7 @@ class Outcome:
     age: float  # in seconds when this round began, so it is negative for one of this round
     failure: str | None = None
     trial: Trial | None = None
+    evidence: Evidence | None = None
 
     @property
     def is_of_this_round(self) -> bool:
@@ -91,8 +115,9 @@ class Observed:
     drifted: list[str] = field(default_factory=list)  # names of the active revision's files
     unclaimed_policy: bytes | None = None  # what the node has, while there is no active revision
     mark: str | None = None  # where the link that marks the agent's namespace leads
-    # Each running container, with the hashes of the policies that its records name.
-    containers: dict[Container, list[str | None]] = field(default_factory=dict)
+    census: Census = Census()
+    off_because: str | None = None  # what the node's off switch says, if it is set
+    is_asked_off: bool | None = None  # by the Node's annotation; None until the Node is known
     neighbours: dict[str, Remembered] = field(default_factory=dict)  # other agents, by directory
     outcomes: dict[type, Outcome] = field(default_factory=dict)
     store_failure: str | None = None

@@ -3,23 +3,26 @@
 import math
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Generic, TypeVar
 
 from ociwrap.base import files
-from ociwrap.base.call import SYSTEM_STATE
 from ociwrap.base.errors import Failure
 from ociwrap.fleet import node, node_calls, store
 from ociwrap.fleet.actions import Action, InstallProgram, Result, WriteEngineConfig
-from ociwrap.fleet.cri import Container, Loaded, RunningEngine
+from ociwrap.fleet.census import CensusTaker
+from ociwrap.fleet.cri import Loaded, RunningEngine
+from ociwrap.fleet.kept import Kept
 from ociwrap.fleet.node_calls import EngineFacts, PolicyFacts
 from ociwrap.fleet.observed import (
     SILENCE_SECONDS,
+    Census,
     ConfigChange,
     ConfigMap,
     Engine,
+    Evidence,
     NoEngine,
     Observed,
     Outcome,
@@ -32,42 +35,26 @@ from ociwrap.fleet.wanted import Wanted
 from ociwrap.install.program import is_ociwrap, policy_of
 from ociwrap.install.releases import own_release
 from ociwrap.policy.names import LARGEST_POLICY
-from ociwrap.state.records import read_record
+from ociwrap.policy.switch import OFF_FILE, reason_for_off
 
 MOUNTED_POLICY = "/policy"
 _STAMP = "helm-release"  # the ConfigMap's key for its number and digest
 _PROGRAM_SECONDS = 120
-_Value = TypeVar("_Value")
-
-
-class _Kept(Generic[_Value]):
-    """The last answer to a question. It holds for some time, while its key stays the same."""
-
-    def __init__(self, value: _Value) -> None:
-        self.value = value
-        self._key: object = None
-        self._until = 0.0
-
-    def is_stale(self, key: object = None) -> bool:
-        return key != self._key or time.monotonic() > self._until
-
-    def keep(self, value: _Value, seconds: float, key: object = None) -> None:
-        self.value, self._key, self._until = value, key, time.monotonic() + seconds
-
-    def expire(self) -> None:
-        self._until = 0
 
 
 class Observer:
-    def __init__(self, wanted: Wanted) -> None:
+    def __init__(
+        self, wanted: Wanted, is_asked_off: Callable[[], bool | None] = lambda: None
+    ) -> None:
+        self._is_asked_off = is_asked_off
         self._wanted, self._options, self._timers = wanted, wanted.options, wanted.timers
         self._original = Original(own_release()[0])
         self._engine = EngineObserver(wanted)
-        self._has_whole_copy = _Kept(False)
-        self._other_works = _Kept(False)
-        self._policy = _Kept[PolicyFacts]({})
-        self._containers = _Kept[dict[Container, list[str | None]]]({})
-        self._neighbours = _Kept[dict[str, Remembered]]({})
+        self._has_whole_copy = Kept(False)
+        self._other_works = Kept(False)
+        self._policy = Kept[PolicyFacts]({})
+        self._census = CensusTaker(wanted)
+        self._neighbours = Kept[dict[str, Remembered]]({})
         self._outcomes: dict[type, tuple[float, Outcome]] = {}
 
     @property
@@ -78,7 +65,9 @@ class Observer:
     def note(self, action: Action, result: Result, failure: str | None = None) -> None:
         """Take note of how an action went, for the passes that follow."""
         trial = result if isinstance(result, Trial) else None
-        self._outcomes[type(action)] = time.monotonic(), Outcome(action, 0, failure, trial)
+        evidence = result if isinstance(result, Evidence) else None
+        outcome = Outcome(action, 0, failure, trial, evidence)
+        self._outcomes[type(action)] = time.monotonic(), outcome
         if isinstance(action, InstallProgram):
             self._has_whole_copy.expire()
         if isinstance(action, WriteEngineConfig) and isinstance(result, dict):
@@ -108,7 +97,9 @@ class Observer:
             drifted=drifted,
             unclaimed_policy=None if active else self._read_policy(),
             mark=self._mark(),
-            containers=self._running(engine) if isinstance(engine, Engine) else {},
+            census=self._census.observe(engine, policy) if isinstance(engine, Engine) else Census(),
+            off_because=reason_for_off(str(node.entry(OFF_FILE))),
+            is_asked_off=self._is_asked_off(),
             neighbours=self._read_neighbours(engine),
             outcomes={kind: replace(one, age=round_began - at) for kind, (at, one) in outcomes},
             store_failure=kept.failure,
@@ -159,15 +150,6 @@ class Observer:
         # Unlike Path's, this test does not raise for a mount whose server is gone.
         return node.stamps(read), [os.path.exists(node.path(p)) for p in facts.get("needs", ())]
 
-    def _running(self, engine: Engine) -> dict[Container, list[str | None]]:
-        if self._containers.is_stale():
-            known = self._containers.value
-            with suppress(Failure):  # the next pass will find the engine silent
-                running = RunningEngine(engine.files).containers()
-                found = {one: known.get(one) or _recorded_hashes(one) for one in running}
-                self._containers.keep(found, self._timers.recount)
-        return self._containers.value
-
     def _read_neighbours(self, engine: Engine | NoEngine) -> dict[str, Remembered]:
         """Look below this agent's prefix, and below that of any other handler of ociwrap's."""
         handlers = engine.loaded.handlers.values() if isinstance(engine, Engine) else ()
@@ -191,28 +173,36 @@ class Observer:
 class EngineObserver:
     def __init__(self, wanted: Wanted) -> None:
         self._options, self._timers = wanted.options, wanted.timers
-        self._found = _Kept[EngineFacts | NoEngine](NoEngine(""))
-        self._written = _Kept[ConfigChange | None](None)
+        self._found = Kept[EngineFacts | NoEngine](NoEngine(""))
+        self._written = Kept[ConfigChange | None](None)
         self._silent_since: float | None = None
 
     def note(self, writing: WriteEngineConfig, written: EngineFacts) -> None:
         self._found.keep(written, self._timers.retry)
-        key = node.stamps(written["files"]), writing.loaded
+        key = self._stamps(written), writing.loaded
         self._written.keep(writing.change, self._timers.refresh, key)
 
     def observe(self) -> Engine | NoEngine:
         found = self._find()
         if isinstance(found, NoEngine):
             return found
+        # An engine makes its socket anew each time that it starts.
+        started = _last_change([found["socket"]])
         try:
             loaded = RunningEngine(found).loaded()
         except Failure as failure:
             self._silent_since = self._silent_since or time.monotonic()
             return NoEngine(str(failure), time.monotonic() - self._silent_since)
         self._silent_since = None
-        has_changed = self._written.is_stale((node.stamps(found["files"]), loaded))
+        has_changed = self._written.is_stale((self._stamps(found), loaded))
         written = None if has_changed else self._written.value
-        return Engine(found, loaded, self._sharing(loaded), written)
+        configs = [path for path in found["files"] if not is_ociwrap(path)]
+        has_unread_files = _last_change(configs) > started
+        return Engine(found, loaded, self._sharing(loaded), written, started, has_unread_files)
+
+    def _stamps(self, facts: EngineFacts) -> list[str]:
+        """Another release may read the same files better."""
+        return node.stamps([*facts["files"], self._options.launcher])
 
     def _find(self) -> EngineFacts | NoEngine:
         """Look again while there is none, and when one stays silent: it may be another now."""
@@ -239,6 +229,14 @@ class EngineObserver:
         }
 
 
+def _last_change(paths: list[str]) -> float:
+    times = [0.0]
+    for path in paths:
+        with suppress(OSError):
+            times.append(node.path(path).stat().st_mtime)
+    return max(times)
+
+
 def _read_config_map() -> ConfigMap | None:
     for _attempt in range(3):
         with suppress(OSError):  # the kubelet has switched the link meanwhile
@@ -255,9 +253,3 @@ def _works(program: str) -> bool:
     except Failure:
         return False
     return True
-
-
-def _recorded_hashes(container: Container) -> list[str | None]:
-    paths = node.path(f"{SYSTEM_STATE}/containers").glob(f"*/{container.id}")
-    records = filter(None, (read_record(str(path)) for path in paths))
-    return [record.get("policy_hash") for record in records]

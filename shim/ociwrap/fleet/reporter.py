@@ -1,4 +1,4 @@
-"""Keeps the Node's labels, condition and taint as the agent's status has them."""
+"""Keeps the Node's labels, report, condition and taint as the agent's status has them."""
 
 import threading
 import time
@@ -11,6 +11,7 @@ from lightkube.types import PatchType
 from ociwrap.base.errors import printable, shorten
 from ociwrap.base.types import Json
 from ociwrap.fleet import api
+from ociwrap.fleet.node_report import SWITCH, NodeReport, annotation_of, read_report
 from ociwrap.fleet.options import Options, node_label
 from ociwrap.fleet.status import Status
 
@@ -24,7 +25,7 @@ def condition_type(handler: str) -> str:
 
 
 def metadata_patch(node: Json, status: Status | None, options: Options) -> Json:
-    """Make the patch for the labels and the taint, which is empty if they are right.
+    """Make the patch for the labels, the report and the taint, which is empty if they are right.
 
     With no status, all of them go.
     """
@@ -35,20 +36,37 @@ def metadata_patch(node: Json, status: Status | None, options: Options) -> Json:
         f"{label}.policy": status and status.policy_hash,
     }
     labels = metadata.get("labels", {})
-    if all(labels.get(key) == value for key, value in wanted.items()):
-        wanted = {}
-    patch: Json = {"metadata": {"labels": wanted}} if wanted else {}
+    changes: Json = {}
+    if any(labels.get(key) != value for key, value in wanted.items()):
+        changes["labels"] = wanted
+    annotation = annotation_of(options.handler)
+    old_report = metadata.get("annotations", {}).get(annotation)
+    if (report := status and _report_of(status, old_report)) != old_report:
+        changes["annotations"] = {annotation: report}
+    patch: Json = {"metadata": changes} if changes else {}
     taints = node.get("spec", {}).get("taints", [])
     others = [taint for taint in taints if taint["key"] not in (label, options.taint)]
-    if options.taint and status and not status.is_in_force:
+    if options.taint and status and not status.takes_pods:
         # The one that the kubelet has registered with is as good as ours.
         own = [taint for taint in taints if taint["key"] == options.taint]
         others += own or [{"key": options.taint, "effect": "NoSchedule"}]
     if len(others) != len(taints):
         # A list is replaced whole, so this must fail if someone else has changed it.
-        patch["metadata"] = {"labels": wanted, "resourceVersion": metadata["resourceVersion"]}
+        patch["metadata"] = changes | {"resourceVersion": metadata["resourceVersion"]}
         patch["spec"] = {"taints": others}
     return patch
+
+
+def _report_of(status: Status, old_text: str | None) -> str | None:
+    """What is not known just now stays as it was last known, even to an earlier agent."""
+    if status.is_default is None:
+        return old_text
+    pods, old = status.pods, read_report(old_text)
+    if status.survey_failure:
+        pods = None
+    elif pods is None and old:
+        pods = old.pods
+    return NodeReport(status.release, status.is_default, status.rejection, pods).as_text()
 
 
 def condition_patch(node: Json, status: Status | None, handler: str) -> Json:
@@ -100,6 +118,11 @@ class Reporter:
             has_reported = self._change.wait_for(lambda: self._written, _FIRST_REPORT_SECONDS)
         return None if has_reported else "cannot label the node; see the agent's log"
 
+    def is_asked_off(self) -> bool | None:
+        if not self._node:
+            return None
+        return bool(self._node["metadata"].get("annotations", {}).get(SWITCH) == "off")
+
     def _watch(self) -> None:
         own: Json = {"metadata.name": self._name}
         # From version 0, the server's cache may answer.
@@ -109,11 +132,13 @@ class Reporter:
             if kind != "DELETED":
                 self._see(node.to_dict())
 
-    def _see(self, node: Json) -> None:
-        """Keep the newer of two sights: the watch can be behind the answer to a patch."""
+    def _see(self, node: Json, in_place_of: Json | None = None) -> None:
+        """The answer to a patch counts only if the watch has said nothing meanwhile.
+
+        Their versions cannot tell which is newer: those fall when etcd is restored.
+        """
         with self._change:
-            versions = [int(n["metadata"]["resourceVersion"]) for n in (node, self._node or node)]
-            if versions[0] >= versions[1]:
+            if in_place_of is None or in_place_of is self._node:
                 self._node, self._is_due = node, True
                 self._change.notify_all()
 
@@ -134,10 +159,11 @@ class Reporter:
 
     def _patch(self, status: Status | None) -> bool:
         client, options = self._client, self._options
-        if metadata := metadata_patch(self._node, status, options):
-            self._see(
-                client.patch(Node, self._name, metadata, patch_type=PatchType.MERGE).to_dict()
-            )
-        if condition := condition_patch(self._node, status, options.handler):
-            self._see(client.patch(Node.Status, self._name, condition).to_dict())
+        before = self._node
+        if metadata := metadata_patch(before, status, options):
+            patched = client.patch(Node, self._name, metadata, patch_type=PatchType.MERGE)
+            self._see(patched.to_dict(), before)
+        before = self._node
+        if condition := condition_patch(before, status, options.handler):
+            self._see(client.patch(Node.Status, self._name, condition).to_dict(), before)
         return bool(metadata or condition)

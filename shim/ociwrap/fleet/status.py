@@ -3,11 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from ociwrap.fleet.node_report import PodFinding
+
 # These are label values, which never change. docs/agent.md explains each.
 State = Literal[
     "enforcing", "auditing", "off",
     "broken-program", "no-engine", "no-policy", "broken-policy", "no-handler", "not-default",
-    "restarting", "no-agent",
+    "unproven", "bypassed", "restarting", "switched-off", "no-agent",
 ]  # fmt: skip
 STATE_OF_MODE: dict[str, State] = {"enforce": "enforcing", "audit": "auditing", "off": "off"}
 
@@ -21,11 +23,20 @@ class Status:
     rejection: str | None = None  # why the node does not take what the chart offers
     obstacle: str | None = None  # why the agent's pod is not ready, which holds a rollout up
     unjudged: int | None = None  # running containers that missed the policy, if they were counted
+    pods: tuple[PodFinding, ...] | None = None  # likewise
+    survey_failure: str | None = None  # why it is not known which of those the policy refuses
+    release: str | None = None  # of the program that the engine calls
+    is_default: bool | None = None  # None if the node could not be read at all
 
     @property
     def is_in_force(self) -> bool:
         """Whether new containers get the policy, in whichever mode, as far as is known."""
         return self.state in (*STATE_OF_MODE.values(), "no-agent")
+
+    @property
+    def takes_pods(self) -> bool:
+        """The way out is of no use on a node that stays tainted."""
+        return self.is_in_force or self.state == "switched-off"
 
     def adding(self, remark: str | None) -> "Status":
         return replace(self, message=f"{self.message}; {remark}") if remark else self

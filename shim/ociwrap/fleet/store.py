@@ -47,6 +47,7 @@ class Remembered:
     # The rest is not stored, so each agent starts without it.
     has_enforced: bool = False  # it has had it under this agent, so a change is a repair
     has_installed: bool = False  # this agent's release has been the node's program
+    proven_since: float | None = None  # the engine has been known to call ociwrap ever since
     restarted_for: object = None  # the settings that the last restart was to load
 
 

@@ -66,22 +66,25 @@ def try_out(
 def _survey(
     options: Options, survey: Survey, running: list[Container], program: str | None, view: node.View
 ) -> Refusals:
-    after = _refused(options, survey.policy, survey.after.among(running), program, view)
+    after = refused_among(options, survey.policy, survey.after.among(running), program, view)
     if after:
         with suppress(Failure):  # then no pod is known to be refused already
-            return Refusals(after, _refused(options, survey.policy, survey.before.among(running)))
+            return Refusals(
+                after, refused_among(options, survey.policy, survey.before.among(running))
+            )
     return Refusals(after, {})
 
 
-def _refused(
+def refused_among(
     options: Options,
     policy: str,
     containers: list[Container],
     program: str | None = None,
     view: node.View | None = None,
+    enforces: bool = False,
 ) -> dict[Container, list[str]]:
     ids = sorted({name for one in containers for name in (one.id, one.sandbox_id)})
-    found = node_calls.call_survey(options, policy, ids, program, view) if ids else {}
+    found = node_calls.call_survey(options, policy, ids, program, view, enforces) if ids else {}
     refused = {one: found.get(one.id, []) + found.get(one.sandbox_id, []) for one in containers}
     return {container: rule_ids for container, rule_ids in refused.items() if rule_ids}
 

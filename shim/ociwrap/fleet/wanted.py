@@ -13,6 +13,8 @@ class Timers:
     retry: float = 15  # after the engine was not found, or its config could not be written
     recount: float = 15  # of the running containers
     recheck: float = 20  # of the program's files, a faulty policy, and a rejected revision
+    between_proofs: float = 30  # that the engine calls ociwrap, while that is in doubt
+    after_failed_survey: float = 120  # of the running containers under the active policy
     refresh: float = 600  # of all else, since a new drop-in changes no file that is watched
     steady: float = 600  # with no restart of the engine, after which their count starts anew
     before_restart: tuple[float, ...] = (0, 10, 30, 90, 300, 900, 3600)

@@ -4,6 +4,7 @@ import struct
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
+from urllib.parse import unquote
 
 import httpx2
 from pure_protobuf.message import BaseMessage
@@ -12,7 +13,6 @@ from ociwrap.base.errors import Failure
 
 _Message = TypeVar("_Message", bound=BaseMessage)
 _FRAME = struct.Struct(">BI")  # gRPC's: whether a message is compressed, and its length
-_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,14 @@ class Service:
     name: str
     socket: str  # as the node names it
     reached_at: Path  # which differs from within the agent's pod
+    seconds: int = 5
 
     def call(self, method: str, request: BaseMessage, answer: type[_Message]) -> _Message:
         """Make a gRPC call. grpcio is large, and does not suit the agent's `fork`."""
         body = _FRAME.pack(0, len(message := bytes(request))) + message
         response = self._request("POST", method, body)
         if not response.content:
-            cause = response.headers.get("grpc-message")
+            cause = unquote(response.headers.get("grpc-message", ""))
             raise Failure(f"{self.name} fails {method.rpartition('/')[2]}: {cause}")
         return answer.loads(response.content[_FRAME.size :])
 
@@ -40,7 +41,7 @@ class Service:
         transport = httpx2.HTTPTransport(uds=socket, verify=False, http1=not grpc, http2=bool(grpc))
         headers = {"content-type": "application/grpc", "te": "trailers"} if grpc else {}
         try:
-            with httpx2.Client(transport=transport, timeout=_SECONDS) as client:
+            with httpx2.Client(transport=transport, timeout=self.seconds) as client:
                 url = f"http://localhost/{path}"
                 return client.request(method, url, content=grpc, headers=headers).raise_for_status()
         except httpx2.HTTPError as error:

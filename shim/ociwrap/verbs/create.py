@@ -19,6 +19,7 @@ from ociwrap.verbs.outcome import (
     record_within_quota,
     require_admitted,
 )
+from ociwrap.verbs.proof import answer_to_proof
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -54,6 +55,9 @@ def _create_judged(call: Call, reply: Reply) -> None:
         bundle = Bundle(host.bundle)
         config = bundle.original, bundle.config_path
         case = audited.case = read_config(*config, policy, host, command=call.verb, runtime=runtime)
+        if answer := answer_to_proof(call, case):
+            reply.refuse(answer)
+            return
         as_given = outline_as_given(case)
 
         run_steps(order.CREATE, case)

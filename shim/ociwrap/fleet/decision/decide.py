@@ -5,7 +5,6 @@ from pathlib import Path
 
 from ociwrap.base.errors import summarise
 from ociwrap.fleet.actions import MarkOwnPods, WritePolicy
-from ociwrap.fleet.cri import Container
 from ociwrap.fleet.decision import rollout
 from ociwrap.fleet.decision.engine import (
     has_handler,
@@ -16,12 +15,13 @@ from ociwrap.fleet.decision.engine import (
     without_engine,
 )
 from ociwrap.fleet.decision.plan import Plan, Situation
+from ociwrap.fleet.decision.pods import with_pods
 from ociwrap.fleet.decision.program import keep_program
+from ociwrap.fleet.decision.switch import keep_switch, while_off
 from ociwrap.fleet.observed import Engine, NoEngine, Observed
 from ociwrap.fleet.options import POLICY
 from ociwrap.fleet.status import STATE_OF_MODE, Status
 from ociwrap.fleet.store import Remembered, Revision
-from ociwrap.fleet.trial import Coverage
 from ociwrap.fleet.wanted import Wanted
 
 _SHOWN = 3
@@ -30,12 +30,17 @@ _MOST_HASHES = 500
 
 def decide(wanted: Wanted, seen: Observed, remembered: Remembered) -> Plan:
     now = Situation(wanted, seen, remembered)
-    plan = _restore_policy(now) or keep_program(now) or _with_engine(now)
+    if seen.off_because is not None:  # pods that start meanwhile have not gone round anything
+        now = now.remembering(proven_since=None)
+    plan = keep_switch(now) or _restore_policy(now) or keep_program(now) or _with_engine(now)
     if not plan.status:
         return plan
     status = replace(plan.status.adding(seen.store_failure), rejection=rollout.rejection(now))
     if not status.is_in_force:
         status = replace(status, obstacle=status.message)
+    if seen.off_because is not None:
+        status = while_off(now, status)
+    status = replace(status, release=seen.program.current or None, is_default=wants_default(now))
     return replace(plan, status=status)
 
 
@@ -102,43 +107,28 @@ def _enforce(now: Situation, engine: Engine) -> Plan:
         return now.say("broken-policy", faults)
     if policy["hash"] not in hashes:
         now = now.remembering(hashes=(*hashes[-_MOST_HASHES:], policy["hash"]))
-    unjudged = _unjudged(now, engine)
     # Even with faults: it is better that containers are refused than that none is judged.
-    if_running = Status("broken-policy", faults) if faults else _in_force(now, engine, unjudged)
-    plan = keep_handler(now, engine, if_running)
+    claim = Status("broken-policy", faults) if faults else _in_force(now, engine)
+    if now.seen.off_because is None:
+        plan = keep_handler(now, engine, claim)
+    else:  # the operator may be mending the engine by hand
+        plan = Plan(now.remembered, status=claim)
     if not plan.status:
         return plan
-    return replace(plan, status=replace(plan.status, unjudged=len(unjudged)))
+    is_default = engine.loaded.default == now.wanted.options.handler or wants_default(now)
+    now = replace(now, remembered=plan.remembered)
+    return replace(plan, status=with_pods(now, plan.status, is_default))
 
 
-def _in_force(now: Situation, engine: Engine, unjudged: list[Container]) -> Status:
+def _in_force(now: Situation, engine: Engine) -> Status:
     policy, handler = now.seen.policy, now.wanted.options.handler
     whom = "every pod" if engine.loaded.default == handler else f"pods of the class {handler}"
     message = f"the policy {policy['hash']} holds for {whom}, in the mode {policy['mode']}"
     status = Status(STATE_OF_MODE[policy["mode"]], message, policy["hash"])
     rejection, rivalry = rollout.rejection(now), rival(now, engine)
     status = status.adding(rejection).adding(rivalry)
-    if unjudged:
-        pods = summarise(sorted({one.full_name for one in unjudged}), _SHOWN)
-        count = f"running containers that were not judged: {len(unjudged)}"
-        status = status.adding(f"{count}, in {pods}; delete those pods")
     if useless := policy.get("useless"):
         status = status.adding(f"a new node would not take it: {useless[0]}")
     if not rollout.is_complete(now):
         return replace(status, obstacle=rejection or "the rollout has not got here")
     return replace(status, obstacle=rivalry)
-
-
-def _unjudged(now: Situation, engine: Engine) -> list[Container]:
-    """List those with no record, or with that of a policy which no agent put there."""
-    handler, remembered = now.wanted.options.handler, now.remembered
-
-    def was_judged(container: Container) -> bool:
-        recorded = now.seen.containers[container]
-        if container.created < remembered.since:  # which is before the list of hashes began
-            return bool(recorded)
-        return any(policy_hash in remembered.hashes for policy_hash in recorded)
-
-    is_default = engine.loaded.default == handler or wants_default(now)
-    coverage = Coverage(handler, is_default, now.wanted.namespace, now.seen.policy["exempt"])
-    return [one for one in coverage.among(now.seen.containers) if not was_judged(one)]

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ociwrap.fleet.actions import Remember, RestartEngine, WriteEngineConfig
+from ociwrap.fleet.decision.evidence import hold_to_evidence
 from ociwrap.fleet.decision.plan import Plan, Situation
 from ociwrap.fleet.observed import SILENCE_SECONDS, ConfigChange, Engine, NoEngine
 from ociwrap.fleet.options import Options, program_name
@@ -46,15 +47,24 @@ def keep_handler(now: Situation, engine: Engine, if_running: Status) -> Plan:
         if not write_failure:
             return now.remembering(gives_up_default=False).do(writing)
 
-    # Then the running engine, which lacks the handler or the default.
-    if lapse := _lapse(now, engine, is_default):
+    # Then the running engine: what it says that it has, and what it does.
+    lapse = _lapse(now, engine, is_default)
+    if not lapse and if_running.is_in_force:
+        checked = hold_to_evidence(now, engine, if_running)
+        if not checked.status:
+            return checked
+        now, if_running = replace(now, remembered=checked.remembered), checked.status
+        # A restart helps only if the files have been mended since the last.
+        if if_running.state in ("no-handler", "not-default") and engine.has_unread_files:
+            lapse = if_running
+    if lapse:
         if hindrance := write_failure or _back_off(now):
             return now.say(lapse.state, f"{lapse.message}; {hindrance}")
         # The kubelet may restart with the engine, and then fails each pod whose label is gone.
         restarting = Status("restarting", lapse.message, keeps_class=remembered.has_registered)
         return _restart(now, engine, restarting.adding("restarting it"))
 
-    # Or which has them, but with other settings. For those, one restart is all that is tried.
+    # It may have the handler, but with other settings. For those, one restart is all that is tried.
     name = now.wanted.options.handler
     running = engine.loaded.handlers.get(name), engine.loaded.default == name
     if running == _settings_in_files(engine):
@@ -63,7 +73,7 @@ def keep_handler(now: Situation, engine: Engine, if_running: Status) -> Plan:
         pause = _back_off(now)
         delay = f"{engine.files['name']} has yet to read its config: {pause or 'restarting it'}"
         status = replace(if_running.adding(delay), obstacle=if_running.obstacle or delay)
-        return Plan(remembered, status=status) if pause else _restart(now, engine, status)
+        return Plan(now.remembered, status=status) if pause else _restart(now, engine, status)
 
     now = now.remembering(has_registered=True, has_enforced=True)
     if now.seen.time > remembered.restarted + now.wanted.timers.steady:

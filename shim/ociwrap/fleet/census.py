@@ -1,0 +1,83 @@
+"""The node's containers: which policy each started under, and what the active one says of it."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from ociwrap.base.call import SYSTEM_STATE
+from ociwrap.base.errors import Failure
+from ociwrap.fleet import node
+from ociwrap.fleet.cri import Container, RunningEngine
+from ociwrap.fleet.kept import Kept
+from ociwrap.fleet.node_calls import PolicyFacts
+from ociwrap.fleet.observed import Census, Engine
+from ociwrap.fleet.trial import Coverage, refused_among
+from ociwrap.fleet.wanted import Wanted
+from ociwrap.state.records import read_record
+
+_Hashes = dict[Container, list[str | None]]
+
+
+class CensusTaker:
+    def __init__(self, wanted: Wanted) -> None:
+        self._wanted = wanted
+        self._census = Kept(Census())
+        self._hashes: _Hashes = {}
+        self._verdicts: dict[Container, list[str]] = {}
+        self._verdicts_of: object = None  # the policy and the program that gave them
+        self._failure = Kept[str | None](None)
+
+    def observe(self, engine: Engine, policy: PolicyFacts) -> Census:
+        judge = policy.get("hash"), node.stamps([self._wanted.options.launcher])
+        if self._census.is_stale(judge):
+            with suppress(Failure):  # the next pass will find the engine silent
+                census = self._count(RunningEngine(engine.files))
+                if "hash" in policy:
+                    census = self._with_verdicts(census, engine, policy, judge)
+                self._census.keep(census, self._wanted.timers.recount, judge)
+        return self._census.value
+
+    def _count(self, engine: RunningEngine) -> Census:
+        running, ended = engine.running_and_ended()
+        known = self._hashes
+        self._hashes = {one: known.get(one) or _recorded_hashes(one) for one in running + ended}
+        if any(one not in known and not self._hashes[one] for one in running):
+            # It may have ended, and lost its record, since it was listed.
+            still = set(engine.containers())
+            ended += [one for one in running if one not in still]
+            running = [one for one in running if one in still]
+        return Census(
+            running={one: self._hashes[one] for one in running},
+            ended_without_record=[one for one in ended if not self._hashes[one]],
+        )
+
+    def _with_verdicts(
+        self, census: Census, engine: Engine, policy: PolicyFacts, judge: object
+    ) -> Census:
+        """Each container is judged once, since that takes a run of the node's program."""
+        if not self._failure.is_stale(judge):
+            return replace(census, survey_failure=self._failure.value)
+        options, mode = self._wanted.options, policy["mode"]
+        is_default = options.default or engine.loaded.default == options.handler
+        coverage = Coverage(options.handler, is_default, self._wanted.namespace, policy["exempt"])
+        covered = coverage.among(census.running)
+        verdicts: dict[Container, list[str]] = {}
+        if judge == self._verdicts_of:
+            if mode == "enforce":  # then this very policy and program have admitted these
+                verdicts = {one: [] for one in covered if policy["hash"] in census.running[one]}
+            verdicts |= {one: self._verdicts[one] for one in covered if one in self._verdicts}
+        new = [one for one in covered if one not in verdicts]
+        try:
+            refused = refused_among(options, options.policy_file, new, enforces=mode != "enforce")
+        except Failure as failure:
+            # A bundle on a hung mount would otherwise delay every repair.
+            self._failure.keep(str(failure), self._wanted.timers.after_failed_survey, judge)
+            return replace(census, survey_failure=str(failure))
+        self._verdicts = verdicts | {one: refused.get(one, []) for one in new}
+        self._verdicts_of = judge
+        return replace(census, refused={one: ids for one, ids in self._verdicts.items() if ids})
+
+
+def _recorded_hashes(container: Container) -> list[str | None]:
+    paths = node.path(f"{SYSTEM_STATE}/containers").glob(f"*/{container.id}")
+    records = filter(None, (read_record(str(path)) for path in paths))
+    return [record.get("policy_hash") for record in records]

@@ -1,0 +1,35 @@
+"""The node's off switch. launcher/off.c is what obeys it, and the two must agree."""
+
+import os
+import stat
+
+from ociwrap.base.errors import printable, shorten
+from ociwrap.policy.names import CONFIG_DIRECTORY
+
+OFF_FILE = f"{CONFIG_DIRECTORY}/off"
+_NO_REASON = "no reason is given"
+_BYTES_READ = 4096
+
+
+def reason_for_off(path: str = OFF_FILE) -> str | None:
+    """Return the operator's reason, safe to print, or None while the node is on."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    if not stat.S_ISREG(status.st_mode) or status.st_size == 0:
+        return None
+    try:
+        with open(path, "rb") as file:
+            line = file.readline(_BYTES_READ)
+    except OSError:  # the launcher does not need to read it
+        return "its reason cannot be read"
+    return shorten(printable(line.decode(errors="replace").strip())) or _NO_REASON
+
+
+def notice_while_off() -> str | None:
+    """Word the switch for a command whose answer would otherwise seem to hold now."""
+    reason = reason_for_off()
+    if reason is None:
+        return None
+    return f"this node is switched off ({reason}), so no container is judged; remove {OFF_FILE}"
