@@ -174,8 +174,10 @@ struct cmdline parse_cmdline(char **word)
         add_option(&cmdline.flags, (struct option){.flag = &help_flag});
     } else if (verb->handling == JUDGED) {
         cmdline.handling = JUDGED;
-        if (fault)
+        if (fault) {
             cmdline.fault = format("%s: %s; see 'ociwrap %s --help'", *word, fault, *word);
+            cmdline.unparsed = word;
+        }
     } else if (fault) {
         cmdline.unparsed = word; /* the runtime may know better */
     }

@@ -24,7 +24,7 @@ struct cmdline {
     struct options flags;
     struct strings operands;
     char **unparsed;   /* when set, these words follow the global flags as they came */
-    const char *fault; /* when set, the call must be refused */
+    const char *fault; /* when set, the call must be refused, unless the node is off */
 };
 
 struct cmdline parse_cmdline(char **arguments);

@@ -4,6 +4,7 @@
 #include "cmdline.h"
 #include "finish.h"
 #include "loop.h"
+#include "off.h"
 #include "python.h"
 #include "report.h"
 #include "start.h"
@@ -66,19 +67,76 @@ static const char *exec_runtime(const char *runtime, const struct cmdline *cmdli
                   runtime, strerror(errno));
 }
 
-/* The search of policy/runtime.py, for when Python cannot do it. Returns if there is no runtime. */
-static void exec_default_runtime(const struct cmdline *cmdline)
+/* The search of policy/runtime.py, for when Python cannot do it or is not to. CRI-O's own runtimes
+ * come last: they are on no PATH, and after a reboot nothing is left that names them. */
+static void append_default_runtimes(struct strings *runtimes)
 {
     static const char standard[] = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
     const char *path = environment("PATH");
     for (const char *const *name = (const char *[]){"runc", "crun", NULL}; *name; name++) {
         char *directories = format("%s:%s", path ? path : "", standard);
-        for (const char *directory; (directory = strsep(&directories, ":"));) {
-            const char *candidate = format("%s/%s", directory, *name);
-            if (directory[0] == '/' && !is_same_file(candidate, "/proc/self/exe"))
-                exec_runtime(candidate, cmdline);
-        }
+        for (const char *directory; (directory = strsep(&directories, ":"));)
+            if (directory[0] == '/')
+                append(runtimes, format("%s/%s", directory, *name));
     }
+    append_all(runtimes, (char *[]){"/usr/libexec/crio/crun", "/usr/libexec/crio/runc", NULL});
+}
+
+static bool is_usable(const char *runtime)
+{
+    return access(runtime, X_OK) == 0 && !is_same_file(runtime, "/proc/self/exe");
+}
+
+/* Returns if there is no runtime. */
+static void exec_default_runtime(const struct cmdline *cmdline)
+{
+    struct strings runtimes = {0};
+    append_default_runtimes(&runtimes);
+    for (size_t i = 0; i < runtimes.count; i++)
+        if (is_usable(runtimes.items[i]))
+            exec_runtime(runtimes.items[i], cmdline);
+}
+
+/* The id comes last, after what may be the value of a flag that we do not know. */
+static const char *id_of_new_container(const struct cmdline *cmdline)
+{
+    const char *verb = cmdline->verb;
+    if (!equal(verb, "create") && !equal(verb, "run") && !equal(verb, "restore"))
+        return NULL;
+    return cmdline->operands.count ? cmdline->operands.items[cmdline->operands.count - 1] : NULL;
+}
+
+static _Noreturn void pass_on_while_off(const struct cmdline *cmdline,
+                                        const struct python_call *call, const char *id)
+{
+    if (equal(cmdline->verb, "delete"))
+        mark_deleted(&call->state, id);
+    if (equal(cmdline->verb, "start"))
+        drop_start_checks(&call->state, id);
+
+    bool current;
+    struct strings runtimes = {0};
+    const char *new_id = id_of_new_container(cmdline);
+    const char *recorded = new_id ? NULL : recorded_runtime(&call->state, id);
+    const char *last_good = last_good_runtime(&call->state, &current);
+    if (recorded)
+        append(&runtimes, recorded);
+    if (last_good)
+        append(&runtimes, last_good);
+    append_default_runtimes(&runtimes);
+
+    for (size_t i = 0; i < runtimes.count; i++) {
+        const char *runtime = runtimes.items[i];
+        if (!is_usable(runtime))
+            continue;
+        if (new_id) {
+            record_unjudged(&call->state, call->root, new_id, runtime);
+            report_warning("not judged: this node is switched off by " OFF_FILE);
+        }
+        exec_runtime(runtime, cmdline);
+    }
+    fail("this node is switched off by " OFF_FILE ", and neither runc nor crun is on PATH; "
+         "link one into /usr/local/bin");
 }
 
 /* Tries everything that may still reach the container, so that no breakage strands it. */
@@ -139,15 +197,25 @@ static void note_checkpoint(const struct cmdline *cmdline, const struct python_c
 
 /* Engines expect the runtime's lines first, and Docker takes the last line that has the word
  * "version". So ours comes after them, without that word. */
-static int print_versions(const struct cmdline *cmdline, const struct python_call *call)
+static int print_versions(const struct cmdline *cmdline, const struct python_call *call, bool is_off)
 {
     int status = 0;
     pid_t child = fork();
+    if (child == 0 && is_off)
+        pass_on_while_off(cmdline, call, NULL);
     if (child == 0)
         pass_on(cmdline, call, NULL);
     wait_for(child, &status);
     bool has_failed = puts("ociwrap: " OCIWRAP_VERSION) < 0 || child < 0 || status != 0;
     return has_failed ? 1 : 0;
+}
+
+static _Noreturn void fail_for_loop(const struct state *state, bool is_off)
+{
+    if (is_off) /* no policy is read, so changing it would not help */
+        fail(format("the runtime leads back to ociwrap; remove %s.runtime, and have runc or crun "
+                    "itself on PATH", state->policy_stem));
+    fail("the runtime leads back to ociwrap; set runtime in the policy to runc or crun itself");
 }
 
 int main(int argc, char **argv)
@@ -158,7 +226,8 @@ int main(int argc, char **argv)
     const struct options *globals = &cmdline.globals;
     report_setup(option_value(globals, "log"), option_value(globals, "log-format"),
                  cmdline.handling == OWN || cmdline.handling == LIVE ? 2 : 1);
-    if (cmdline.fault)
+    bool is_off = is_switched_off();
+    if (cmdline.fault && !is_off) /* with nothing to judge, the runtime may know better */
         fail(cmdline.fault);
     if (has_option(globals, "help"))
         return fputs(usage, stdout) < 0;
@@ -182,13 +251,15 @@ int main(int argc, char **argv)
         become_python(&call, cmdline.unparsed);
     const char *id = cmdline.operands.count ? cmdline.operands.items[0] : NULL;
     if (call_came_back(call.state.directory, format("%s %s", cmdline.verb ? cmdline.verb : "", id ? id : "")))
-        fail("the runtime leads back to ociwrap; set runtime in the policy to runc or crun itself");
+        fail_for_loop(&call.state, is_off);
     if (has_option(globals, "version"))
-        return print_versions(&cmdline, &call);
+        return print_versions(&cmdline, &call, is_off);
     if (equal(cmdline.verb, "check-start")) {
         check_as_hook(&call, id);
         return 0;
     }
+    if (is_off)
+        pass_on_while_off(&cmdline, &call, id);
     /* A runtime also runs an `exec` in a container that is created and not yet started. */
     if (equal(cmdline.verb, "start") || equal(cmdline.verb, "exec"))
         check_created(&call, id);

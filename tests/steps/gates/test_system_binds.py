@@ -48,6 +48,7 @@ def test_these_may_not_even_be_read(judge, source):
     /run/cdi /run/nvidia /run/nvidia/driver/usr/lib /home/kubernetes/bin/nvidia /opt/stand-in/bin
     /etc/localtime /etc/os-release /etc/machine-id /etc/ssl/certs /etc/ssl /etc/pki /proc/meminfo
     /usr/share/ca-certificates /run/systemd/resolve/resolv.conf /run/tmpfiles.d /run/udev/data
+    /etc/ociwrap/off
     """.split(),  # noqa: SIM905
 )
 def test_these_may_be_read(judge, source):
