@@ -158,6 +158,16 @@ def test_in_and_out_of_the_operators_own_file(rootfs, version):
         assert lab.path(config).read_text() == original
 
 
+@pytest.mark.parametrize("version", ["4", "5"])
+def test_under_crun_cgroups_can_be_disabled(rootfs, version):
+    with open_lab("pure") as lab:
+        podman = Podman(lab, rootfs, version)
+        (lab.etc / "policy.toml").write_text(f'runtime = "{need(RUNTIMES["conda-crun"])}"')
+        lab.output(podman.program, *INSTALL)
+        result = podman.run("echo ran", "--rm", "--cgroups=disabled")
+        assert result.stdout == "ran\n", result.stderr
+
+
 def test_a_default_that_podman_would_not_use_is_not_done(rootfs):
     with open_lab() as lab:
         podman, directory = Podman(lab, rootfs, "5"), lab.path("/etc/containers/containers.conf.d")

@@ -125,11 +125,41 @@ def test_a_file_in_the_config_directory_may_replace_a_built_in(plan_policy):
 @pytest.mark.parametrize("removals", [[None], ["ociwrap", "second"]])
 def test_a_removed_handler_is_not_restored_as_the_default(tmp_path, module, removals):
     path = tmp_path / "config"
-    change(module, path)  # there is no file to save yet, so the next install saves this one
+    change(module, path)
     change(module, path, "install", "second")
     for name in removals:
         change(module, path, "uninstall", name)
     assert module.Config(path).default_handler in ("runc", "")
+
+
+@pytest.mark.parametrize("module", [docker, podman])
+def test_where_there_was_no_file_a_second_install_saves_none(tmp_path, module):
+    change(module, tmp_path / "config")
+    change(module, tmp_path / "config", "install", "second")
+    assert list(contents(tmp_path)) == ["config"]
+
+
+@pytest.mark.parametrize(
+    ("module", "key"), [(docker, '"default-runtime": '), (podman, "runtime = ")]
+)
+def test_a_second_install_saves_only_what_others_have_added(tmp_path, module, key):
+    change(module, path := tmp_path / "config")
+    path.write_text(path.read_text().replace(f'{key}"ociwrap"', f'{key}"io.containerd.kata.v2"'))
+    change(module, path, "install", "second")
+    saved = contents(tmp_path)["config.before-ociwrap"]
+    assert b"kata" in saved and b"ociwrap" not in saved
+    change(module, path, "uninstall")
+    assert contents(tmp_path) == {"config": saved}
+
+
+@pytest.mark.parametrize("verb", ["install", "uninstall"])
+def test_the_key_that_an_earlier_release_misspelt_is_taken_out(tmp_path, verb):
+    (path := tmp_path / "config").write_text(
+        '[engine]\nruntime_supports_nocgroups = ["ociwrap", {append = true}]\n'
+        f'[engine.runtimes]\nociwrap = ["{OCIWRAP}"]\n'
+    )
+    change(podman, path, verb)
+    assert not any(b"nocgroups" in text for text in contents(tmp_path).values())
 
 
 def test_a_default_that_the_operator_removed_is_not_restored(tmp_path):

@@ -51,11 +51,21 @@ class Config:
         table = self.table | {"runtimes": self.runtimes | {name: entry}}
         table |= {_DEFAULT: name} if wanted.as_default else {}
         if table != self.table:
-            changes.edit(self.path, _dump(table))
+            self._write_with_backup(table, changes)
         model = self.default_handler
         program = self.runtimes.get(model, {}).get("path") or model
         path = search_path(self.daemon)
         changes.note(change_of_runtime(wanted, f"Docker's default, {model},", program, path))
+
+    def _write_with_backup(self, table: Json, changes: Changes) -> None:
+        if not self.own_handlers:
+            changes.edit(self.path, _dump(table))
+            return
+        # An earlier install had no file to save. Only what others have added since is from before.
+        theirs = self._without([*self.own_handlers], {})
+        if theirs and not backup_of(self.path).exists():
+            changes.write(backup_of(self.path), _dump(theirs))
+        changes.write(self.path, _dump(table))
 
     def _refuse_beside_flag(self, flag: str, key: str) -> None:
         """dockerd does not start if a setting is both a flag and in its file."""
@@ -74,7 +84,18 @@ class Config:
         if not names:
             return
         saved = read_text(backup_of(self.path))
-        original, table = _parse(saved, backup_of(self.path)), dict(self.table)
+        original = _parse(saved, backup_of(self.path))
+        table = self._without(names, original)
+        is_restored = saved is not None and table == original
+        changes.write(self.path, saved if is_restored else _dump(table))
+        if is_restored:
+            changes.write(backup_of(self.path), None)
+        if len(names) == len(self.own_handlers):
+            self._unlink_gpu_hook(changes)
+
+    def _without(self, names: list[str], original: Json) -> Json:
+        """Take handlers out of the config. If one is the default, the original's comes back."""
+        table = dict(self.table)
         table["runtimes"] = {key: entry for key, entry in self.runtimes.items() if key not in names}
         if table.get(_DEFAULT) in names:
             earlier = original.get(_DEFAULT)
@@ -84,12 +105,7 @@ class Config:
                 del table[_DEFAULT]
         if not table["runtimes"] and "runtimes" not in original:
             del table["runtimes"]
-        is_restored = saved is not None and table == original
-        changes.write(self.path, saved if is_restored else _dump(table))
-        if is_restored:
-            changes.write(backup_of(self.path), None)
-        if len(names) == len(self.own_handlers):
-            self._unlink_gpu_hook(changes)
+        return table
 
     def link_gpu_hook(self, wanted: Wanted, directory: Path | None, changes: Changes) -> None:
         """Link the hook program without which Docker refuses --gpus, where it is needed.

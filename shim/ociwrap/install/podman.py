@@ -20,10 +20,13 @@ from ociwrap.policy.runtime import locate_runtime
 _DROP_IN = "containers/containers.conf.d/50-ociwrap.conf"
 _RUNTIMES, _DEFAULT = ("engine", "runtimes"), ("engine", "runtime")
 # podman goes by a runtime's name in these lists. Here is what they hold when no file sets them.
-_JSON_ERRORS, _NO_CGROUPS = "runtime_supports_json", "runtime_supports_nocgroups"
+_JSON_ERRORS, _NO_CGROUPS = "runtime_supports_json", "runtime_supports_nocgroup"
+# As podman's manual spells it, and releases up to 0.4 wrote it. podman does not read it.
+_MISSPELT = "runtime_supports_nocgroups"
 _STOCK = {
     _JSON_ERRORS: ["crun", "runc", "kata", "runsc", "youki", "krun", "ocijail"],
     _NO_CGROUPS: ["crun", "krun"],
+    _MISSPELT: ["crun", "krun"],
 }
 _APPEND = {"append": True}  # as a list's last member. Before 4.8 it makes podman reject the file
 
@@ -66,14 +69,25 @@ class Config:
             edits |= self._listing(_NO_CGROUPS, [name], [])
         else:
             edits |= self._listing(_NO_CGROUPS, [], [name])
+        edits |= self._listing(_MISSPELT, [], [name])
         edits[(*_RUNTIMES, name)] = [str(wanted.program)]
-        is_ours_alone = self.path == usual_config() and self.own_handlers
-        write = changes.write if is_ours_alone else changes.edit
-        write(self.path, edited(self.texts[self.path], self.path, edits))
+        self._write_with_backup(edited(self.texts[self.path], self.path, edits), changes)
         if not self._program:
             changes.note("podman is not on PATH, so it has not been asked about this")
         elif changes.texts:
             self._ask_about(wanted, changes)
+
+    def _write_with_backup(self, text: str, changes: Changes) -> None:
+        if not self.own_handlers:
+            changes.edit(self.path, text)
+            return
+        # An earlier install had no file to save. Only what others have added since is from before.
+        is_changed = text != self.texts[self.path]
+        if is_changed and self.path != usual_config() and not backup_of(self.path).exists():
+            theirs = self._without([*self.own_handlers], None)
+            if theirs.strip():
+                changes.write(backup_of(self.path), theirs)
+        changes.write(self.path, text)
 
     def _listing(self, key: str, added: list[str], removed: list[str]) -> Edits:
         """Change one of podman's lists of names, and keep the names that other files put there."""
@@ -115,13 +129,19 @@ class Config:
         changes.engine = "podman"
         changes.verify = verify
 
+    def command_in(self, store: str) -> list[str]:
+        """Begin a podman command that leaves the real store alone. It insists on having one."""
+        if not self._program:
+            raise Failure("podman is not on PATH")
+        places = (f"--{name}={store}/{name}" for name in ("root", "runroot", "tmpdir"))
+        return [self._program, *places, "--storage-driver=vfs"]
+
     def _runtime(self, *flags: str) -> str:
-        """Ask podman for its runtime's path. It gets a store of its own, which it insists on."""
+        """Ask podman for its runtime's path."""
         is_named = self.path != usual_config() and self.path.exists()
         environment = {"CONTAINERS_CONF": str(self.path)} if is_named else {}
         with tempfile.TemporaryDirectory(prefix="ociwrap-") as store:
-            places = (f"--{name}={store}/{name}" for name in ("root", "runroot", "tmpdir"))
-            command = [self._program or "", *places, "--storage-driver=vfs", *flags]
+            command = [*self.command_in(store), *flags]
             printed = ask([*command, "info", "--format=json"], Path("/"), environment)
         if not (path := value_at(json.loads(printed), ("host", "ociRuntime", "path"))):
             raise Rejection("its runtime does not run")
@@ -134,6 +154,14 @@ class Config:
         cause = f"podman cannot stop or remove a container that was made with {' or '.join(names)}"
         changes.note(f"{cause}; if any is left, install again and remove it first")
         saved = read_text(backup_of(self.path))
+        text = self._without(names, saved)
+        is_restored = saved is not None and is_same(saved, text, self.path)
+        changes.write(self.path, saved if is_restored else text if text.strip() else None)
+        if is_restored or not text.strip():
+            changes.write(backup_of(self.path), None)
+
+    def _without(self, names: list[str], saved: str | None) -> str:
+        """Take handlers out of the config. If one is the default, the saved one comes back."""
         edits: Edits = {(*_RUNTIMES, own): None for own in names}
         for key in _STOCK:
             edits |= self._listing(key, [], names)
@@ -143,8 +171,4 @@ class Config:
             # podman knows runtimes that this file does not list, so only ociwrap's count as gone.
             gone = _own_handlers(original).keys() - table_at(self.table, _RUNTIMES).keys()
             edits[_DEFAULT] = None if earlier in (*names, *gone) else earlier
-        text = edited(self.texts[self.path], self.path, edits)
-        is_restored = saved is not None and is_same(saved, text, self.path)
-        changes.write(self.path, saved if is_restored else text if text.strip() else None)
-        if is_restored or not text.strip():
-            changes.write(backup_of(self.path), None)
+        return edited(self.texts[self.path], self.path, edits)
