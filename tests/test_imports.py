@@ -46,7 +46,7 @@ ALWAYS = names("""
     oci: access bundle device_rules reader schema subject
     policy: current names runtime select
     host: host machine
-    decision: case device_scope exposure findings own_files
+    decision: case device_scope exposure findings host_namespaces own_files
     steps:
     steps.gates: allow_lists binds exposure namespaces privilege
     steps.devices: filter mounts requests

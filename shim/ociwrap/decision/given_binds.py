@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ociwrap.base.lean import clean_path
 from ociwrap.decision.allocated import Allocated
+from ociwrap.decision.engine_binds import is_added_by_engine
 from ociwrap.decision.exposure import exposed_by, real_source
 from ociwrap.decision.own_files import SHARED_FILES, SHORTEST_ID, OwnFiles, is_in_pod, uid_of_pod
 from ociwrap.host.cdi_registry import cdi_registry
@@ -24,7 +25,8 @@ def was_given(case: Case, mount: Mount) -> bool:
     try:
         real = exposed_by(case, mount)[0].real
         return (
-            _is_engines(case, mount, real)
+            is_added_by_engine(case, mount, real)
+            or _is_engines(case, mount, real)
             or _is_of_an_unnamed_pod(case, mount)
             or came_with_a_device(case, mount)
         )
@@ -43,10 +45,9 @@ def came_with_a_device(case: Case, mount: Mount) -> bool:
 
 def _is_engines(case: Case, mount: Mount, real: str) -> bool:
     """Test for what an engine binds from its own store when it is asked for it by name."""
+    if case.subject.namespace:  # a pod can name none of these
+        return False
     parts = real.split("/")
-    if case.subject.namespace:  # CRI-O's image volume of an artifact, which is named by its digest
-        is_blob = "artifacts" in parts and parts[-3:-1] == ["blobs", "sha256"]
-        return is_blob and is_read_only(mount) and case.subject.is_cri_os
     for at, part in enumerate(parts):
         below = parts[at + 1 :]
         if part == "volumes" and "_data" in below[1:3]:  # nerdctl has a namespace before the name

@@ -16,10 +16,12 @@ def dotted(name: str) -> str:
     return name.translate({ord("/"): ".", ord("."): "/"}) if is_slashed else name
 
 
-def namespace_of(name: str) -> Literal["network", "ipc", "uts"] | None:
+def namespace_of(name: str) -> Literal["network", "ipc", "uts", "user"] | None:
     """Name the namespace of a dotted sysctl, or None if it would change the whole host."""
     if name.startswith("net."):
         return "network"
+    if name.startswith("user."):
+        return "user"
     if name.startswith("fs.mqueue.") or name in (f"kernel.{last}" for last in _IPC_NAMES):
         return "ipc"
     return "uts" if name == "kernel.domainname" else None

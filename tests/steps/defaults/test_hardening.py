@@ -109,6 +109,13 @@ def test_a_default_sysctl_goes_on_the_sandbox_where_the_pods_own_are(judge):
     assert everything(judge(specs.pod(), policy)) == []
 
 
+def test_a_user_sysctl_is_set_only_in_a_user_namespace(judge):
+    policy = "force.sysctls.user.max_user_namespaces = 0"
+    decision = judge(specs.with_user_namespace(specs.plain()), policy)
+    assert sysctls(decision) == {"user.max_user_namespaces": "0"}
+    assert everything(judge(specs.plain(), policy)) == ["sysctls.skipped"]
+
+
 def test_a_sysctl_never_reaches_the_hosts_namespace(judge):
     spec = specs.pod()
     spec["linux"]["namespaces"][1] = {"type": "ipc", "path": f"/proc/{HOST_PID}/ns/ipc"}

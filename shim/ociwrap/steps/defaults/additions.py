@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from ociwrap.decision.host_namespaces import shares_with_host
 from ociwrap.decision.pod_sysctls import UNSEEN, unjudged_pod_sysctls
 from ociwrap.linux import sysctls
 from ociwrap.oci.access import deep_copy, ensure, hooks_at, lookup, namespace
-from ociwrap.steps.gates.namespaces import shares_with_host
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

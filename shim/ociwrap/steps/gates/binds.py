@@ -13,7 +13,7 @@ from ociwrap.decision.exposure import (
 from ociwrap.decision.findings import Remedy
 from ociwrap.decision.own_files import OwnFiles
 from ociwrap.host.host import Unreadable
-from ociwrap.oci.access import is_bind, items
+from ociwrap.oci.access import is_bind, is_read_only, items
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -78,6 +78,10 @@ def _judge_source(case: Case, mount: Mount, place: Place) -> bool:
     is_refused = can_write or not _is_listed(case, "gates.allow-ro-binds", place)
     if is_refused and _is_allocated(case, mount):
         return True
+    if is_refused and _is_engines_own(case, mount, place):
+        if not is_read_only(mount):
+            return True
+        is_refused = False  # but it is still held to its `ro`
     what = f"binds the host's {shorten(place.names[0])}"
     if can_write:
         _refuse(case, mount, "gates.allow-rw-binds", place, f"{what} writable")
@@ -95,6 +99,12 @@ def _is_allocated(case: Case, mount: Mount) -> bool:
     from ociwrap.decision.given_binds import came_with_a_device
 
     return came_with_a_device(case, mount)
+
+
+def _is_engines_own(case: Case, mount: Mount, place: Place) -> bool:
+    from ociwrap.decision.engine_binds import is_added_by_engine
+
+    return is_added_by_engine(case, mount, place.real)
 
 
 def _judge_below(case: Case, mount: Mount, writable: list[Place]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ociwrap.base.errors import shorten
 from ociwrap.decision.findings import Remedy
+from ociwrap.decision.host_namespaces import shares_with_host
 from ociwrap.host.host import Gone
 from ociwrap.oci.access import namespace
 
@@ -12,8 +13,7 @@ if TYPE_CHECKING:
     from typing import Literal
 
     from ociwrap.decision.case import Case
-    from ociwrap.host.host import Host
-    from ociwrap.oci.types import NamespaceKind, Spec
+    from ociwrap.oci.types import NamespaceKind
 
     _Gate = Literal["gates.host-pid", "gates.host-ipc", "gates.host-network", "gates.host-mount"]
 
@@ -23,7 +23,6 @@ _GATES: tuple[tuple[_Gate, NamespaceKind, str], ...] = (
     ("gates.host-network", "network", "network"),
     ("gates.host-mount", "mount", "mount"),
 )
-_PROC_NAMES = {"network": "net", "mount": "mnt"}
 _LONGEST_HOSTNAME = 64
 
 
@@ -40,14 +39,6 @@ def judge_host_namespaces(case: Case) -> None:
                 case.refuse(gate, path, "joins another mount namespace", remedy)
             elif shares_with_host(case.spec, case.host, kind):
                 case.refuse(gate, path, f"shares the host's {label} namespace", remedy)
-
-
-def shares_with_host(spec: Spec, host: Host, kind: NamespaceKind) -> bool:
-    found = namespace(spec, kind)
-    if not found:
-        return True
-    joined = found[1].get("path")
-    return bool(joined) and host.is_host_namespace(_PROC_NAMES.get(kind, kind), joined or "")
 
 
 def is_in_hosts(case: Case, kind: NamespaceKind) -> bool:

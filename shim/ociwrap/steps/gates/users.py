@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ociwrap.decision.findings import Remedy
+from ociwrap.decision.host_namespaces import shares_with_host
 from ociwrap.host.host import Unreadable
 from ociwrap.oci.access import items, lookup, namespace
-from ociwrap.steps.gates.namespaces import shares_with_host
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

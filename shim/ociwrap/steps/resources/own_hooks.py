@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from ociwrap.base.lean import dump_json
+from ociwrap.decision.host_namespaces import shares_with_host
 from ociwrap.host import cgroups
 from ociwrap.host.host import Unreadable
 from ociwrap.oci.access import ensure, items, lookup, namespace
 from ociwrap.policy.select import table_of
-from ociwrap.steps.gates.namespaces import shares_with_host
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
