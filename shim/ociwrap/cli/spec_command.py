@@ -23,6 +23,7 @@ from ociwrap.cli.report import (
 from ociwrap.cli.terminal import Progress
 from ociwrap.live.survey import is_running
 from ociwrap.policy.loader import load_chosen_policy
+from ociwrap.policy.switch import notice_while_off
 
 
 def parser() -> argparse.ArgumentParser:
@@ -72,6 +73,8 @@ def main(arguments: list[str]) -> int:
         for source, _ in _sources(options):  # a program still gets its line for each input
             print_json(Report(source, error=str(failure)), options.diff)
         return EXIT_STATUS["error"]
+    if options.live and (notice := notice_while_off()):
+        complain(notice)
     if options.enforce:
         policy["settings"]["mode"] = "enforce"
     checker = Checker(policy, options.namespace)

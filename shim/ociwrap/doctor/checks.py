@@ -9,6 +9,7 @@ from ociwrap.doctor.diagnosis import Diagnosis, from_failure, ok, warning
 from ociwrap.doctor.engines import Handlers, check_engines
 from ociwrap.doctor.permissions import check_permissions
 from ociwrap.doctor.server import check_server
+from ociwrap.doctor.switch import check_switch
 from ociwrap.doctor.system import (
     check_apparmor,
     check_capabilities,
@@ -28,6 +29,7 @@ from ociwrap.policy.types import Policy
 
 def diagnose(named: str | None) -> Iterator[Diagnosis]:
     """Check this machine, under the policy that was named and those of the engines' handlers."""
+    yield from check_switch()
     host, handlers = Machine("/"), Handlers()
     about_engines, programs = list(check_engines(handlers)), handlers.programs
     if handlers.search_path:  # k3s and others have their runc only there

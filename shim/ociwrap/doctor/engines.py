@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ociwrap.base.errors import Failure
+from ociwrap.doctor.called import check_called
 from ociwrap.doctor.device_plugin import check_device_plugin
 from ociwrap.doctor.diagnosis import Diagnosis, error, from_failure, ok, warning
 from ociwrap.doctor.pods import check_containerd, check_pod_bypass
@@ -105,5 +106,7 @@ def _check_engine(name: str, config: EngineConfig, handlers: Handlers) -> Iterat
         yield from check_pod_bypass(config)
     elif config.default_handler not in own:
         yield warning("bypass", f"{name} uses ociwrap only when asked to", f"{install} --default")
+    if isinstance(config, docker.Config | podman.Config):
+        yield from check_called(name, config)
     if isinstance(config, containerd.Config):
         yield from check_containerd(config)

@@ -18,6 +18,7 @@ from ociwrap.install.program import MAIN_POLICY, policy_name, policy_of, program
 from ociwrap.live.survey import refused_namespaces
 from ociwrap.policy.loader import BrokenPolicy, load_policy
 from ociwrap.policy.names import locate
+from ociwrap.policy.switch import notice_while_off
 from ociwrap.policy.types import Policy
 from ociwrap.policy.useless import useless_lines
 
@@ -72,6 +73,7 @@ class Plan:
 
 def plan_install(config: EngineConfig, request: Request) -> Plan:
     handler, named, changes = request.handler, request.policy, Changes()
+    changes.note(notice_while_off())
     if not isinstance(config, PodEngine):
         if not named and Path(MAIN_POLICY).exists():
             changes.note(f"{MAIN_POLICY} does not hold here; for it, add --policy {MAIN_POLICY}")

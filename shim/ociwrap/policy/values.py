@@ -239,7 +239,7 @@ def sysctl(name: str, value: object) -> tuple[str, str]:
     if not sysctls.namespace_of(name) or "" in name.replace("/", ".").split("."):
         raise BadValue(
             "is not a sysctl of a container's own; those are net.*, fs.mqueue.*, kernel.shm*, "
-            "kernel.msg*, kernel.sem and kernel.domainname"
+            "kernel.msg*, kernel.sem, kernel.domainname and user.*"
         )
     if isinstance(value, bool):
         return name, "1" if value else "0"
