@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ociwrap.base.errors import Failure
-from ociwrap.doctor.called import check_called
+from ociwrap.doctor.container_proof import check_container_calls
 from ociwrap.doctor.device_plugin import check_device_plugin
 from ociwrap.doctor.diagnosis import Diagnosis, error, from_failure, ok, warning
+from ociwrap.doctor.pod_proof import check_pod_calls
 from ociwrap.doctor.pods import check_containerd, check_pod_bypass
-from ociwrap.doctor.proofs import check_calls
 from ociwrap.install import docker, podman
 from ociwrap.install.containerd import config as containerd
 from ociwrap.install.containerd.search import all_containerds
@@ -100,13 +100,14 @@ def _check_engine(name: str, config: EngineConfig, handlers: Handlers) -> Iterat
     has_read_config = not daemon or all(time <= daemon.started + 1 for time in changed)
     if restart and not has_read_config:
         yield warning("engine", f"{name} has not read its config since that changed", restart)
+    if reason_for_off() is None:  # otherwise ociwrap would not answer, which has its own check
+        if isinstance(config, PodEngine):
+            yield from check_pod_calls(config, has_read_config)
+        elif isinstance(config, docker.Config | podman.Config):
+            yield from check_container_calls(name, config)
     if isinstance(config, PodEngine):
-        if reason_for_off() is None:  # which has a check of its own
-            yield from check_calls(config, has_read_config)
         yield from check_pod_bypass(config)
     elif config.default_handler not in own:
         yield warning("bypass", f"{name} uses ociwrap only when asked to", f"{install} --default")
-    if isinstance(config, docker.Config | podman.Config):
-        yield from check_called(name, config)
     if isinstance(config, containerd.Config):
         yield from check_containerd(config)

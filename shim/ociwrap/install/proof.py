@@ -21,7 +21,7 @@ from ociwrap.install.engines import PodEngine
 from ociwrap.install.local_calls import Service
 from ociwrap.install.program import policy_of
 from ociwrap.state.records import read_record
-from ociwrap.verbs.proof import ANSWER, NAMESPACE
+from ociwrap.verbs.proof import NAMESPACE, REACHED
 
 Verdict = Literal[
     "proven",
@@ -31,7 +31,7 @@ Verdict = Literal[
 ]
 _Message = TypeVar("_Message", bound=BaseMessage)
 _SECONDS = 20
-_ANSWER = re.compile(rf"{ANSWER} \(flags: (?P<flags>[a-z -]*); policy: (?P<policy>.*?);\)")
+ANSWER = re.compile(rf"{REACHED} under the policy (?P<policy>.*?); .*?flags: (?P<flags>[a-z -]*)")
 _FLAG_OF_OPTION = {
     "no_new_keyring": "no-new-keyring",
     "no_pivot_root": "no-pivot",
@@ -126,14 +126,13 @@ class _Engine:
             with tempfile.TemporaryDirectory(prefix="ociwrap-proof-", dir="/run") as logs:
                 request = cri.RunSandbox(self._sandbox(pod, logs), handler)
                 started = self._call("RunPodSandbox", request, cri.SandboxId).id
-            # Some policies, such as one that is off, let it start. They still record it.
+            # While an upgrade waits, the engine calls a release that judges it like any other.
             policy = _recorded_policy(started)
             return _Sighting(policy is not None, self._flags_of(started), policy)
         except Failure as failure:
-            if answer := _ANSWER.search(str(failure)):
+            if answer := ANSWER.search(str(failure)):
                 return _Sighting(True, frozenset(answer["flags"].split()), answer["policy"])
-            # While an upgrade waits, the engine calls a release that judges it like any other.
-            if "ociwrap: refused by policy" in str(failure):
+            if "ociwrap: refused by policy" in str(failure):  # likewise
                 return _Sighting(True)
             raise
         finally:

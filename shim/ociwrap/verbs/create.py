@@ -19,7 +19,7 @@ from ociwrap.verbs.outcome import (
     record_within_quota,
     require_admitted,
 )
-from ociwrap.verbs.proof import answer_to_proof
+from ociwrap.verbs.proof import answer_to_proof, is_proof
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -53,11 +53,11 @@ def _create_judged(call: Call, reply: Reply) -> None:
     with Audited(call, blank_case(policy, host), reply) as audited:
         runtime = choose_runtime(policy)
         bundle = Bundle(host.bundle)
+        if is_proof(bundle):
+            reply.refuse(answer_to_proof(call, policy["name"]))
+            return
         config = bundle.original, bundle.config_path
         case = audited.case = read_config(*config, policy, host, command=call.verb, runtime=runtime)
-        if answer := answer_to_proof(call, case):
-            reply.refuse(answer)
-            return
         as_given = outline_as_given(case)
 
         run_steps(order.CREATE, case)

@@ -1,27 +1,38 @@
-"""The sandbox by which `doctor` and the agent have an engine show that it calls ociwrap.
+"""The container by which `doctor` and the agent have an engine show that it calls ociwrap.
 
-`create` answers it with a failure, which the engine hands back. So nothing is admitted unjudged,
-and nothing is left to clean up. The other end is install/proof.py.
+`create` answers it with a failure, which the engine hands back. So whoever imitates it gains
+nothing, and nothing is left to clean up. The other ends are install/proof.py for a pod's sandbox,
+and doctor/container_proof.py for Docker and podman.
 """
 
 from __future__ import annotations
 
+from ociwrap.oci.access import items
+from ociwrap.oci.reader import Reader
+from ociwrap.oci.schema import CONFIG
 from ociwrap.oci.subject import identify
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ociwrap.base.call import Call
-    from ociwrap.decision.case import Case
+    from ociwrap.oci.bundle import Bundle
 
 NAMESPACE = "ociwrap.proof"  # Kubernetes allows no dot there, so no pod is taken for it
-ANSWER = "this sandbox only shows that the engine calls ociwrap"
+PROGRAM = f"/{NAMESPACE}"  # an older Docker passes no annotations on
+REACHED = "this container only shows that the engine calls ociwrap"
 # The flags that a handler's options decide, and that change how a container is made.
-FLAGS = ("no-new-keyring", "no-pivot", "systemd-cgroup")
+_FLAGS = ("no-new-keyring", "no-pivot", "systemd-cgroup")
 
 
-def answer_to_proof(call: Call, case: Case) -> str | None:
-    """Return None for any other container."""
-    if identify(case.subject.annotations).namespace != NAMESPACE:
-        return None
-    flags = " ".join(flag for flag in FLAGS if call.flag(flag) == "true")
-    return f"{ANSWER} (flags: {flags}; policy: {case.asked.selection.policy};)"
+def is_proof(bundle: Bundle) -> bool:
+    """Read the config itself, which a policy whose mode is off never does."""
+    if NAMESPACE.encode() not in bundle.original:
+        return False
+    spec = Reader(bundle.config_path).read(bundle.original, CONFIG)
+    namespace = identify(spec.get("annotations") or {}).namespace
+    return namespace == NAMESPACE or items(spec, "process.args") == [PROGRAM]
+
+
+def answer_to_proof(call: Call, policy_name: str) -> str:
+    flags = " ".join(flag for flag in _FLAGS if call.flag(flag) == "true")
+    return f"{REACHED} under the policy {policy_name}; nothing was started (flags: {flags})"

@@ -19,8 +19,8 @@ from ociwrap.doctor.diagnosis import Diagnosis, error, ok, warning
 from ociwrap.install import docker, podman
 from ociwrap.install.daemons import Rejection, ask
 from ociwrap.install.program import policy_of
-from ociwrap.policy.switch import reason_for_off
-from ociwrap.verbs.proof_container import PROGRAM, REACHED, answer_under
+from ociwrap.install.proof import ANSWER
+from ociwrap.verbs.proof import PROGRAM
 
 _CHECK = "called"
 _DOCKERS_USUAL_SOCKET = "/var/run/docker.sock"
@@ -36,10 +36,8 @@ class _UnknownHandler(Exception):
     """The running engine lacks the handler. It starts nothing with it, and so lets nothing past."""
 
 
-def check_called(name: str, config: docker.Config | podman.Config) -> Iterator[Diagnosis]:
+def check_container_calls(name: str, config: docker.Config | podman.Config) -> Iterator[Diagnosis]:
     """Try each handler that the config gives to ociwrap, and the default if it is one of them."""
-    if reason_for_off():  # ociwrap would not answer, and that has a check of its own
-        return
     for handler, program in config.own_handlers.items():
         yield _diagnose(f"{name}'s handler {handler}", config, handler, program)
     if program := config.own_handlers.get(config.default_handler, ""):
@@ -55,7 +53,7 @@ def _diagnose(
         return warning(_CHECK, f"{unproven}, since no running dockerd was found", remedy)
     remedy = config.restart or f"look for that in a file which podman reads after {config.path}"
     try:
-        said = _answer(config, handler)
+        used = _policy_used(config, handler)
     except _OtherRuntime:
         return error(_CHECK, f"{what} runs another runtime, so its containers are unjudged", remedy)
     except _UnknownHandler:
@@ -63,20 +61,21 @@ def _diagnose(
     except Failure as failure:
         return warning(_CHECK, f"{unproven}: {failure}", "mend that, and run this again")
     policy = policy_of(program)
-    if answer_under(policy) in said:
+    if used == policy:
         return ok(_CHECK, f"{what} has called ociwrap")
-    used = said.partition(REACHED)[2].partition(";")[0].strip()
-    return error(_CHECK, f"{what} calls ociwrap {used}, and not under {policy}", remedy)
+    return error(
+        _CHECK, f"{what} calls ociwrap under the policy {used}, and not under {policy}", remedy
+    )
 
 
-def _answer(config: docker.Config | podman.Config, handler: str | None) -> str:
-    """Return the engine's error if ociwrap's answer is in it. A Failure proves nothing."""
+def _policy_used(config: docker.Config | podman.Config, handler: str | None) -> str:
+    """Find ociwrap's answer in the engine's error. A Failure proves nothing."""
     if isinstance(config, docker.Config):
         said = _start_in_docker(config, handler)
     else:
         said = _start_in_podman(config, handler)
-    if REACHED in said:
-        return said
+    if answer := ANSWER.search(said):
+        return answer["policy"]
     if PROGRAM in said:  # a runtime has looked for the program
         raise _OtherRuntime
     raise Failure(shorten(said, 500) or "its runtime gave no error for an empty container")

@@ -8,7 +8,7 @@ from ociwrap.install.engines import PodEngine
 from ociwrap.install.proof import Proof, prove
 
 
-def check_calls(config: PodEngine, has_read_config: bool) -> Iterator[Diagnosis]:
+def check_pod_calls(config: PodEngine, has_read_config: bool) -> Iterator[Diagnosis]:
     unproven = f"it is unproven that {config.name} calls ociwrap"
     if not config.daemon:
         yield warning("called", f"{unproven}, since it is not running", config.restart)
