@@ -5,12 +5,14 @@ It is an annotation, so it needs no right that the agent lacks, and it outlasts 
 
 import json
 from dataclasses import asdict, dataclass
+from typing import Any, TypeVar
 
 from ociwrap.fleet.options import node_label
 
 VERSION = 1
 # On a Node, this annotation with the value "off" has its agents switch ociwrap off.
 SWITCH = "ociwrap/switch"
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True, order=True)
@@ -42,18 +44,44 @@ def annotation_of(handler: str) -> str:
     return f"{node_label(handler)}.report"
 
 
+def condition_type(handler: str) -> str:
+    return "OciwrapEnforcing" + ("" if handler == "ociwrap" else f"-{handler}")
+
+
 def read_report(text: str | None) -> NodeReport | None:
-    """Return None for one that is absent, damaged, or of another version."""
+    """Return None for one that is absent, damaged, or of another version.
+
+    A node can write anything there, so every value's type is checked.
+    """
     try:
         stored = json.loads(text or "")
-        if stored["version"] != VERSION:
+        if _checked(stored["version"], int) != VERSION:
             return None
         pods = stored["pods"]
-        if pods is not None:
-            pods = tuple(
-                PodFinding(pod["namespace"], pod["name"], pod["is_unjudged"], tuple(pod["rules"]))
-                for pod in pods
-            )
-        return NodeReport(stored["release"], stored["is_default"], stored["rejection"], pods)
-    except (ValueError, KeyError, TypeError):
+        return NodeReport(
+            _text_or_none(stored["release"]),
+            _checked(stored["is_default"], bool),
+            _text_or_none(stored["rejection"]),
+            None if pods is None else tuple(map(_read_pod, _checked(pods, list))),
+        )
+    except (ValueError, KeyError, TypeError, RecursionError):
         return None
+
+
+def _read_pod(pod: Any) -> PodFinding:
+    return PodFinding(
+        _checked(pod["namespace"], str),
+        _checked(pod["name"], str),
+        _checked(pod["is_unjudged"], bool),
+        tuple(_checked(rule, str) for rule in _checked(pod["rules"], list)),
+    )
+
+
+def _text_or_none(value: object) -> str | None:
+    return None if value is None else _checked(value, str)
+
+
+def _checked(value: object, kind: type[_Value]) -> _Value:
+    if not isinstance(value, kind):
+        raise TypeError(kind)
+    return value
