@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from integration.bench import calls, gpu_start, growth, manifests, node, tune
+from integration.bench import calls, gpu_start, growth, manifests, node, status, tune
 from integration.lab.components import Missing
 
 
@@ -17,6 +17,7 @@ def main(peer: Path | None) -> None:
         calls.compare(Path(work), peer)
         growth.compare(Path(work))
         manifests.compare(Path(work))
+        status.compare(Path(work))
     try:
         if peer:
             gpu_start.compare(peer)

@@ -34,6 +34,7 @@ static const char usage[] =
     "  tune                 change the limits of many\n"
     "  install, uninstall   for containerd, crio, docker or podman\n"
     "  doctor               check the node\n"
+    "  status               check the whole cluster, by the kubeconfig\n"
     "  audit                read the audit log\n"
     "  serve                keep Python warm, for quicker starts\n"
     "  completion           for bash or zsh\n"

@@ -101,6 +101,7 @@ static const struct verb verbs[] = {
     {"completion", OWN, no_flags, false},
     {"install", OWN, no_flags, false},
     {"uninstall", OWN, no_flags, false},
+    {"status", OWN, no_flags, false},
     {"gpu", OWN, no_flags, false},
     {"cdi", OWN, no_flags, false},
     {"policy", OWN, no_flags, false},

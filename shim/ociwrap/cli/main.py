@@ -10,8 +10,10 @@ from ociwrap.base.errors import Failure, complain, out_of_memory, place_and_caus
 
 COMMANDS = (
     *("spec", "policy", "gpu", "cdi", "inspect", "device", "tune"),
-    *("install", "uninstall", "doctor", "audit", "serve", "completion", "agent"),
+    *("install", "uninstall", "doctor", "status", "audit", "serve", "completion", "agent"),
 )
+# In the agent's pod every other command runs on the node. These ask the API server, as the pod.
+_STAY_IN_THE_POD = ("agent", "status")
 
 
 def load_command(name: str) -> ModuleType:
@@ -23,7 +25,7 @@ def run_command(arguments: list[str]) -> int:
     """Run a command and return its exit status. Flush its output, since the caller will not."""
     for number in (_signal.SIGPIPE, _signal.SIGINT):  # `| head` and Ctrl-C give no traceback
         _signal.signal(number, _signal.SIG_DFL)
-    if (program := variable("OCIWRAP_NODE_PROGRAM")) and arguments[0] != "agent":
+    if (program := variable("OCIWRAP_NODE_PROGRAM")) and arguments[0] not in _STAY_IN_THE_POD:
         from ociwrap.fleet.node import become
 
         return become(program, arguments)

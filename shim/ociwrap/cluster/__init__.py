@@ -1,0 +1,1 @@
+"""A whole cluster, as `ociwrap status` reads it from the API server."""
