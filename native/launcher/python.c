@@ -47,6 +47,18 @@ static char **clean_environment(const struct python_call *call, const char *laun
     return variables.items;
 }
 
+/* `status` runs the kubeconfig's credential plugin, which may need any of the user's variables. */
+static char **users_environment(const struct python_call *call, const char *launcher)
+{
+    struct strings variables = {0};
+    set(&variables, "OCIWRAP_LAUNCHER", launcher);
+    set(&variables, "OCIWRAP_POLICY", call->policy);
+    for (char **entry = environ; *entry; entry++)
+        if (!starts_with(*entry, "OCIWRAP_POLICY="))
+            append(&variables, *entry);
+    return variables.items;
+}
+
 /* Returns only on failure, with the cause. */
 static const char *exec_python(const struct python_call *call, char *const *arguments)
 {
@@ -62,7 +74,9 @@ static const char *exec_python(const struct python_call *call, char *const *argu
     struct strings argv = {0};
     append_all(&argv, (char *[]){(char *)interpreter, "-I", "-S", "-Xutf8", (char *)script, NULL});
     append_all(&argv, arguments);
-    execve(interpreter, argv.items, clean_environment(call, launcher));
+    bool is_status = equal(arguments[0], "status");
+    execve(interpreter, argv.items,
+           is_status ? users_environment(call, launcher) : clean_environment(call, launcher));
     return format("cannot run %s: %s", interpreter, strerror(errno));
 }
 

@@ -11,17 +11,13 @@ from lightkube.types import PatchType
 from ociwrap.base.errors import printable, shorten
 from ociwrap.base.types import Json
 from ociwrap.fleet import api
-from ociwrap.fleet.node_report import SWITCH, NodeReport, annotation_of, read_report
+from ociwrap.fleet.node_report import SWITCH, NodeReport, annotation_of, condition_type, read_report
 from ociwrap.fleet.options import Options, node_label
 from ociwrap.fleet.status import Status
 
 REPORT_SECONDS = 10  # how long anything waits for the API server
 _WATCH_SECONDS = 900
 _FIRST_REPORT_SECONDS = 5
-
-
-def condition_type(handler: str) -> str:
-    return "OciwrapEnforcing" + ("" if handler == "ociwrap" else f"-{handler}")
 
 
 def metadata_patch(node: Json, status: Status | None, options: Options) -> Json:
