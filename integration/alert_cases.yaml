@@ -28,6 +28,39 @@ tests:
               summary: The policy is not in force on bad
               description: The cause is in the node's OciwrapEnforcing condition.
 
+  - name: a node is unproven, bypassed or switched off
+    interval: 1m
+    input_series:
+      - {series: 'ociwrap_enforcing{node="good"}', values: 0x10}
+      - {series: 'ociwrap_status{node="good", status="off"}', values: 1x10}
+      - {series: 'ociwrap_status{node="a", status="unproven"}', values: 1x10}
+      - {series: 'ociwrap_status{node="b", status="bypassed"}', values: 1x10}
+      - {series: 'ociwrap_status{node="c", status="switched-off"}', values: 1x10}
+    promql_expr_test:
+      - expr: count by (alertname, node) (ALERTS{alertstate="firing"})
+        eval_time: 7m
+        exp_samples:
+          - {labels: '{alertname="OciwrapLapsed", node="a"}', value: 1}
+          - {labels: '{alertname="OciwrapLapsed", node="b"}', value: 1}
+          - {labels: '{alertname="OciwrapLapsed", node="c"}', value: 1}
+
+  - name: pods run that the policy would refuse
+    interval: 1m
+    input_series:
+      - {series: 'ociwrap_enforcing{node="good"}', values: 1x70}
+      - {series: 'ociwrap_pods_against_policy{node="good", reason="refused"}', values: 1x30 0x39}
+      - {series: 'ociwrap_pods_against_policy{node="good", reason="unjudged"}', values: 1x70}
+      - {series: 'ociwrap_enforcing{node="auditing"}', values: 0x70}
+      - {series: 'ociwrap_pods_against_policy{node="auditing", reason="refused"}', values: 2x70}
+      - {series: 'ociwrap_enforcing{node="bad"}', values: 1x70}
+      - {series: 'ociwrap_pods_against_policy{node="bad", reason="refused"}', values: 2x70}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 59m}
+      - expr: count by (alertname, node) (ALERTS{alertstate="firing"})
+        eval_time: 65m
+        exp_samples:
+          - {labels: '{alertname="OciwrapRefusedPodsRun", node="bad"}', value: 1}
+
   - name: a rollout stops
     interval: 1m
     input_series:

@@ -12,7 +12,8 @@ from prometheus_client import REGISTRY
 from integration.lab.components import HELMS, PROMETHEUS, need
 from integration.lab.fleet import CHART
 from ociwrap.cli import agent_command
-from ociwrap.fleet import metrics, options
+from ociwrap.fleet import metrics, options, turns
+from ociwrap.fleet.moved_prefix import GKE_PREFIX
 from ociwrap.fleet.store import Revision
 from ociwrap.install.containerd.search import _DISTRIBUTIONS
 from ociwrap.install.crio import USUAL_CONFIG
@@ -79,6 +80,27 @@ def test_the_chart_and_the_agent_agree_on_names(helm, handler):
     assert selector == {options.node_label(handler): "ready"}
 
 
+def test_every_handlers_agent_may_use_the_same_leases_and_no_other(helm):
+    rules = objects(helm(handler="nvidia"))["Role", "ociwrap-nvidia"]["rules"]
+    [names] = (rule["resourceNames"] for rule in rules if rule["resources"] == ["leases"])
+    assert names == [turns.CONTROL_PLANE_LEASE, *turns.WORKER_LEASES]
+
+
+@pytest.mark.parametrize(
+    ("flag", "values", "is_made"),
+    [
+        ("--namespace=own", {"distribution": "gke"}, True),
+        ("--namespace=own", {}, False),
+        ("--namespace=kube-system", {"distribution": "gke"}, False),
+        ("--namespace=default", {"distribution": "gke"}, False),
+        ("--namespace=own", {"distribution": "gke", "priorityClassName": "high"}, False),
+    ],
+)
+def test_a_quota_is_made_only_where_gke_needs_one(helm, flag, values, is_made):
+    found = objects(helm(flag, **values))
+    assert (("ResourceQuota", "ociwrap") in found) == is_made
+
+
 def test_a_rendered_chart_has_no_hook_and_is_the_same_each_time(helm):
     first = helm()
     assert "helm.sh/hook" not in first.stdout and objects(first) == objects(helm("--is-upgrade"))
@@ -120,7 +142,7 @@ def test_the_other_values(helm):
     }
     assert (pod["imagePullSecrets"], pod["tolerations"]) == ([{"name": "s"}], [])
     assert pod["containers"][0]["image"] == "example.com/ociwrap:20261226"
-    flags = {"--prefix=/home/kubernetes/ociwrap", "--metrics-by-namespace"}
+    flags = {f"--prefix={GKE_PREFIX}", "--metrics-by-namespace"}
     assert flags <= set(pod["containers"][0]["command"])
     assert {one["metadata"].get("namespace") for one in found.values()} == {"own", None}
     alerts = yaml.safe_load((CHART / "files/alerts.yaml").read_text())

@@ -20,6 +20,7 @@ from integration.rollout.common import (
     start,
     who,
 )
+from integration.rollout.turns import install_on_two_control_plane_nodes
 from release.archive import IMAGE
 from tests.support.programs import OCIWRAP
 
@@ -121,14 +122,14 @@ def test_uninstall_leaves_nothing_that_judges_or_says_so(fleet):
     kinds = (
         "daemonsets,jobs,serviceaccounts,clusterroles,validatingadmissionpolicies,runtimeclasses"
     )
-    assert "ociwrap" not in fleet.kubectl("get", kinds, "-A")
+    assert "ociwrap" not in fleet.kubectl("get", f"{kinds},roles,leases", "-A")
 
 
 def test_from_audit_mode_to_enforcing(fleet):
     first, second = fleet.nodes
     fleet.kubectl("taint", "node", first.name, "ociwrap/ociwrap:NoSchedule")  # as a new node is
     audited = USUAL | {"policy": 'mode = "audit"\n' + POLICY, "acceptRefusalsIn": []}
-    fleet.roll_out(**audited)
+    install_on_two_control_plane_nodes(fleet, audited)
     for node in fleet.nodes:
         said = fleet.await_status(node, "auditing")
         assert (said["ociwrap"], said["status"], "taints" in said) == ("ready", "False", False)

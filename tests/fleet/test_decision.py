@@ -17,6 +17,7 @@ from tests.support.situations import (
     ENGINE,
     FILES,
     HANDLER,
+    ITS_TURN,
     LOADED,
     NOW,
     POLICY,
@@ -180,7 +181,7 @@ def test_the_count_of_restarts_starts_anew_after_ten_steady_minutes(seconds_ago,
 def test_a_setting_gets_one_restart_each_time_that_it_is_lost():
     lost, memory, found = running(HANDLER["program"], uses_systemd=False), {}, []
     for engine in (lost, lost, ENGINE, lost, lost):
-        plan = plan_for(engine=engine, **memory)
+        plan = plan_for(engine=engine, turn=ITS_TURN, **memory)
         memory = {"restarted_for": plan.remembered.restarted_for}
         found.append(
             ("RestartEngine" in kinds(plan), plan.status.state, bool(plan.status.obstacle))
@@ -246,7 +247,7 @@ REMOVED = ConfigChange(removes=True)
         ({"program": Program(None, False)}, ["InstallProgram"], None),
         ({"engine": NoEngine("silent", 1)}, [], "no-engine"),
         ({}, ["WriteEngineConfig"], None),
-        (after({}, decision=decide_removal, failure="bad"), [], "restarting"),
+        (after({"turn": ITS_TURN}, decision=decide_removal, failure="bad"), [], "restarting"),
         ({"engine": replace(ENGINE, written=REMOVED)}, ["Remember", "RestartEngine"], "restarting"),
         ({"engine": replace(ENGINE, written=REMOVED), **JUST_RESTARTED}, [], "restarting"),
         ({"engine": STOCK_ENGINE}, ["WriteEngineConfig"], None),
@@ -254,7 +255,7 @@ REMOVED = ConfigChange(removes=True)
     ],
 )
 def test_uninstalling(situation, actions, state):
-    plan = plan_for(decide_removal, **situation)
+    plan = plan_for(decide_removal, **{"turn": ITS_TURN} | situation)
     assert (kinds(plan), plan.status and plan.status.state) == (actions, state)
 
 

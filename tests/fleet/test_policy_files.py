@@ -109,7 +109,10 @@ def test_a_stored_state_is_read_and_written_whole(tmp_path):
     assert found.revision == Revision({"policy.toml": b"version = 1\n", "a": b"\xff"}, True, 7)
     assert (found.restarts, found.hashes) == (2, ("2ab03e32ee1dc61c",))
     store.save(found)
-    assert json.loads(path.read_text()) == json.loads(sample) | {"history": []}
+    assert json.loads(path.read_text()) == json.loads(sample) | {
+        "history": [],
+        "was_default": False,
+    }
 
 
 def test_the_next_agent_remembers_all_that_is_about_the_node(tmp_path):

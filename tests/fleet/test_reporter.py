@@ -48,6 +48,12 @@ def test_a_node_is_patched_once(status, is_ready, taints, before):
     assert metadata_patch(node_with(*taints, **labels), status, OPTIONS) == {}
 
 
+@pytest.mark.parametrize("taints", [[THEIRS], [THEIRS, OURS]])
+def test_a_node_that_waits_for_its_first_restart_keeps_its_taints_as_they_are(taints):
+    waiting = Status("no-handler", "", adds_taint=False)
+    assert "spec" not in metadata_patch(node_with(*taints), waiting, OPTIONS)
+
+
 def test_a_condition_changes_only_with_the_status():
     status = Status("no-handler", "gone\x1b[2J")
     node = condition_patch({}, status, "ociwrap")

@@ -13,6 +13,7 @@ from ociwrap.fleet.observed import (
     Observed,
     Outcome,
     Program,
+    Turn,
 )
 from ociwrap.fleet.options import Options
 from ociwrap.fleet.store import Remembered, Revision
@@ -37,12 +38,14 @@ POLICY = {
     "runtime": "/bin/runc",
     "exempt": ["kube-*"],
 }
+ITS_TURN = Turn(is_worker=True, is_held=True)
 SEEN = Observed(
     time=NOW,
     config_map=ConfigMap(ACTIVE.files, ACTIVE.number, ACTIVE.digest),
     program=Program("ours", has_whole_copy=True),
     engine=ENGINE,
     policy=POLICY,
+    turn=Turn(is_worker=True),
     mark="/bin/runc",
 )
 REMEMBERED = Remembered(
@@ -52,6 +55,7 @@ REMEMBERED = Remembered(
     hashes=("h0", "h1"),
     since=NOW - 1000,
     has_registered=True,
+    was_default=True,
     has_installed=True,
     has_enforced=True,
     proven_since=NOW - 10,

@@ -51,6 +51,15 @@ groups:
         annotations:
           summary: Containers that were never judged run on {{ $labels.node }}
           description: The node's OciwrapEnforcing condition names their pods. Delete those.
+      - alert: OciwrapRefusedPodsRun
+        # In audit mode such pods are expected.
+        expr: ociwrap_pods_against_policy{reason="refused"} > 0 and ignoring (reason) ociwrap_enforcing == 1
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: Pods that the policy would refuse run on {{ $labels.node }}
+          description: They will not start again. The command ociwrap status names them; delete them, or give them rules.
       - alert: OciwrapKeepsRepairing
         expr: increase(ociwrap_repairs_total[1h]) > 3
         labels:

@@ -18,8 +18,9 @@ name: {{ include "ociwrap.name" . }}
 namespace: {{ include "ociwrap.namespace" . | quote }}
 {{- end }}
 
+{{/* Container-Optimized OS runs programs from few directories. fleet/moved_prefix.py has this one too. */}}
 {{- define "ociwrap.prefix" -}}
-{{ .Values.prefix | trimSuffix "/" | default (eq .Values.distribution "gke" | ternary "/home/kubernetes/ociwrap" "/opt/ociwrap") }}
+{{ .Values.prefix | trimSuffix "/" | default (eq .Values.distribution "gke" | ternary "/home/kubernetes/bin/ociwrap" "/opt/ociwrap") }}
 {{- end }}
 
 {{/* Each handler gets a port of its own, since their agents share the node's network. */}}

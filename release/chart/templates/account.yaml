@@ -21,6 +21,30 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ include "ociwrap.namespace" . | quote }}}
 ---
+# For taking turns at restarting engines. fleet/turns.py has the same names.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "ociwrap.metadata" . | nindent 2 }}
+rules:
+  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [{{ $name }}], verbs: [get]}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update, delete]
+    resourceNames:
+      - ociwrap-restart-control-plane
+      {{- range until 100 }}
+      - ociwrap-restart-workers-{{ . }}
+      {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "ociwrap.metadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ include "ociwrap.namespace" . | quote }}}
+---
 # RBAC cannot say "its own Node", but a pod's token names the node that it runs on.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

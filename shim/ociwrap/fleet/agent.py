@@ -10,6 +10,8 @@ from lightkube import Client
 from ociwrap.base.errors import complain
 from ociwrap.fleet import metrics, readiness
 from ociwrap.fleet.decision.decide import decide
+from ociwrap.fleet.decision.turn import ending_turns
+from ociwrap.fleet.moved_prefix import link_to_earlier_prefix
 from ociwrap.fleet.observer import Observer
 from ociwrap.fleet.reconciler import Reconciler
 from ociwrap.fleet.relay import Relay
@@ -17,20 +19,24 @@ from ociwrap.fleet.reporter import REPORT_SECONDS, Reporter
 from ociwrap.fleet.serving import keep_serving
 from ociwrap.fleet.status import Status
 from ociwrap.fleet.store import Store
+from ociwrap.fleet.turns import Turns
 from ociwrap.fleet.wanted import Wanted
 
 
 class Agent:
     def __init__(self, wanted: Wanted, client: Client, node_name: str, names_namespaces: bool):
+        link_to_earlier_prefix(wanted.options.prefix)  # before anything below it is read
         self._wanted, self._client = wanted, client
         self._reporter = Reporter(client, node_name, wanted.options)
+        self._turns = Turns(wanted, client, node_name, self._reporter.own_node)
         self._relay = Relay(wanted.options, node_name, names_namespaces)
         self._status: Status | None = None
 
     def run(self) -> NoReturn:
         wanted, options = self._wanted, self._wanted.options
-        observer = Observer(wanted, self._reporter.is_asked_off)
-        reconciler = Reconciler(wanted, observer, Store(options.own_directory), decide)
+        observer = Observer(wanted, self._turns.seen, self._reporter.is_asked_off)
+        store = Store(options.own_directory)
+        reconciler = Reconciler(wanted, observer, store, ending_turns(decide, _has_recovered))
         self._reporter.start()
         self._relay.start(self._client)
         signal.signal(signal.SIGTERM, self._take_leave)
@@ -45,6 +51,7 @@ class Agent:
             if status:
                 self._publish(status)
                 metrics.CHECKED.set_to_current_time()
+            self._turns.follow(store.remembered.turn_step)
             if self._status:  # metrics from before the first status would be untrue
                 server.keep()
                 readiness.set_obstacle(self._status.obstacle or self._reporter.obstacle())
@@ -72,3 +79,8 @@ class Agent:
             message = f"the agent has stopped; it last said {last.state}"
             self._reporter.report(Status("no-agent", message, last.policy_hash), REPORT_SECONDS)
         os._exit(0)
+
+
+def _has_recovered(status: Status) -> bool:
+    """A pod that went round ociwrap says nothing against the next node's restart."""
+    return status.takes_pods or status.state == "bypassed"

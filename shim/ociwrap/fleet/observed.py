@@ -54,6 +54,20 @@ class NoEngine:
 
 
 @dataclass(frozen=True)
+class Turn:
+    """Where the node stands in taking turns with others at restarting its engine."""
+
+    is_worker: bool = False  # its Node has been seen, and is not of the control plane
+    has_just_joined: bool = False  # a cluster that had the chart; not known until it has asked
+    is_held: bool = False  # by this agent
+    lease: str | None = None
+    holder: str | None = None
+    holder_seconds: float = 0  # for how long this agent has seen that holder
+    failure: str | None = None  # why the API server cannot be asked
+    failing_seconds: float = 0
+
+
+@dataclass(frozen=True)
 class Refusals:
     """The running containers that a policy refuses, each with the rule ids."""
 
@@ -111,6 +125,7 @@ class Observed:
     program: Program
     engine: Engine | NoEngine
     policy: PolicyFacts  # of the active revision; empty if there is none, or its files have drifted
+    turn: Turn = Turn()
     policy_failure: str | None = None  # why the program could not be asked for that
     drifted: list[str] = field(default_factory=list)  # names of the active revision's files
     unclaimed_policy: bytes | None = None  # what the node has, while there is no active revision

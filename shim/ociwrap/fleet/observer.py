@@ -28,6 +28,7 @@ from ociwrap.fleet.observed import (
     Outcome,
     Program,
     Trial,
+    Turn,
 )
 from ociwrap.fleet.program_copy import Original
 from ociwrap.fleet.store import Remembered, Revision, Store
@@ -44,9 +45,12 @@ _PROGRAM_SECONDS = 120
 
 class Observer:
     def __init__(
-        self, wanted: Wanted, is_asked_off: Callable[[], bool | None] = lambda: None
+        self,
+        wanted: Wanted,
+        turn: Callable[[], Turn] = Turn,
+        is_asked_off: Callable[[], bool | None] = lambda: None,
     ) -> None:
-        self._is_asked_off = is_asked_off
+        self._turn, self._is_asked_off = turn, is_asked_off
         self._wanted, self._options, self._timers = wanted, wanted.options, wanted.timers
         self._original = Original(own_release()[0])
         self._engine = EngineObserver(wanted)
@@ -93,6 +97,7 @@ class Observer:
             program=self._program(kept.remembered),
             engine=engine,
             policy=policy,
+            turn=self._turn(),
             policy_failure=policy_failure,
             drifted=drifted,
             unclaimed_policy=None if active else self._read_policy(),

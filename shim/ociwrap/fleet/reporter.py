@@ -45,7 +45,8 @@ def metadata_patch(node: Json, status: Status | None, options: Options) -> Json:
     if options.taint and status and not status.takes_pods:
         # The one that the kubelet has registered with is as good as ours.
         own = [taint for taint in taints if taint["key"] == options.taint]
-        others += own or [{"key": options.taint, "effect": "NoSchedule"}]
+        if own or status.adds_taint:
+            others += own or [{"key": options.taint, "effect": "NoSchedule"}]
     if len(others) != len(taints):
         # A list is replaced whole, so this must fail if someone else has changed it.
         patch["metadata"] = changes | {"resourceVersion": metadata["resourceVersion"]}
@@ -107,6 +108,10 @@ class Reporter:
                 self._wanted, self._is_due = [status], True
                 self._change.notify_all()
             self._change.wait_for(lambda: self._written == [status], seconds)
+
+    def own_node(self) -> Json:
+        """Give the Node as it was last seen. It is empty before that."""
+        return self._node
 
     def obstacle(self) -> str | None:
         """An agent is not ready until its Node has had a status from it."""

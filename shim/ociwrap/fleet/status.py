@@ -20,6 +20,7 @@ class Status:
     message: str
     policy_hash: str | None = None
     keeps_class: bool = False  # pods of the RuntimeClass may be here, though the node has lapsed
+    adds_taint: bool = True  # otherwise a node that has lapsed only keeps one that it has
     rejection: str | None = None  # why the node does not take what the chart offers
     obstacle: str | None = None  # why the agent's pod is not ready, which holds a rollout up
     unjudged: int | None = None  # running containers that missed the policy, if they were counted

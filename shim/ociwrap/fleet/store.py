@@ -6,6 +6,7 @@ import json
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from ociwrap.base import files
 from ociwrap.base.errors import complain
@@ -15,6 +16,7 @@ from ociwrap.fleet.options import POLICY
 VERSION = 1
 NAME = "state.json"
 RENDERED = 1
+TurnStep = Literal["ask", "keep", "end"]
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,15 @@ class Remembered:
     hashes: tuple[str, ...] = ()  # of every policy that was in force
     since: float = field(default_factory=time.time)  # when the list of hashes began
     has_registered: bool = False  # the running engine has had the handler, under any agent
+    was_default: bool = False  # it was the default too, when all was last well
     gives_up_default: bool = False  # the engine is still to get its own default back
     restarts: int = 0  # of the engine, since it last stayed as it should be
     restarted: float = 0.0
 
     # The rest is not stored, so each agent starts without it.
     has_enforced: bool = False  # it has had it under this agent, so a change is a repair
+    turn_step: TurnStep = "keep"  # what to do about the node's turn at restarting its engine
+    well_since: float | None = None  # the node has been as it should be, while it has the turn
     has_installed: bool = False  # this agent's release has been the node's program
     proven_since: float | None = None  # the engine has been known to call ociwrap ever since
     restarted_for: object = None  # the settings that the last restart was to load
@@ -54,6 +59,7 @@ class Remembered:
 _STORED = (
     *("release", "history", "hashes", "since"),
     *("has_registered", "gives_up_default", "restarts", "restarted"),
+    "was_default",
 )
 
 
@@ -62,6 +68,7 @@ def read_state(path: str) -> Remembered:
     blank = Remembered()
     try:
         stored = {"history": []} | json.loads(files.read_private(str(node.path(path))))
+        stored.setdefault("was_default", False)
         if stored["version"] != VERSION:
             raise ValueError(f"it is of version {stored['version']}")
         members = {name: type(getattr(blank, name))(stored[name]) for name in _STORED}

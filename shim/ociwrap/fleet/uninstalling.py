@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NoReturn
 
 import httpx2
-from lightkube import Client
+from lightkube import ApiError, Client
 from lightkube.resources.apps_v1 import DaemonSet
 from lightkube.resources.core_v1 import Pod
 from lightkube.types import PatchType
@@ -17,11 +17,15 @@ from ociwrap.base.errors import Failure, complain, summarise
 from ociwrap.base.types import Json
 from ociwrap.fleet import api, node, readiness
 from ociwrap.fleet.decision.decide import decide_removal
+from ociwrap.fleet.decision.turn import ending_turns
+from ociwrap.fleet.moved_prefix import link_to_earlier_prefix
 from ociwrap.fleet.observer import Observer
 from ociwrap.fleet.options import object_name
 from ociwrap.fleet.reconciler import Reconciler
 from ociwrap.fleet.reporter import REPORT_SECONDS, Reporter
+from ociwrap.fleet.status import Status
 from ociwrap.fleet.store import Store
+from ociwrap.fleet.turns import Turns
 from ociwrap.fleet.wanted import Wanted
 
 _FLAG = "--uninstall"
@@ -33,16 +37,22 @@ def uninstall(wanted: Wanted, client: Client, node_name: str) -> NoReturn:
     """Take the status and the handler away. Keep the files, which running containers call."""
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # or its pod would end in Error
     options, pause = wanted.options, wanted.timers.between_rounds
+    link_to_earlier_prefix(options.prefix)
     reporter = Reporter(client, node_name, options)
     reporter.start()
     reporter.report(None, REPORT_SECONDS)
     store = Store(options.own_directory)
     store.save(replace(store.remembered, restarts=0))
-    reconciler, last = Reconciler(wanted, Observer(wanted), store, decide_removal), None
+    turns = Turns(wanted, client, node_name, reporter.own_node)
+    decision = ending_turns(decide_removal, _is_removed)
+    reconciler, last = Reconciler(wanted, Observer(wanted, turns.seen), store, decision), None
     while True:
         status = reconciler.reconcile(announce=lambda _: None)
-        if status and status.state == "no-handler":
-            break
+        turns.follow(store.remembered.turn_step)
+        if status and _is_removed(status):
+            if not turns.may_hold:
+                break
+            status = Status("restarting", "the handler is gone; ending this node's turn")
         if status and status != last:
             complain(status.message)
         last = status or last
@@ -55,9 +65,13 @@ def uninstall(wanted: Wanted, client: Client, node_name: str) -> NoReturn:
         time.sleep(pause)
 
 
+def _is_removed(status: Status) -> bool:
+    return status.state == "no-handler"
+
+
 def retire(handler: str) -> None:
     """Run by `helm uninstall`, before it deletes the DaemonSet."""
-    client, name, last = api.connect(), object_name(handler), None
+    client, name = api.connect(), object_name(handler)
     patch = [
         {"op": "add", "path": "/spec/template/spec/containers/0/command/-", "value": _FLAG},
         {"op": "add", "path": "/spec/updateStrategy/rollingUpdate/maxUnavailable", "value": "10%"},
@@ -70,14 +84,31 @@ def retire(handler: str) -> None:
             return
         if _FLAG not in daemon_set["spec"]["template"]["spec"]["containers"][0]["command"]:
             client.patch(DaemonSet, name, patch, patch_type=PatchType.JSON)
-        while not _has_rolled_out(client.get(DaemonSet, name).to_dict()):
-            pods = client.list(Pod, labels={"app.kubernetes.io/name": name})
-            if (progress := _describe([pod.to_dict() for pod in pods])) != last:
-                complain(progress)
-            last = progress
-            time.sleep(_PAUSE_SECONDS)
+        await_rollout(client, name)
     except httpx2.HTTPError as error:
         raise Failure(f"cannot have the DaemonSet {name} uninstall: {error}; try again") from None
+
+
+def await_rollout(client: Client, name: str) -> None:
+    last = None
+    while progress := _progress(client, name):
+        if progress != last:
+            complain(progress)
+        last = progress
+        time.sleep(_PAUSE_SECONDS)
+
+
+def _progress(client: Client, name: str) -> str | None:
+    """Return None once all are done. Each control-plane node may take the API server with it."""
+    try:
+        if _has_rolled_out(client.get(DaemonSet, name).to_dict()):
+            return None
+        pods = client.list(Pod, labels={"app.kubernetes.io/name": name})
+        return _describe([pod.to_dict() for pod in pods])
+    except httpx2.HTTPError as error:
+        if isinstance(error, ApiError) and not error.response.is_server_error:
+            raise
+        return f"waiting for the API server: {error}"
 
 
 def _has_rolled_out(daemon_set: Json) -> bool:

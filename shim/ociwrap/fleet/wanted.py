@@ -17,6 +17,10 @@ class Timers:
     after_failed_survey: float = 120  # of the running containers under the active policy
     refresh: float = 600  # of all else, since a new drop-in changes no file that is watched
     steady: float = 600  # with no restart of the engine, after which their count starts anew
+    rejoin: float = 30  # for a control-plane node, between its engine's answer and the next turn
+    overdue: float = 120  # after which those that wait for a turn say how to go on
+    abandoned_by_worker: float = 600  # after which a turn that is not renewed is taken over
+    abandoned_by_control_plane: float = 3600  # longer, since one more restart may cost the quorum
     before_restart: tuple[float, ...] = (0, 10, 30, 90, 300, 900, 3600)
 
     def scaled(self, factor: float) -> "Timers":

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ociwrap.fleet.actions import Remember, RestartEngine, WriteEngineConfig
+from ociwrap.fleet.decision import turn
 from ociwrap.fleet.decision.evidence import hold_to_evidence
 from ociwrap.fleet.decision.plan import Plan, Situation
 from ociwrap.fleet.observed import SILENCE_SECONDS, ConfigChange, Engine, NoEngine
@@ -39,15 +40,24 @@ def keep_handler(now: Situation, engine: Engine, if_running: Status) -> Plan:
         owns_name=remembered.has_registered,
     )
 
-    # First the files. If they cannot be put right, a restart might leave the engine down.
+    # The files come first. If they cannot be put right, a restart might leave the engine down.
     writing = WriteEngineConfig(change, engine.loaded, is_repair=remembered.has_enforced)
     write_failure = None
     if engine.written != change:  # as after any change to the files, or to what is loaded
         write_failure = now.failure_of(writing, now.wanted.timers.retry)
         if not write_failure:
+            if waiting := turn.wait_to_add(now, engine, _lapse(now, engine, is_default)):
+                return waiting
             return now.remembering(gives_up_default=False).do(writing)
 
-    # Then the running engine: what it says that it has, and what it does.
+    return _keep_running(now, engine, is_default, if_running, write_failure)
+
+
+def _keep_running(
+    now: Situation, engine: Engine, is_default: bool, if_running: Status, write_failure: str | None
+) -> Plan:
+    """Go first by what the running engine says that it has, and then by what it does."""
+    remembered = now.remembered
     lapse = _lapse(now, engine, is_default)
     if not lapse and if_running.is_in_force:
         checked = hold_to_evidence(now, engine, if_running)
@@ -62,7 +72,9 @@ def keep_handler(now: Situation, engine: Engine, if_running: Status) -> Plan:
             return now.say(lapse.state, f"{lapse.message}; {hindrance}")
         # The kubelet may restart with the engine, and then fails each pod whose label is gone.
         restarting = Status("restarting", lapse.message, keeps_class=remembered.has_registered)
-        return _restart(now, engine, restarting.adding("restarting it"))
+        meanwhile = turn.until_restart(now, lapse)
+        is_planned = turn.is_planned_lapse(now, lapse)
+        return _restart(now, engine, restarting.adding("restarting it"), meanwhile, is_planned)
 
     # It may have the handler, but with other settings. For those, one restart is all that is tried.
     name = now.wanted.options.handler
@@ -73,9 +85,11 @@ def keep_handler(now: Situation, engine: Engine, if_running: Status) -> Plan:
         pause = _back_off(now)
         delay = f"{engine.files['name']} has yet to read its config: {pause or 'restarting it'}"
         status = replace(if_running.adding(delay), obstacle=if_running.obstacle or delay)
-        return Plan(now.remembered, status=status) if pause else _restart(now, engine, status)
+        if pause:
+            return Plan(now.remembered, status=status)
+        return _restart(now, engine, status, is_planned=True)
 
-    now = now.remembering(has_registered=True, has_enforced=True)
+    now = now.remembering(has_registered=True, has_enforced=True, was_default=is_default)
     if now.seen.time > remembered.restarted + now.wanted.timers.steady:
         now = now.remembering(restarts=0)
     return Plan(now.remembered, status=if_running.adding(write_failure))
@@ -85,12 +99,14 @@ def remove_handler(now: Situation, engine: Engine) -> Plan:
     """The status is `no-handler` once that is done, and until then `restarting`."""
     writing = WriteEngineConfig(ConfigChange(removes=True), engine.loaded)
     if engine.written != writing.change:
+        if waiting := turn.wait_to_remove(now, engine):
+            return waiting
         return now.do_or_say(writing, "restarting", now.wanted.timers.retry)
     if not has_handler(now, engine):
         return now.say("no-handler", "uninstalled")
     if pause := _back_off(now):
         return now.say("restarting", pause)
-    return _restart(now, engine, Status("restarting", "restarting the engine"))
+    return _restart(now, engine, Status("restarting", "restarting the engine"), is_planned=True)
 
 
 def has_handler(now: Situation, engine: Engine) -> bool:
@@ -148,7 +164,16 @@ def _back_off(now: Situation) -> str | None:
     return f"{cause}, so the next restart is at {when}"
 
 
-def _restart(now: Situation, engine: Engine, status: Status) -> Plan:
+def _restart(
+    now: Situation,
+    engine: Engine,
+    status: Status,
+    meanwhile: Status | None = None,
+    is_planned: bool = False,
+) -> Plan:
+    """`meanwhile` is the status while the node waits for its turn, if that is another."""
+    if waiting := turn.wait_for_turn(now, meanwhile or status, is_planned):
+        return waiting
     counted = now.remembering(restarts=now.remembered.restarts + 1, restarted=now.seen.time)
     # It is counted first, since the restart may take the agent's pod with it.
     actions = Remember(counted.remembered), RestartEngine(engine.files["restart"])
