@@ -3,6 +3,10 @@
 import json
 import time
 
+import pytest
+
+from tests.support.programs import OCIWRAP
+
 CA = "\ufeffnot a real certificate\r\n"
 POLICY = """\
 exempt-namespaces = []
@@ -58,3 +62,31 @@ def events(pod, *reasons):
 
 def hashes(fleet):
     return [fleet.said_of(node).get("ociwrap.policy") for node in fleet.nodes]
+
+
+def overview(fleet, *flags):
+    """Run `ociwrap status`, as from a workstation."""
+    command = f"KUBECONFIG={fleet.kubeconfig}", OCIWRAP, "status", "--format=json", *flags
+    result = fleet.lab.run("env", *command)
+    found = json.loads(result.stdout or pytest.fail(result.stderr))
+    assert (result.returncode, result.stderr) == (0 if found["all_enforce"] else 1, "")
+    return found
+
+
+def names(workloads):
+    return [f"{one['kind']} {one['namespace']}/{one['name']}" for one in workloads]
+
+
+def await_overview(fleet, statuses, unjudged=(), refused=()):
+    """Each node has its status, or else the doubt about it. Agents take a moment to get ready."""
+    wanted = list(statuses), list(unjudged), list(refused), set(statuses) == {"enforcing"}
+
+    def attempt():
+        found = overview(fleet)
+        nodes = sorted(found["nodes"], key=lambda node: node["name"])
+        states = [node["doubt"] or node["status"] for node in nodes]
+        seen = states, names(found["unjudged"]), names(found["refused"]), found["all_enforce"]
+        print("ociwrap status:", seen)
+        return found if seen == wanted else None
+
+    return fleet.lab.wait_for(f"ociwrap status to say {wanted}", attempt)

@@ -14,8 +14,11 @@ from integration.rollout.common import (
     FUSE,
     POLICY,
     USUAL,
+    await_overview,
     events,
     hashes,
+    names,
+    overview,
     remove,
     start,
     who,
@@ -123,6 +126,8 @@ def test_uninstall_leaves_nothing_that_judges_or_says_so(fleet):
         "daemonsets,jobs,serviceaccounts,clusterroles,validatingadmissionpolicies,runtimeclasses"
     )
     assert "ociwrap" not in fleet.kubectl("get", f"{kinds},roles,leases", "-A")
+    assert "ociwrap" not in fleet.kubectl("get", "nodes", "-o", "jsonpath={..annotations}")
+    await_overview(fleet, ["no agent"] * 2)
 
 
 def test_from_audit_mode_to_enforcing(fleet):
@@ -138,6 +143,13 @@ def test_from_audit_mode_to_enforcing(fleet):
     told = events(profiler, "WouldBeRefused")["WouldBeRefused"]
     assert "the pod: " in told and "(to allow: gates.host-pid = true)" in told
     assert "/dev/fuse" in events(mounter, "WouldBeChanged")["WouldBeChanged"]
+
+    nodes = await_overview(fleet, ["auditing"] * 2, refused=["Pod debug-a/profiler"])["nodes"]
+    assert [node["policy"] for node in nodes] == hashes(fleet)
+    assert all(node["release"].startswith(f"{version_on(first)}-") for node in nodes)
+    (next_policy := fleet.lab.work / "next.toml").write_text(POLICY)
+    stopping = overview(fleet, "--policy", next_policy)["new_policy"]["refused"]
+    assert names(stopping) == ["Pod debug-a/profiler"]
 
     logs = fleet.kubectl("logs", *AGENTS, "--tail=-1", "--prefix")
 
@@ -158,13 +170,20 @@ def test_from_audit_mode_to_enforcing(fleet):
     enforced = audited | {"policy": POLICY + rules}
     fleet.upgrade(**enforced)
     fleet.await_status(first, "auditing", "would refuse running pods: debug-a/profiler (gates.host")
+    [rejection] = [node["rejection"] for node in overview(fleet)["nodes"] if node["rejection"]]
+    assert "debug-a/profiler" in rejection
     fleet.roll_out(**enforced | {"acceptRefusalsIn": ["debug-*"]})
+    # The finding has outlived two of its node's agents, and all three places count it.
+    await_overview(fleet, ["enforcing"] * 2, refused=["Pod debug-a/profiler"])
+    fleet.await_status(first, "enforcing", "would refuse: 1 (debug-a/profiler)")
+    assert first.metrics()['ociwrap_pods_against_policy{reason="refused"}'] == 1
     assert [fleet.await_status(node, "enforcing")["status"] for node in fleet.nodes] == ["True"] * 2
     assert start(fleet, first, "again", **FUSE).exec("probe open rw /dev/fuse") == "ok\n"
     refused = start(fleet, second, "refused", "debug-a", hostPID=True)
     assert "[gates.host-pid]" in refused.warning_event()
     fleet.kubectl("delete", "pods", "--all", "-n", "team")
     remove(profiler, refused)
+    await_overview(fleet, ["enforcing"] * 2)
 
 
 def test_a_bad_policy_stops_at_the_first_node_and_is_rolled_back(enforcing):
