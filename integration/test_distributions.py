@@ -1,5 +1,6 @@
 """Each distribution's layout, with a real containerd. The distributions themselves are not run.
 
+test_containerd_reading.py starts sandboxes in Kubespray's and AKS's.
 Where one would write containerd's config anew, the test does so from the same sources.
 """
 
@@ -16,11 +17,11 @@ from integration.lab.components import CONTAINERDS, RUNTIMES
 from integration.lab.containerd import Containerd
 from integration.lab.lab import open_lab
 from integration.lab.node import CONFIG, V2, V3, default, handler
+from integration.lab.sandboxes import OPT
 from ociwrap.install.dumps import merged
 from tests.support.programs import PROJECT, copy_installation
 from tests.support.wrapper import refusal
 
-OPT = 'plugins."io.containerd.internal.v1.opt".path = "/run/opt"\n'  # not the machine's /opt
 BASE = '{{ template "base" . }}'
 
 
@@ -150,7 +151,15 @@ def test_k0s(node):
     start()
     before, report = node.section(), node.change("install", "--default")
     assert report["restart"] == "systemctl restart k0sworker"
-    assert report["notes"] == [f"k0s writes {cri}; it is changed to match"] * merges_itself
+    assert "version" not in tomllib.loads(node.read(drop_in))  # k0s 1.36 takes none, or 3
+    assert (V2 in node.read(drop_in)) == merges_itself
+    if merges_itself:
+        changed, step = report["notes"]
+        assert changed == f"k0s writes {cri}; it is changed to match"
+        assert step.startswith(f"k0s 1.36 and later do not start with {drop_in}")
+        assert step in node.faults("engine")
+    else:
+        assert report["notes"] == [] and "will not last" not in node.faults("engine")
     start()
     assert (node.options()[0], node.section()["default_runtime_name"]) == (
         str(node.program),
@@ -168,10 +177,12 @@ def test_microk8s(node):
     node.config, template = f"{arguments}/containerd.toml", f"{arguments}/containerd-template.toml"
     original = "version = 2\n" + default(V2, "${RUNTIME}")
     original += handler(V2).replace("io.containerd.runc.v2", "${RUNTIME_TYPE}")
+    original += 'root = "${SNAP_DATA}/runc"\nBinaryName = "${SNAP_DATA}/bin/runc"\n'
     node.write(template, original)
 
-    def start():
+    def start(revision=1):
         text = node.read(template).replace("${RUNTIME}", "runc")
+        text = text.replace("${SNAP_DATA}", f"/var/snap/microk8s/{revision}")
         node.write(node.config, text.replace("${RUNTIME_TYPE}", "io.containerd.runc.v2"))
 
     start()
@@ -185,6 +196,13 @@ def test_microk8s(node):
     assert node.options() == (str(node.program), True)
     assert node.section()["default_runtime_name"] == "ociwrap"
     assert not node.change("install", "--default", *flags)["changed"]
+    start(revision=2)
+    assert node.section()["runtimes"]["ociwrap"]["options"]["Root"] == "/var/snap/microk8s/2/runc"
+    assert node.read(template).count("${RUNTIME_TYPE}") == 2
+    start()
+    node.change("uninstall", *flags)
+    assert node.files(str(arguments)) == files
+    node.change("install", "--replace", *flags)
     node.change("uninstall", *flags)
     assert node.files(str(arguments)) == files
 
@@ -245,6 +263,42 @@ def test_on_gke_nothing_lasts(node):
     [note] = node.change("install")["notes"]
     assert note.startswith("this will not last: GKE writes") and "Helm chart" in note
     assert "will not last: GKE writes" in node.faults("engine")
+
+
+def make_read_only(node, directory):
+    node.lab.output("mount", "--bind", directory, directory)
+    node.lab.output("mount", "-o", "remount,bind,ro", directory)
+
+
+@pytest.mark.parametrize("node", ["1.7", "2"], indirect=True)
+def test_a_config_in_the_image_of_the_system_as_on_flatcar(node):
+    node.write(shipped := "/run/usr/config.toml", "version = 2\n" + handler(V2))
+    make_read_only(node, "/run/usr")
+    message = refusal(node.call("install", "--config", shipped), 2)
+    assert f"Read-only file system; copy {shipped} to {CONFIG}, start containerd with" in message
+    node.link(CONFIG, shipped)
+    assert f"replace the link {CONFIG} with a copy" in refusal(node.call("install"), 2)
+    node.lab.output("cp", "--remove-destination", shipped, CONFIG)
+    node.change("install")
+    assert node.options() == (str(node.program), True)
+
+
+def test_a_config_that_is_made_from_a_machine_config_as_on_talos(node):
+    part, theirs = "/etc/containerd/parts/cri.toml", "version = 3\n" + handler(V3)
+    node.write(CONFIG, f'version = 3\nimports = ["{part}"]\n')
+    node.write(part, theirs)
+    make_read_only(node, "/etc/containerd")
+    assert "see the change with --dry-run" in refusal(node.call("install", "--default"), 2)
+
+    shown = node.call("install", "--default", "--dry-run").stdout
+    lines = shown.partition("zz-ociwrap.toml")[2].partition("  write ")[0].splitlines()
+    added = "".join(f"{line[3:]}\n" for line in lines if line.startswith("  +"))
+    node.lab.output("umount", "/etc/containerd")
+    node.write(part, tomlkit.dumps(merged(tomllib.loads(theirs), tomllib.loads(added))))
+    make_read_only(node, "/etc/containerd")
+    assert node.options() == (str(node.program), True)
+    assert not node.change("install", "--default")["changed"]
+    assert "containerd" not in node.faults("engine")
 
 
 def test_a_config_that_says_it_is_generated(node):

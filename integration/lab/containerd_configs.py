@@ -2,7 +2,9 @@
 
 import pytest
 
-from integration.lab.node import V2
+from integration.lab.containerd import PAUSE_IMAGE
+from integration.lab.node import V2, V3
+from integration.lab.sandboxes import FOR_THE_LAB, OPT, THEIRS
 
 DIRECTORY = "/etc/containerd"
 DROP_IN, NVIDIAS = f"{DIRECTORY}/conf.d/zz-ociwrap.toml", f"{DIRECTORY}/conf.d/99-nvidia.toml"
@@ -40,6 +42,39 @@ config_path = "/a"
 SystemdCgroup = true
 """
 RUNC = "{ runtime_type = 'io.containerd.runc.v2', options = { SystemdCgroup = true } }"
+# As Kubespray 2.24 to 2.27 lay it out: the options start with a small letter.
+KUBESPRAY = f"""\
+version = 2
+{OPT}[grpc]
+max_send_message_size = 8388608
+[plugins.{V2}]
+sandbox_image = "{PAUSE_IMAGE}"
+{FOR_THE_LAB}[plugins.{V2}.containerd]
+default_runtime_name = "runc"
+[plugins.{V2}.containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+runtime_engine = ""
+[plugins.{V2}.containerd.runtimes.runc.options]
+systemdCgroup = true
+binaryName = "{THEIRS}"  # from the role
+"""
+# As AKS lays it out for containerd 2: version 2, with the tables of version 3.
+AKS = f"""\
+version = 2
+{OPT}[plugins."io.containerd.cri.v1.images".pinned_images]
+sandbox = "{PAUSE_IMAGE}"
+[plugins.{V3}]
+{FOR_THE_LAB}[plugins.{V3}.containerd]
+default_runtime_name = "runc"
+[plugins.{V3}.containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+options = {{ BinaryName = "{THEIRS}", SystemdCgroup = true }}
+[plugins.{V3}.containerd.runtimes.untrusted]
+runtime_type = "io.containerd.runc.v2"
+options = {{ BinaryName = "{THEIRS}" }}
+[metrics]
+address = "127.0.0.1:10257"
+"""
 CONFIGS = {
     "stock": STOCK.format(version=2, plugin=V2),
     "CRLF": STOCK.format(version=2, plugin=V2).replace("\n", "\r\n"),

@@ -1,6 +1,7 @@
 """Changes to the machine's files, gathered first so that a dry run can show them."""
 
 import difflib
+import errno
 import os
 import re
 from collections.abc import Callable
@@ -28,6 +29,13 @@ def read_text(path: Path) -> str | None:
         raise Failure(f"{path} is not valid UTF-8; save it as UTF-8") from None
 
 
+def is_read_only(path: Path) -> bool:
+    """Say whether a file is on a read-only filesystem, or would be if it were made."""
+    path = path.resolve()
+    existing = next(one for one in (path, *path.parents) if one.exists())
+    return bool(os.statvfs(existing).f_flag & os.ST_RDONLY)
+
+
 def backup_of(path: Path) -> Path:
     return path.with_name(path.name + _BACKUP)
 
@@ -41,6 +49,7 @@ class Changes:
     rehearse: Callable[[], None] = lambda: None
     verify: Callable[[], None] = lambda: None
     engine: str = ""  # the one that they ask, as messages name it
+    if_read_only: str | None = None  # the remedy if a file is on a read-only filesystem
 
     def __bool__(self) -> bool:
         return bool(self.texts or self.links)
@@ -105,9 +114,14 @@ class Changes:
                 for path, text in self.texts.items():
                     _write(path, text, undo)
             except OSError as error:
-                raise Failure(f"cannot write {path}: {cause_of(error)}") from None
+                raise self.failure_to_write(path, error) from None
             self._ask_engine(self.verify, "every file was put back")
             undo.pop_all()
+
+    def failure_to_write(self, path: Path, error: OSError) -> Failure:
+        if error.errno == errno.EROFS and self.if_read_only and path not in self.links:
+            return Failure(f"cannot write {path}: {error.strerror}; {self.if_read_only}")
+        return Failure(f"cannot write {path}: {cause_of(error)}")
 
 
 def replace_link(path: Path, target: Path | None) -> None:

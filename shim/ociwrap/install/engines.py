@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ociwrap.base.errors import Failure, cause_of
+from ociwrap.base.errors import Failure
 from ociwrap.base.locks import held_directory
 from ociwrap.install import crio, docker, podman
 from ociwrap.install.changes import Changes
@@ -24,6 +24,7 @@ from ociwrap.policy.useless import useless_lines
 
 ENGINES = ("containerd", "crio", "docker", "podman")
 PodEngine = containerd.Config | crio.Config
+_BY_HAND = "see the change with --dry-run, and make it in the image or machine config of this node"
 
 
 @dataclass(frozen=True)
@@ -127,6 +128,7 @@ def plan_uninstall(config: EngineConfig, handler: str | None) -> Plan:
 
 def _rehearsed(config: EngineConfig, handler: str | None, changes: Changes) -> Plan:
     changes.try_on_a_copy()
+    changes.if_read_only = changes.if_read_only or _BY_HAND
     # dockerd looks for the hook only when it starts.
     needs_restart = changes.texts or any(link.name == docker.HOOK for link in changes.links)
     return Plan(handler, changes, config.restart if needs_restart else None)
@@ -152,7 +154,7 @@ def make_changes(choice: Choice, make_plan: Callable[[EngineConfig], Plan]) -> P
             config.path.parent.mkdir(parents=True, exist_ok=True)
             lock = held_directory(str(config.path.parent), str(config.path))
         except OSError as error:
-            raise Failure(f"cannot write {config.path}: {cause_of(error)}") from None
+            raise plan.changes.failure_to_write(config.path, error) from None
         with lock:
             if choice.read().texts == config.texts:
                 plan.changes.carry_out()

@@ -24,7 +24,6 @@ class DropIn:
     path: Path
     keys: KeyPath
     default_key: str
-    version: int | None = None
 
     def section(self, changes: Changes) -> Json:
         return self._section_of(parse(self._toml_in(changes.text_of(self.path) or ""), self.path))
@@ -45,9 +44,7 @@ class DropIn:
 
     def _write(self, section: Json, changes: Changes) -> None:
         old = changes.text_of(self.path) or ""
-        table: Json = {}
-        if section.get("runtimes"):
-            table = ({"version": self.version} if self.version else {}) | nested(self.keys, section)
+        table = nested(self.keys, section) if section.get("runtimes") else {}
         if table != parse(self._toml_in(old), self.path):
             changes.write(self.path, self._text_with(tomlkit.dumps(table), old))
 

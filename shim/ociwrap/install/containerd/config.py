@@ -1,7 +1,7 @@
 """Registers ociwrap with containerd, and holds each change to what containerd then reports."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from ociwrap.base.errors import Failure
@@ -9,21 +9,39 @@ from ociwrap.base.types import Json
 from ociwrap.install.annotations import unforwarded
 from ociwrap.install.changes import Changes, read_text
 from ociwrap.install.containerd import edits
-from ociwrap.install.containerd.edits import PROGRAM, SHIM
 from ociwrap.install.containerd.engine import Containerd, bundles_in
-from ociwrap.install.containerd.files import DEFAULT, Files, read_files, section_keys, section_of
+from ociwrap.install.containerd.expected import require_gone, require_only
+from ociwrap.install.containerd.files import (
+    DEFAULT,
+    Files,
+    read_files,
+    read_table,
+)
+from ociwrap.install.containerd.handlers import (
+    SHIM,
+    SHIMS,
+    UNTRUSTED,
+    default_in,
+    handlers_in,
+    old_tables_in,
+    section_keys_of,
+    stated_handlers_in,
+)
 from ociwrap.install.containerd.plain import Route
+from ociwrap.install.containerd.read_only import way_round
 from ociwrap.install.containerd.replaced import Earlier, note_beside, read_replaced, write_replaced
-from ociwrap.install.dumps import merged, require_same, sparse
+from ociwrap.install.containerd.spelling import (
+    DRIVER,
+    PROGRAM,
+    keys_naming_ociwrap,
+    read_options,
+    spellings,
+)
+from ociwrap.install.dumps import merged, sparse
 from ociwrap.install.handlers import Wanted, change_of_runtime, not_ours
 from ociwrap.install.own_files import DropIn
 from ociwrap.install.program import is_ociwrap
-from ociwrap.install.toml_config import nested, parse, table_at, value_at
-
-_SHIMS = (SHIM, "io.containerd.runc.v1")  # those that take a BinaryName
-_DRIVER = "options", "SystemdCgroup"
-# Only the built-in handler states this default, and the key's name differs between versions.
-_SANDBOXER = "podsandbox"
+from ociwrap.install.toml_config import table_at, value_at
 
 
 class Config:
@@ -51,23 +69,35 @@ class Config:
 
     @cached_property
     def handlers(self) -> dict[str, Json]:
-        return _handlers_in(self.engine.reported)
+        return handlers_in(self.engine.reported)
 
     @property
     def default_handler(self) -> str:
-        return _default_in(self.engine.reported)
+        return default_in(self.engine.reported)
 
     @property
     def own_handlers(self) -> dict[str, str]:
-        programs = {name: value_at(handler, PROGRAM) for name, handler in self.handlers.items()}
-        return {name: program for name, program in programs.items() if is_ociwrap(program)}
+        return {
+            name: handler["options"]["BinaryName"]
+            for name, handler in self.handlers.items()
+            if handler.get("runtime_type") in SHIMS and is_ociwrap(value_at(handler, PROGRAM))
+        }
+
+    @cached_property
+    def _meant_as_ours(self) -> set[str]:
+        """Name the handlers that name ociwrap, even by a key that another spelling overrides."""
+        stated = stated_handlers_in(self.engine.reported)
+        return {name for name, handler in stated.items() if keys_naming_ociwrap(handler)}
+
+    def _stated_options(self, name: str) -> Json:
+        return table_at(stated_handlers_in(self.engine.reported), (name, "options"))
 
     @property
     def applies_cdi(self) -> bool:
         """It is on by default from containerd 2, and 1.6 has no such setting."""
-        version = self.engine.reported["version"]
-        stated = value_at(self.engine.reported, (*section_keys(version)[:-1], "enable_cdi"))
-        return bool(version > 2 if stated is None else stated)
+        reported = self.engine.reported
+        stated = value_at(reported, (*section_keys_of(reported)[:-1], "enable_cdi"))
+        return bool(reported["version"] > 2 if stated is None else stated)
 
     @property
     def sandbox_image(self) -> str:
@@ -92,7 +122,7 @@ class Config:
     @cached_property
     def _replaced(self) -> dict[str, Earlier]:
         stored = read_replaced(self.path, Changes())
-        return {name: earlier for name, earlier in stored.items() if name in self.own_handlers}
+        return {name: earlier for name, earlier in stored.items() if name in self._meant_as_ours}
 
     @property
     def model(self) -> str:
@@ -102,47 +132,82 @@ class Config:
         """
         declared = sorted(self.files.declared_handlers, key=lambda name: name != "runc")
         names = [self.default_handler, *declared]
-        usable = [n for n in names if table_at(self.handlers, (n,)).get("runtime_type") in _SHIMS]
-        theirs = [n for n in usable if n not in self.own_handlers or n in self._replaced]
+        usable = [n for n in names if table_at(self.handlers, (n,)).get("runtime_type") in SHIMS]
+        theirs = [n for n in usable if n not in self._meant_as_ours or n in self._replaced]
         return (theirs or usable or ["runc"])[0]
 
     def uses_systemd(self, name: str) -> bool:
-        return bool(value_at(self.handlers, (name, *_DRIVER)))
+        return bool(value_at(self.handlers, (name, *DRIVER)))
 
     def install(self, wanted: Wanted, changes: Changes) -> None:
         self._require_in_use(changes)
         name, route = wanted.name, self.distribution.route(self.files, wanted.name)
-        takes_over = name in self.handlers and name not in self.own_handlers
+        takes_over = name in self.handlers and name not in self._meant_as_ours
         if takes_over and not wanted.replaces:
             raise not_ours(name, can_replace=True)
+        self._require_no_old_table(wanted)
         is_replacement = takes_over or name in self._replaced
         model = name if is_replacement else self.model
-        handler = self._handler_for(wanted, model)
-        earlier = self._replaced.get(model) or Earlier(
-            program=value_at(self.handlers, (model, *PROGRAM)) or "",
-            pod_annotations=value_at(self.handlers, (model, "pod_annotations")) or [],
-        )
+        handler, earlier = self._handler_for(wanted, model), self._earlier(model)
         program = earlier["program"] or "runc"
         changes.note(change_of_runtime(wanted, f"the handler {model}", program, self.search_path))
-        if takes_over:
+        if is_replacement and earlier != self._replaced.get(name):
             write_replaced(self.path, self._replaced | {name: earlier}, changes)
 
         as_default = wanted.as_default or (self.default_handler == name and not is_replacement)
-        self._write(route, name, handler, as_default, changes)
+        self._write(route, name, model, handler, as_default, changes)
         if route.lapse:
             changes.note(f"this will not last: {route.lapse}")
         else:
             self._tell_of_generated(
                 changes, "; after it has run, check the node with 'ociwrap doctor'"
             )
+        changes.note(route.upgrade_step)
         changes.note(unforwarded(name, wanted.policy, handler.get("pod_annotations", [])))
+        if name != UNTRUSTED and (as_default or self.default_handler == name):
+            changes.note(self.bypass_by_annotation)
         section = {"runtimes": {name: handler}} | ({DEFAULT: name} if as_default else {})
-        self._expect(changes, lambda reported: self._require_only(section, reported))
+        self._expect(changes, partial(require_only, section, self.files))
+
+    @property
+    def bypass_by_annotation(self) -> str | None:
+        """Say so, with the remedy, if a pod can leave the default handler with no RuntimeClass."""
+        if UNTRUSTED not in self.handlers or UNTRUSTED in self.own_handlers:
+            return None
+        cause = (
+            "a pod with the annotation io.kubernetes.cri.untrusted-workload gets the handler "
+            f"{UNTRUSTED} with no RuntimeClass, and is not judged"
+        )
+        if self.handlers[UNTRUSTED].get("runtime_type") not in SHIMS:
+            return f"{cause}; refuse that annotation at admission"
+        return f"{cause}; run 'ociwrap install containerd --replace --handler {UNTRUSTED}'"
+
+    def _earlier(self, name: str) -> Earlier:
+        """Return what a handler has without ociwrap."""
+        if name not in self._replaced:
+            return Earlier(
+                program=value_at(self.handlers, (name, *PROGRAM)) or "",
+                pod_annotations=value_at(self.handlers, (name, "pod_annotations")) or [],
+            )
+        # The note lacks a program that was overlooked under another spelling, and is still there.
+        theirs = {
+            key: one for key, one in self._stated_options(name).items() if not is_ociwrap(one)
+        }
+        overlooked = read_options(theirs, not self.files.are_merged).get(PROGRAM[1], "")
+        noted = self._replaced[name]
+        return noted | {"program": noted["program"] or overlooked}
+
+    def _require_no_old_table(self, wanted: Wanted) -> None:
+        old_tables = old_tables_in(self.engine.reported)
+        for name in (wanted.name, "default") if wanted.as_default else (wanted.name,):
+            if name in old_tables:
+                cause = f"the table {old_tables[name]} in {self.path} has the last word"
+                raise Failure(f"{cause}; move its settings to a handler under runtimes")
 
     def _require_in_use(self, changes: Changes) -> None:
         """Fail for a config that no pod would be started by."""
-        main, is_missing = parse(self.texts[self.path], self.path), self.texts[self.path] is None
-        if main.get("version", 1 if main.get("plugins") else 2) < 2:
+        is_missing = self.texts[self.path] is None
+        if self.files.is_of_version_1:
             raise Failure(f"{self.path} is of version 1; convert it with 'containerd config dump'")
         if is_missing and (self.distribution.is_bundled or self.distribution.rewrites(self.path)):
             raise Failure(
@@ -159,16 +224,16 @@ class Config:
     def _handler_for(self, wanted: Wanted, model: str) -> Json:
         """Copy the model, unless the handler exists. Either way it gets the model's driver."""
         handler = dict(self.handlers.get(wanted.name) or self.handlers.get(model, {}))
-        if (shim := handler.setdefault("runtime_type", SHIM)) not in _SHIMS:
+        if (shim := handler.setdefault("runtime_type", SHIM)) not in SHIMS:
             cause = f"the handler {model} is of the type {shim}, which runs no OCI runtime"
             raise Failure(f"{cause}; it must be {SHIM}")
         if patterns := [*handler.get("pod_annotations", ()), *wanted.pod_annotations]:
             handler["pod_annotations"] = list(dict.fromkeys(patterns))
-        options = {PROGRAM[1]: str(wanted.program), _DRIVER[1]: self.uses_systemd(model)}
+        options = {PROGRAM[1]: str(wanted.program), DRIVER[1]: self.uses_systemd(model)}
         return merged(handler, {"options": options})
 
     def _write(
-        self, route: Route, name: str, handler: Json, as_default: bool, changes: Changes
+        self, route: Route, name: str, model: str, handler: Json, as_default: bool, changes: Changes
     ) -> None:
         files, reported = self.files, self.handlers.get(name, {})
         is_as_wanted = reported == sparse(handler) and (
@@ -177,16 +242,30 @@ class Config:
         if route.by_hand and not is_as_wanted:
             cause = f"{route.by_hand} has the handler {name}, and is not TOML"
             raise Failure(f"{cause}; change it there, or take it out, restart and run this again")
+        if is_as_wanted and route.is_read_only:
+            return  # it has come from what those files are made of
         for place in route.own:
             if route.last_import and place.path not in files.texts:
                 _clear_unread(place, name, as_default, changes)
-            place.add(name, handler, as_default, changes)
+            place.add(name, self._in_their_spellings(name, handler), as_default, changes)
         if route.last_import:
             edits.add_import(files, route.last_import, changes)
         for file in route.shared:
-            edits.add_handler(file, files, name, handler, reported, changes)
+            copy = handler
+            if model != name:
+                copy = self.distribution.with_placeholders(file, model, handler)
+            edits.add_handler(file, files, name, copy, reported, changes)
             if as_default:
                 edits.set_default(file, files, name, changes)
+
+    def _in_their_spellings(self, name: str, handler: Json) -> Json:
+        """Repeat the options that we set. A later file overrides a key only in its exact case."""
+        repeated = {
+            key: value_at(handler, option)
+            for option in (PROGRAM, DRIVER)
+            for key in spellings(self.files.option_keys(name), option[1])
+        }
+        return merged(handler, {"options": repeated})
 
     def uninstall(self, name: str | None, changes: Changes) -> None:
         if not any("ociwrap" in (text or "") for text in self.texts.values()):
@@ -205,26 +284,35 @@ class Config:
             self._remove_from(file, ours - given_back.keys(), given_back, changes)
         write_replaced(self.path, stored, changes)
         self._tell_of_generated(changes)
-        self._expect(changes, lambda reported: self._require_gone(ours, reported))
+        self._expect(changes, partial(require_gone, ours))
 
     def _remove_from(
         self, file: Path, names: set[str], given_back: dict[str, Earlier], changes: Changes
     ) -> None:
-        listed = section_of(parse(changes.text_of(file), file)).get("runtimes", ())
+        listed = self._section_in(file, changes).get("runtimes", ())
         remaining = {"runc", *listed, *(self.handlers if self.files.are_merged else ())} - names
         edits.remove_handlers(file, self.files, names, given_back, remaining, changes)
+
+    def _section_in(self, file: Path, changes: Changes) -> Json:
+        return table_at(read_table(changes.text_of(file), file), self.files.section_keys(file))
 
     def lapse_of(self, name: str) -> str | None:
         """Say why a handler of ours, or its being the default, may not last, and the remedy."""
         route, unchanged = self.distribution.route(self.files, name), Changes()
+        if route.is_read_only:
+            return None  # what those files are made of is out of sight
+        remedy = f"run 'ociwrap install containerd --handler {name}' with its --policy"
         sections = {place.path: place.section(unchanged) for place in route.own}
-        sections |= {file: section_of(parse(read_text(file), file)) for file in route.shared}
+        sections |= {file: self._section_in(file, unchanged) for file in route.shared}
         is_default = self.default_handler == name and name not in self._replaced
         for path, section in sections.items():
             if name not in section.get("runtimes", ()) or (is_default and DEFAULT not in section):
-                remedy = f"run 'ociwrap install containerd --handler {name}' with its --policy"
                 return f"it is not in {path}, and another program may write its file; {remedy}"
-        return route.lapse
+        later = read_options(self._stated_options(name), is_containerd_1=False).get(PROGRAM[1])
+        if not is_ociwrap(later):
+            cause = f"it spells BinaryName in two ways, and containerd 2 runs {later or 'runc'}"
+            return f"{cause}; {remedy}"
+        return route.lapse or route.upgrade_step
 
     def _tell_of_generated(self, changes: Changes, advice: str = "") -> None:
         for file in changes.texts.keys() & self.files.texts.keys():
@@ -233,31 +321,14 @@ class Config:
             elif self.files.is_generated(file):
                 changes.note(f"another program writes {file}, and it is changed too{advice}")
 
-    def _expect(self, changes: Changes, require: Callable[[Json], None]) -> None:
+    def _expect(self, changes: Changes, require: Callable[[Json, Json], None]) -> None:
         """Plan to ask containerd about a changed copy, and then about the written files."""
         if changes.texts:
-            planned = self._files_after(changes).texts
+            planned, before = self._files_after(changes).texts, self.engine.reported
             changes.engine = "containerd"
-            changes.rehearse = lambda: require(self.engine.dump_copies(planned))
-            changes.verify = lambda: require(self.engine.dump(self.path))
-
-    def _require_only(self, section: Json, reported: Json) -> None:
-        """Fail unless all that differs from before is this part of the handlers' section."""
-        before = self.engine.reported
-        expected = merged(before, nested(section_keys(before["version"]), section))
-        remedy = f"look for a later file among the imports of {self.path} that sets this"
-        require_same("containerd", _comparable(expected), _comparable(reported), remedy)
-        if section.get(DEFAULT) not in (None, _default_in(reported)):
-            raise Failure(f"the table default_runtime in {self.path} has the last word; remove it")
-
-    def _require_gone(self, names: set[str], reported: Json) -> None:
-        handlers, default = _handlers_in(reported), _default_in(reported)
-        for name in sorted(names):
-            if is_ociwrap(value_at(handlers, (name, *PROGRAM))):
-                raise Failure(f"containerd would still have {name}; take it out by hand")
-        if default not in handlers and self.default_handler in self.handlers:
-            cause = f"containerd would not start, since there would be no handler {default}"
-            raise Failure(f"{cause}; set {DEFAULT} to another first")
+            changes.if_read_only = way_round(self.engine)
+            changes.rehearse = lambda: require(before, self.engine.dump_copies(planned))
+            changes.verify = lambda: require(before, self.engine.dump(self.path))
 
 
 def _clear_unread(place: DropIn, name: str, as_default: bool, changes: Changes) -> None:
@@ -269,23 +340,3 @@ def _clear_unread(place: DropIn, name: str, as_default: bool, changes: Changes) 
     if DEFAULT in section and not as_default:
         changes.note(f"{section[DEFAULT]} is no longer the default; for that, use --default")
     place.remove(stored, changes)
-
-
-def _handlers_in(reported: Json) -> dict[str, Json]:
-    return {
-        name: {key: value for key, value in sparse(handler).items() if value != _SANDBOXER}
-        for name, handler in section_of(reported).get("runtimes", {}).items()
-    }
-
-
-def _default_in(reported: Json) -> str:
-    section = section_of(reported)
-    is_overridden = value_at(section, ("default_runtime", "runtime_type"))  # in containerd 1
-    return "default" if is_overridden else str(section.get(DEFAULT, "runc"))
-
-
-def _comparable(reported: Json) -> Json:
-    """Leave out the imports, and what only the built-in handler states."""
-    keys = *section_keys(reported["version"]), "runtimes"
-    table = merged(reported, nested(keys, None))
-    return merged(table, nested(keys, _handlers_in(reported))) | {"imports": None}

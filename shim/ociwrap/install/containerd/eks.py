@@ -7,7 +7,7 @@ import yaml
 
 from ociwrap.base.errors import Failure
 from ociwrap.install.changes import read_text
-from ociwrap.install.containerd.files import DEFAULT, ContainerdDropIn, Files, section_keys
+from ociwrap.install.containerd.files import DEFAULT, OLD_SECTION, ContainerdDropIn, Files
 from ociwrap.install.containerd.plain import USE_THE_AGENT, USUAL_CONFIG, Plain, Route
 from ociwrap.install.own_files import HEADER, STEM, DropIn
 from ociwrap.install.toml_config import value_at
@@ -68,4 +68,5 @@ def _node_config(files: Files) -> DropIn:
     except (ValueError, AttributeError):
         raise Failure(f"{_CACHE} is not nodeadm's JSON; restart the node") from None
     is_of_version_2 = theirs and "io.containerd.cri.v1." not in theirs
-    return _NodeConfig(_NODE_CONFIG, section_keys(2 if is_of_version_2 else files.version), DEFAULT)
+    keys = OLD_SECTION if is_of_version_2 else files.section_keys(files.main)
+    return _NodeConfig(_NODE_CONFIG, keys, DEFAULT)

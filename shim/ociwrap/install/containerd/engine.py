@@ -10,16 +10,17 @@ import tomlkit
 
 from ociwrap.base.errors import Failure
 from ociwrap.base.types import Json
-from ociwrap.install.containerd.files import PLUGINS
+from ociwrap.install.containerd.files import OLD_SECTION, SECTIONS
 from ociwrap.install.containerd.plain import Plain
-from ociwrap.install.daemons import Daemon, Rejection, ask, search_path
+from ociwrap.install.containerd.spelling import as_spelt_in
+from ociwrap.install.daemons import Daemon, Rejection, ask, search_path, version_of
 from ociwrap.install.kubelet import CONTAINERD_SOCKET
 from ociwrap.install.toml_config import parse, value_at
 
 USUAL_STATE = Path("/run/containerd")
 _ADDRESSES = ("grpc", "address"), ("plugins", "io.containerd.server.v1.grpc", "address")
 _SANDBOX_IMAGE = "plugins", "io.containerd.cri.v1.images", "pinned_images", "sandbox"
-_OLD_SANDBOX_IMAGE = "plugins", PLUGINS[2], "sandbox_image"
+_OLD_SANDBOX_IMAGE = *OLD_SECTION[:2], "sandbox_image"
 
 
 @dataclass
@@ -50,11 +51,18 @@ class Containerd:
             cause = f"the containerd that reads {self.config} was not found"
             raise Failure(f"{cause}; name it with --containerd PROGRAM")
         named = str(config) if config.exists() else os.devnull  # the daemon does without it too
-        printed = ask([self.program, "--config", named, "config", "dump"], self.directory)
-        dumped = parse(printed, Path(self.program))
+        command = [self.program, "--config", named, "config"]
+        dumped = parse(ask([*command, "dump"], self.directory), Path(self.program))
         if "plugins" not in dumped:
             raise Failure(f"{self.program} is not containerd; name that with --containerd PROGRAM")
+        if dumped["version"] == 3 and self._is_2_0:
+            # Before 2.0.6, `dump` leaves out the old table, though the daemon reads it.
+            return parse(ask([*command, "migrate"], self.directory), Path(self.program))
         return dumped
+
+    @cached_property
+    def _is_2_0(self) -> bool:
+        return version_of(str(self.program)) == (2, 0)
 
     def dump_copies(self, texts: dict[Path, str | None]) -> Json:
         """Ask what these files would mean, in this order, without touching the real ones."""
@@ -62,7 +70,9 @@ class Containerd:
             copies = [Path(directory, f"{index}.toml") for index in range(len(texts))]
             for (file, text), copy in zip(texts.items(), copies, strict=True):
                 imports = list(map(str, copies[1:])) if copy == copies[0] else []
-                copy.write_text(tomlkit.dumps(parse(text, file) | {"imports": imports}), "utf-8")
+                table = parse(text, file)
+                [key] = as_spelt_in(table, ("imports",))
+                copy.write_text(tomlkit.dumps(table | {key: imports}), "utf-8")
             return self.dump(copies[0])
 
     @cached_property
@@ -75,7 +85,8 @@ class Containerd:
 
     @property
     def is_cri_disabled(self) -> bool:
-        return not {"cri", *PLUGINS.values()}.isdisjoint(self.reported.get("disabled_plugins", ()))
+        names = {"cri", *(section[1] for section in SECTIONS)}
+        return not names.isdisjoint(self.reported.get("disabled_plugins", ()))
 
     @cached_property
     def sandbox_image(self) -> str:

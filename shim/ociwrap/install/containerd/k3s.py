@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ociwrap.base.errors import Failure
 from ociwrap.install.changes import read_text
-from ociwrap.install.containerd.files import DEFAULT, ContainerdDropIn, Files, drop_in, section_keys
+from ociwrap.install.containerd.files import DEFAULT, ContainerdDropIn, Files, drop_in
 from ociwrap.install.containerd.plain import Plain, Route
 from ociwrap.install.daemons import Daemon, restart_command
 from ociwrap.install.own_files import DropIn
@@ -85,20 +85,21 @@ class K3s(Plain):
         return restart_command(daemon, server if is_server else f"{self.name}-agent", self.name)
 
     def own_places(self, files: Files) -> list[DropIn]:
-        keys = section_keys(files.version)
+        keys = files.section_keys(files.main)
         parts = [_TemplatePart(path, keys, DEFAULT) for path in self.sources]
         return [*super().own_places(files), *parts, _RenderedPart(self.config, keys, DEFAULT)]
 
     def route(self, files: Files, name: str) -> Route:
         if files.are_merged and (directory := files.drop_in_directory):
-            return Route([drop_in(directory, files.version)])
+            return Route([drop_in(directory, files)])
         # An import of our own would stop containerd once the base template gains one.
         existing = (path for path in self.sources if path.exists())
-        template = next(existing, self.config.with_name(_TEMPLATES[min(files.version, 3)]))
+        version = 2 if files.stated_version == 2 or not files.are_merged else 3
+        template = next(existing, self.config.with_name(_TEMPLATES[version]))
         header = rf"""^\s*\[.*runtimes\.["']?{re.escape(name)}["']?\s*[].]"""
         if re.search(header, _PART.sub("", read_text(template) or ""), re.MULTILINE):
             return Route(by_hand=template)
-        keys = section_keys(files.version)
+        keys = files.section_keys(files.main)
         return Route(
             [_TemplatePart(template, keys, DEFAULT), _RenderedPart(self.config, keys, DEFAULT)]
         )

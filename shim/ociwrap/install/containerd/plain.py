@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ociwrap.install.containerd.files import Files, drop_in, section_of
+from ociwrap.base.types import Json
+from ociwrap.install.changes import is_read_only
+from ociwrap.install.containerd.files import Files, drop_in
 from ociwrap.install.daemons import Daemon, find_program, restart_command
 from ociwrap.install.own_files import STEM, DropIn
 
@@ -26,6 +28,12 @@ class Route:
     last_import: str | None = None  # to add to the main config
     by_hand: Path | None = None  # the operator wrote it there, in a file that cannot be edited
     lapse: str | None = None  # why it will not last even so, and the remedy
+    upgrade_step: str | None = None  # why a later version would not start, and what to do first
+
+    @property
+    def is_read_only(self) -> bool:
+        paths = *(place.path for place in self.own), *self.shared
+        return any(is_read_only(path) for path in paths)
 
 
 class Plain:
@@ -67,11 +75,15 @@ class Plain:
         """List every place of ours that may hold a handler."""
         read = (file.parent for file in files.texts if file.name == f"{STEM}.toml")
         directories = dict.fromkeys((*read, self.config.parent / "conf.d"))
-        return [drop_in(directory, files.version) for directory in directories]
+        return [drop_in(directory, files) for directory in directories]
 
     def templates(self) -> list[Path]:
         """List the sources that are edited as a config is."""
         return []
+
+    def with_placeholders(self, file: Path, model: str, handler: Json) -> Json:
+        """Return the copy of a handler as it goes into a file, which may be one of `templates`."""
+        return handler
 
     def route(self, files: Files, name: str) -> Route:
         main, directory = files.main, files.drop_in_directory
@@ -81,12 +93,12 @@ class Plain:
         if not files.are_merged:
             # nvidia-ctk copies the section in force into its file, and the GPU Operator deletes it.
             return Route(shared=[*dict.fromkeys((main, files.last_with_cri))], lapse=lapse)
-        is_at_home = name in section_of(files.tables[main]).get("runtimes", ()) and not lapse
+        is_at_home = name in files.handlers_of(main) and not lapse
         if is_at_home and files.declared_handlers.count(name) == 1 and not files.sets_default_later:
             return Route(shared=[main])
         if directory and OWN_IMPORT not in files.tables[main].get("imports", ())[:-1]:
-            return Route([drop_in(directory, files.version)])
-        own = drop_in((main.parent / OWN_IMPORT).parent, files.version)
+            return Route([drop_in(directory, files)])
+        own = drop_in((main.parent / OWN_IMPORT).parent, files)
         # nvidia-ctk would add the usual import after a narrower one, and its default would win.
         has_others = any(file != own.path for file in own.path.parent.glob("*.toml"))
         return Route(
