@@ -34,6 +34,8 @@ def check_containerd(config: Config) -> Iterator[Diagnosis]:
             policy, handler = load_policy(policy_of(program)).compile(), config.handlers[name]
             if fault := unforwarded(name, policy, handler.get("pod_annotations", [])):
                 yield from_failure("annotations", fault, "warning")
+    if config.default_handler in config.own_handlers and config.bypass_by_annotation:
+        yield from_failure("bypass", config.bypass_by_annotation, "warning")
     yield from _check_cgroup_driver(config)
 
 

@@ -12,6 +12,7 @@ from ociwrap.base.types import Json
 from ociwrap.fleet import node
 from ociwrap.fleet.node_calls import EngineFacts, Handler
 from ociwrap.install import cri_messages as cri
+from ociwrap.install.containerd.spelling import read_options
 from ociwrap.install.local_calls import Service
 
 _Message = TypeVar("_Message", bound=BaseMessage)
@@ -54,9 +55,10 @@ class RunningEngine:
     def _containerds(self) -> Loaded:
         status = self._call("Status", cri.Request(verbose=True), cri.Status)
         config = status.parsed("config")["containerd"]
+        is_containerd_1 = "defaultRuntime" in config  # a table that containerd 2 has dropped
 
         def handler(table: Json) -> Handler:
-            options = table.get("options") or {}
+            options = read_options(table.get("options") or {}, is_containerd_1)
             return {
                 "program": options.get("BinaryName", ""),
                 "pod_annotations": table.get("PodAnnotations") or [],
