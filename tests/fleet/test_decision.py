@@ -54,6 +54,11 @@ STATUSES = [
     ("auditing", "in the mode audit", {"policy": POLICY | {"mode": "audit"}}),
     ("off", "in the mode off", {"policy": POLICY | {"mode": "off"}}),
     ("enforcing", "; a new node would not take it: a", {"policy": POLICY | {"useless": ["a"]}}),
+    (
+        "enforcing",
+        "; see k0s",
+        {"engine": replace(ENGINE, files=FILES | {"cautions": ["see k0s"]})},
+    ),
     ("enforcing", "; disk is full", {"store_failure": "disk is full"}),
     ("enforcing", "; bad TOML", after({"engine": UNWRITTEN}, failure="bad TOML")),
     (

@@ -7,7 +7,7 @@ request and its answer, the word "errand" included, must stay as every release k
 import json
 import os
 from dataclasses import replace
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from ociwrap.base.call import SYSTEM_STATE
 from ociwrap.base.errors import Failure
@@ -16,6 +16,7 @@ from ociwrap.fleet import node
 from ociwrap.fleet.options import Options
 from ociwrap.host.machine import Machine
 from ociwrap.install.containerd import config as containerd
+from ociwrap.install.containerd.plain import USE_THE_AGENT
 from ociwrap.install.engines import (
     Choice,
     PodEngine,
@@ -74,6 +75,7 @@ class EngineFacts(TypedDict):
     is_default: bool
     has_changed: bool
     notes: list[str]
+    cautions: NotRequired[list[str]]  # what only the operator can mend
 
 
 class PolicyFacts(TypedDict, total=False):
@@ -172,7 +174,17 @@ def engine(
         "is_default": config.default_handler == name,
         "has_changed": has_changed,
         "notes": [note for plan in plans for note in plan.changes.notes],
+        "cautions": _cautions(config, name),
     }
+
+
+def _cautions(config: PodEngine, name: str) -> list[str]:
+    if not isinstance(config, containerd.Config) or name not in config.own_handlers:
+        return []
+    found = [config.lapse_of(name)]
+    if config.default_handler == name:
+        found.append(config.bypass_by_annotation)
+    return [text for text in found if text and not text.endswith(USE_THE_AGENT)]
 
 
 def _handler_in(config: PodEngine, name: str) -> Handler | None:

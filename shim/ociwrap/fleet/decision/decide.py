@@ -127,6 +127,8 @@ def _in_force(now: Situation, engine: Engine) -> Status:
     status = Status(STATE_OF_MODE[policy["mode"]], message, policy["hash"])
     rejection, rivalry = rollout.rejection(now), rival(now, engine)
     status = status.adding(rejection).adding(rivalry)
+    for caution in engine.files.get("cautions", ()):
+        status = status.adding(caution)
     if useless := policy.get("useless"):
         status = status.adding(f"a new node would not take it: {useless[0]}")
     if not rollout.is_complete(now):
