@@ -247,3 +247,12 @@ def test_a_line_with_no_effect_keeps_out_a_new_policy_but_not_one_in_use(node):
     node.change("install")
     (node.lab.etc / "policy.toml").write_text(useless)
     assert "has no effect" in str(node.change("install")["notes"])
+
+
+@pytest.mark.parametrize("node", ["1.7"], indirect=True)
+def test_a_second_install_saves_no_handler_of_the_first(node):
+    node.change("install")
+    node.change("install", "--handler=b", "--default")
+    assert "ociwrap" not in node.read(f"{node.config}.before-ociwrap")
+    node.change("uninstall")
+    assert list(node.files("/etc/containerd")) == [node.config]

@@ -135,4 +135,5 @@ def test_the_containerd_that_dockerd_starts_is_passed_over(rootfs):
         start(lab, path, address)
         found = json.loads(lab.run(OCIWRAP, "doctor", "--format=json").stdout)
         assert [one for one in found if (one["check"], one["status"]) == ("engine", "error")] == []
+        assert "install containerd" not in str(found)
         assert "write /etc/containerd/" in lab.output(OCIWRAP, "install", "containerd", "--dry-run")

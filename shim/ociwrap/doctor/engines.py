@@ -14,10 +14,11 @@ from ociwrap.doctor.pod_proof import check_pod_calls
 from ociwrap.doctor.pods import check_containerd, check_pod_bypass
 from ociwrap.install import docker, podman
 from ociwrap.install.containerd import config as containerd
-from ociwrap.install.containerd.search import all_containerds
+from ociwrap.install.containerd.search import all_containerds, is_only_dockers_running
 from ociwrap.install.daemons import find_program, running, search_path
 from ociwrap.install.engines import Choice, PodEngine
 from ociwrap.install.handlers import EngineConfig
+from ociwrap.install.kubelet import running_kubelet
 from ociwrap.install.node import crio_runs_the_pods
 from ociwrap.install.program import policy_of
 from ociwrap.policy.switch import reason_for_off
@@ -70,10 +71,18 @@ def _choices() -> list[Choice]:
     return found
 
 
+def _only_serves_docker(config: containerd.Config) -> bool:
+    """Its program is on PATH for dockerd, which may run it with a config of its own."""
+    if config.engine.is_cri_disabled:
+        return True
+    is_meant_for_pods = config.distribution.is_bundled or config.own_handlers or running_kubelet()
+    return not is_meant_for_pods and is_only_dockers_running()
+
+
 def _check_engine(name: str, config: EngineConfig, handlers: Handlers) -> Iterator[Diagnosis]:
     install, path = f"ociwrap install {name}", search_path(config.daemon)
-    if isinstance(config, containerd.Config) and config.engine.is_cri_disabled:
-        return  # it only serves Docker
+    if isinstance(config, containerd.Config) and _only_serves_docker(config):
+        return
     if isinstance(config, PodEngine):
         handlers.search_path = path = config.search_path
         yield from check_device_plugin(config)

@@ -4,7 +4,7 @@ from itertools import combinations
 from pathlib import Path
 
 from ociwrap.base.types import Json
-from ociwrap.install.changes import Changes, backup_of
+from ociwrap.install.changes import Changes, backup_of, read_text
 from ociwrap.install.containerd.files import (
     DEFAULT,
     OLD_SECTION,
@@ -76,7 +76,17 @@ def add_import(files: Files, pattern: str, changes: Changes) -> None:
 
 
 def _edit(file: Path, edits: Edits, changes: Changes) -> None:
-    changes.edit(file, _edited(changes.text_of(file), file, edits))
+    before, stored = changes.text_of(file), read_text(file)
+    text = _edited(before, file, edits)
+    ours = handlers_of_ours(file, Changes())
+    if not ours or backup_of(file).exists():
+        changes.edit(file, text)
+        return
+    # An earlier install had no file to save, and its handlers are not from before.
+    if text != stored:
+        removal: Edits = {(*keys, "runtimes", name): None for keys in SECTIONS for name in ours}
+        changes.write(backup_of(file), _edited(stored, file, removal))
+    changes.write(file, text)
 
 
 def _edited(text: str | None, file: Path, edits: Edits) -> str:

@@ -35,6 +35,11 @@ def all_containerds() -> list[Containerd]:
     return found
 
 
+def is_only_dockers_running() -> bool:
+    configs = [_running(daemon).config for daemon in running("containerd")]
+    return bool(configs) and all(config.match(_DOCKERS_OWN) for config in configs)
+
+
 def find_containerd(config: Path | None = None, program: str | None = None) -> Containerd:
     """Find the one with this config or this program, or else the kubelet's."""
     if program:
