@@ -9,7 +9,7 @@ from tests.support.wrapper import recorded
 @pytest.fixture(autouse=True)
 def this_machine_as_the_node(monkeypatch):
     monkeypatch.setattr(node, "ROOT", Path("/"))
-    monkeypatch.setattr(node, "enter", lambda: None)
+    monkeypatch.setattr(node, "NAMESPACES", [])
 
 
 @pytest.fixture

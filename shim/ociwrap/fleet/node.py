@@ -3,11 +3,9 @@
 A hostPath would not do: once its directory has been removed, the pod could never make it again.
 """
 
-import ctypes
 import os
 import shutil
 import stat
-import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,8 +18,9 @@ from ociwrap.host import programs
 from ociwrap.linux import native
 
 ROOT = Path("/proc/1/root")
+NAMESPACES = ["/proc/1/ns/mnt"]  # in which the node's programs run
+ENVIRONMENT = {b"PATH": STANDARD_PATH.encode()}
 _MODE = 0o644
-_CLONE_NEWNS, _MS_BIND, _MS_REC, _MS_SLAVE = 0x20000, 0x1000, 0x4000, 0x80000
 
 
 @dataclass(frozen=True)
@@ -31,39 +30,27 @@ class View:
     shown: str
     at: str
 
-    def take(self) -> None:
-        libc = ctypes.CDLL(None, use_errno=True)
-        if (
-            libc.unshare(_CLONE_NEWNS)
-            # Or the bind would propagate back to the node.
-            or libc.mount(None, b"/", None, ctypes.c_ulong(_MS_REC | _MS_SLAVE), None)
-            or libc.mount(
-                self.shown.encode(), self.at.encode(), None, ctypes.c_ulong(_MS_BIND), None
-            )
-        ):
-            raise OSError(ctypes.get_errno(), "mount")
-
 
 def enter() -> None:
     """Give this process the node's mounts, and so its root."""
-    native.join_namespace(os.open("/proc/1/ns/mnt", os.O_RDONLY))
+    for namespace in NAMESPACES:
+        native.join_namespace(os.open(namespace, os.O_RDONLY))
+
+
+def can_run(program: str) -> bool:
+    return os.access(path(program), os.X_OK)
 
 
 def run(command: list[str], seconds: int, view: View | None = None) -> str:
     """Run a program of the node's, and return what it printed."""
-
-    def prepare() -> None:
-        enter()
-        if view:
-            view.take()
-
+    bind = (view.shown, view.at) if view else None
     try:
-        result = programs.run(command, seconds, {b"PATH": STANDARD_PATH.encode()}, prepare=prepare)
+        result = programs.run(command, seconds, ENVIRONMENT, namespaces=NAMESPACES, view=bind)
+    except programs.NotEntered as error:
+        cause = f"the agent may not use the node's mounts ({error}); its pod must be privileged"
+        raise Failure(f"cannot run {command[0]}: {cause}") from None
     except ChildProcessError as error:
         raise Failure(f"cannot run {command[0]}: {error}") from None
-    except subprocess.SubprocessError:  # which is all that Python tells of a failure in `prepare`
-        cause = "the agent may not use the node's mounts; its pod must be privileged"
-        raise Failure(f"cannot run {command[0]}: {cause}") from None
     if result.returncode:
         said = result.stderr.strip().rpartition("\n")[2].removeprefix("ociwrap: ")
         raise Failure(shorten(said, 1000) or f"{command[0]} exits with {result.returncode}")

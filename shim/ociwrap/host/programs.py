@@ -1,18 +1,44 @@
-"""Runs another program for an answer. It has a deadline, and does not outlive this process."""
+"""Runs another program, which does not outlive the thread that started it."""
 
+import marshal
 import os
-import signal
 import subprocess
-from collections.abc import Callable
+import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-
-import prctl  # type: ignore[import-untyped]
+from typing import Any
 
 from ociwrap.base.call import launcher_pid
+from ociwrap.host import starter
 
 Answer = subprocess.CompletedProcess[str]
 _RUNTIME_SECONDS = 30
+
+
+class NotEntered(ChildProcessError):
+    """The program was not started, since it could not be given its namespaces."""
+
+
+def start(
+    command: list[str],
+    env: dict[bytes, bytes] | None = None,
+    namespaces: Sequence[str] = (),
+    view: tuple[str, str] | None = None,
+    **options: Any,
+) -> "subprocess.Popen[str]":
+    """Start a program with Popen's options, in the namespaces that these files of /proc name.
+
+    `view` is a directory, and another in whose place only this program sees it.
+    """
+    given = dict(os.environb if env is None else env)
+    # By a pipe, since anyone can read a process's arguments. The archive's Python has no memfd.
+    reading, writing = os.pipe()
+    with open(reading, "rb"), open(writing, "wb") as request:
+        script = [sys.executable, "-I", "-S", "-Xutf8", starter.__file__, str(reading)]
+        child = subprocess.Popen(script, pass_fds=[reading], errors="replace", **options)
+        marshal.dump((os.getpid(), command, given, list(namespaces), view), request)
+    return child
 
 
 def run(
@@ -20,28 +46,13 @@ def run(
     seconds: int,
     env: dict[bytes, bytes] | None = None,
     cwd: str | None = None,
-    prepare: Callable[[], None] = lambda: None,
+    namespaces: Sequence[str] = (),
+    view: tuple[str, str] | None = None,
 ) -> Answer:
     """Raises ChildProcessError if the program does not start, or does not end in time."""
-    parent = os.getpid()
-
-    def die_with_parent() -> None:
-        prctl.set_pdeathsig(signal.SIGKILL)
-        if os.getppid() != parent:
-            os._exit(1)
-        prepare()
-
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     try:
-        child = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=env,
-            cwd=cwd,
-            errors="replace",
-            preexec_fn=die_with_parent,
-        )
+        child = start(command, env, namespaces, view, cwd=cwd, **streams)
     except OSError as error:
         raise ChildProcessError(error.strerror) from None
     try:
@@ -49,6 +60,11 @@ def run(
     except subprocess.TimeoutExpired:
         child.kill()  # and no wait: a process that is stuck in a driver does not die
         raise ChildProcessError(f"no answer in {seconds} s") from None
+    if child.returncode == starter.FAILED:
+        if errors.startswith(starter.NOT_ENTERED):
+            raise NotEntered(errors.removeprefix(starter.NOT_ENTERED).strip())
+        if errors.startswith(starter.NOT_STARTED):
+            raise ChildProcessError(errors.removeprefix(starter.NOT_STARTED).strip())
     return subprocess.CompletedProcess(command, child.returncode, output, errors)
 
 
