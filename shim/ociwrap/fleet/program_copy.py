@@ -20,6 +20,9 @@ class Original:
 
     def matches(self, copy: Path) -> bool:
         """Compare contents only when a stamp has changed."""
+        # A mount that turns noexec changes no stamp. The repair then names that cause.
+        if not os.access(copy / "bin/ociwrap", os.X_OK):
+            return False
         stamps = hash("".join(files.stamp_of(f"{copy}{name}") for name in self._names))
         if stamps != self._whole:
             if not all(_is_same(f"{self._source}{n}", f"{copy}{n}") for n in self._names):

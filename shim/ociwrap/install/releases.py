@@ -43,6 +43,7 @@ def install_release(prefix: Path, copies_again: bool = False, switches: bool = T
     target = Path("..", "releases", release.name, "bin", "ociwrap")
     if link.exists() and not link.is_symlink():
         raise Failure(f"{link} was installed another way; remove it, or choose another --prefix")
+    _require_executable(release.parent)
     is_linked = link.is_symlink() and link.readlink() == target
     if (is_linked or not switches) and release.exists() and not copies_again:
         return False
@@ -65,6 +66,16 @@ def install_release(prefix: Path, copies_again: bool = False, switches: bool = T
                 if other.name not in (release.name, previous.name) and not _is_being_copied(other):
                     other.rename(Path(staging, f"old{other.name}"))
     return True
+
+
+def _require_executable(directory: Path) -> None:
+    """The directory need not exist yet."""
+    existing = next(path for path in (directory, *directory.parents) if path.exists())
+    if os.statvfs(existing).f_flag & os.ST_NOEXEC:
+        raise Failure(
+            f"{directory} is on a filesystem that is mounted noexec, so no engine could run "
+            "ociwrap there; name another directory with --prefix, or the chart's value prefix"
+        )
 
 
 def _copy(source: Path, target: Path) -> None:

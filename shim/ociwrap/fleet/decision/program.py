@@ -14,14 +14,12 @@ def is_held_back(now: Situation) -> bool:
 
 def keep_program(now: Situation) -> Plan | None:
     program = now.seen.program
-    if is_held_back(now):
+    if is_held_back(now) or _is_a_neighbours(now):
         if program.has_whole_copy:
             return None
         return now.do_or_say(InstallProgram(switches=False, copies_again=True), "broken-program")
     if program.current == now.wanted.release and program.has_whole_copy:
         return None if now.remembered.has_installed else with_own_release(now).do()
-    if now.remembered.has_installed and _is_a_neighbours(now):
-        return None
     action = installing(now)
     if failure := now.failure_of(action):
         return now.say("broken-program", failure)
@@ -43,7 +41,7 @@ def with_own_release(now: Situation) -> Situation:
 def _is_a_neighbours(now: Situation) -> bool:
     """Agents of two handlers may share a prefix. The last to start chooses the release."""
     current, prefix = now.seen.program.current, now.wanted.options.prefix
-    if not current or current == now.wanted.release:
+    if not now.remembered.has_installed or not current or current == now.wanted.release:
         return False
     neighbours = now.seen.neighbours.items()
     return any(one.release == current for at, one in neighbours if at.startswith(f"{prefix}/"))
