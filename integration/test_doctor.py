@@ -52,7 +52,7 @@ def test_a_sound_node_and_then_a_faulty_one(cluster, node_policy, engine_config)
     stale = cdi_files.document({"mounts": [{"hostPath": "/gone", "containerPath": "/a"}]})
     cdi_files.write(lab.work / "cdi/stale.json", stale).chmod(0o666)
     node_policy.write_text(
-        f'{driver.policy}cdi.spec-dirs = "{lab.work}/cdi"\ngates.min-uid = 70000'
+        f'{driver.policy}cdi.spec-dirs = "{lab.work}/cdi"\nforce.rlimits.as = "4k"'
     )
     engine_config.write_text(engine_config.read_text() + "options.SystemdCgroup = true\n")
     found = diagnose(lab)
@@ -62,7 +62,7 @@ def test_a_sound_node_and_then_a_faulty_one(cluster, node_policy, engine_config)
         ("permissions", "cdi/stale.json"),
         ("cgroup-driver", "ociwrap-knative uses systemd and the handler runc cgroupfs"),
         ("engine", "containerd has not read its config since"),
-        ("container", "[gates.min-uid]"),
+        ("container", "a pod does not start under the top level"),
     ):
         assert cause in faults(found, check)
     node_policy.write_text('runtime = "/no/runc"')

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from integration.lab.components import need_root
-from ociwrap.fleet import node, options
+from ociwrap.fleet import node, node_calls, options
 from ociwrap.fleet.options import Options
 from ociwrap.fleet.store import Revision
 from ociwrap.fleet.trial import try_out
@@ -20,7 +20,9 @@ ON_THE_NODE = {"policy.toml": "active", "files/old.toml": "", "files/bad": "{}",
 def faults_of(tmp_path, monkeypatch):
     need_root()
     monkeypatch.setattr(node, "ROOT", Path("/"))
-    monkeypatch.setattr(node, "enter", lambda: None)
+    monkeypatch.setattr(node, "NAMESPACES", [])
+    # integration/test_trial_pods.py starts pods, in a lab.
+    monkeypatch.setattr(node_calls, "call_trial", lambda *_: {"failure": None, "shortfall": None})
     monkeypatch.setattr(options, "CONFIG_DIRECTORY", str(etc := tmp_path / "etc"))
     for name, text in ON_THE_NODE.items():
         node.write(str(etc / name), text.encode())

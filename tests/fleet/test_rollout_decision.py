@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from ociwrap.fleet.actions import InstallProgram, WritePolicy
-from ociwrap.fleet.observed import ConfigMap, Program, Refusals, Trial
-from ociwrap.fleet.store import Revision
+from ociwrap.fleet.observed import ConfigMap, NoEngine, Program, Refusals, Trial
+from ociwrap.fleet.store import Remembered, Revision
 from tests.support.situations import (
     ACTIVE,
     ENGINE,
@@ -25,6 +25,7 @@ PROFILER, SIDECAR = container("debug/profiler"), replace(container("debug/profil
 PASSED = Trial(POLICY)
 USELESS = Trial(POLICY | {"useless": ["policy.toml:2: has no effect"]})
 REFUSES = Trial(POLICY, [Refusals({PROFILER: ["gates.host-pid"], SIDECAR: ["a.b"]}, {})])
+STARTS_NOTHING = Trial(POLICY, start_failure="a pod does not start")
 NEW_RELEASE = {"program": Program("old", True, True), "release": "old", "has_installed": False}
 BY_CLASS = {
     "revision": replace(ACTIVE, is_default=False),
@@ -72,6 +73,14 @@ def test_a_revision_is_tried_then_stored_and_then_written():
         (NEW_RELEASE, REFUSES, "the new release is not activated: it would refuse"),
         (NEW_RELEASE, REFUSES, "'/opt/ociwrap/releases/ours/bin/ociwrap spec --check --live"),
         (NEW_RELEASE | offering(NEW), Trial({"faults": ["killed"]}), "release is not activated"),
+        (offering(NEW), STARTS_NOTHING, "policy is not activated: a pod does not start"),
+        (BY_CLASS, STARTS_NOTHING, "policy is not activated: a pod does not start"),
+        (NEW_RELEASE, STARTS_NOTHING, "release is not activated: a pod does not start"),
+        (
+            offering(replace(NEW, number=2)) | {"history": (f"2 {NEW.digest} default ours",)},
+            STARTS_NOTHING,
+            "policy is not activated: a pod does not start",
+        ),
     ],
 )
 def test_a_rejected_rollout_leaves_the_node_enforcing_and_is_tried_again(situation, trial, cause):
@@ -104,12 +113,15 @@ def test_a_rejected_rollout_does_not_hold_up_a_repair():
     assert "RestartEngine" in kinds(plan) and "debug/profiler" in plan.status.rejection
 
 
-def test_a_first_install_looks_at_no_pod_and_with_no_good_policy_has_none():
+@pytest.mark.parametrize(
+    ("trial", "cause"), [(USELESS, "has no effect"), (STARTS_NOTHING, "a pod does not start")]
+)
+def test_a_first_install_looks_at_no_pod_and_with_no_good_policy_has_none(trial, cause):
     first = offering(NEW) | {"revision": None, "policy": {}}
     assert surveys(**first) == []
-    plan = plan_for(**after(first, trial=USELESS))
+    plan = plan_for(**after(first, trial=trial))
     assert (plan.actions, plan.status.state) == ([], "no-policy")
-    assert "has no effect" in plan.status.message
+    assert cause in plan.status.message
 
 
 def test_the_pods_that_a_trial_looks_at():
@@ -138,6 +150,24 @@ def test_a_new_release_is_tried_for_each_handler_that_shares_the_program():
     shared = {"engine": replace(ENGINE, sharing=ENGINE.sharing | {"b": "/etc/ociwrap/b.toml"})}
     assert [one.after.handler for one in surveys(**NEW_RELEASE, **shared)] == ["ociwrap", "b"]
     assert len(surveys(**offering(NEW), **shared)) == 1
+
+
+@pytest.mark.parametrize(
+    "situation",
+    [
+        {"program": Program("ours", False)},
+        NEW_RELEASE | {"program": Program("old", False)},
+        {
+            "program": Program("theirs", False),
+            "neighbours": {"/opt/ociwrap/agents/b": Remembered(release="theirs")},
+        },
+    ],
+    ids=["own", "earlier", "a-neighbours"],
+)
+def test_a_prefix_where_nothing_runs_is_named_and_not_the_engine(situation):
+    situation = situation | {"engine": NoEngine("Permission denied")}
+    status = plan_for(**after(situation, failure="mounted noexec")).status
+    assert (status.state, status.message) == ("broken-program", "mounted noexec")
 
 
 def test_a_program_that_does_not_run_is_replaced_with_no_trial():

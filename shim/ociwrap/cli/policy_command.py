@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from typing import TYPE_CHECKING
 
 from ociwrap.base.errors import Failure, complain, count
 from ociwrap.base.types import Json
@@ -15,6 +16,9 @@ from ociwrap.policy.show import policy_json, policy_lines
 from ociwrap.policy.toml_text import toml_value
 from ociwrap.policy.useless import useless_lines
 
+if TYPE_CHECKING:
+    from ociwrap.doctor.trial.run import Report
+
 
 def parser() -> argparse.ArgumentParser:
     parser = new_parser(
@@ -24,24 +28,30 @@ def parser() -> argparse.ArgumentParser:
         "names. schema: a JSON Schema for editors. test: runs the cases in each file that P names.",
         [
             "policy check new.toml",
+            "policy check --trial new.toml",
             "policy show knative",
             "policy test cases.toml",
             "policy schema > ociwrap.schema.json",
         ],
-        "0 the policy loads, 1 it does not, or check finds a line with no effect. For test: 0 all "
-        "cases hold, 1 some do not, 2 some could not be run",
+        "0 the policy loads, 1 it does not, or check finds a line with no effect or a pod that "
+        "does not start, 2 the trial could not be made. For test: 0 all cases hold, 1 some do not, "
+        "2 some could not be run",
     )
     parser.add_argument("action", choices=("show", "check", "import", "schema", "test"))
     parser.add_argument("named", nargs="*", metavar="P", help=POLICY_HELP)
     parser.add_argument(
         "--policy", metavar="P", help="the same; for test, the policy to try instead"
     )
+    trial_help = "check: also start tiny pods under the policy, which needs root"
+    parser.add_argument("--trial", action="store_true", help=trial_help)
     add_format(parser)
     return parser
 
 
 def main(arguments: list[str]) -> int:
     options = parser().parse_intermixed_args(arguments)
+    if options.trial and options.action != "check":
+        parser().error("--trial is only for check")
     if options.action == "test":
         from ociwrap.cli import policy_test
 
@@ -61,7 +71,10 @@ def main(arguments: list[str]) -> int:
         errors = failure.faults if isinstance(failure, BrokenPolicy) else [str(failure)]
     if options.action == "check":
         errors = useless_lines(loaded) if loaded else errors
-        _check(loaded, errors, options.format)
+        trial = _try(loaded) if loaded and options.trial else None
+        if trial and trial["failure"]:
+            errors.append(trial["failure"])
+        _check(loaded, errors, trial, options.format)
     elif not loaded:
         for error in errors:
             complain(error)
@@ -82,13 +95,26 @@ def _show(loaded: LoadedPolicy) -> None:
             print(paint(text, *(["bold"] if text.startswith("[") else [])))
 
 
-def _check(loaded: LoadedPolicy | None, errors: list[str], output_format: str) -> None:
+def _try(loaded: LoadedPolicy) -> "Report":
+    from ociwrap.doctor.trial.run import try_policy  # slow to import, and CI has no use for it
+
+    return try_policy(loaded)
+
+
+def _check(
+    loaded: LoadedPolicy | None, errors: list[str], trial: "Report | None", output_format: str
+) -> None:
     warnings = list(policy_warnings(loaded)) if loaded else []
     if output_format == "json":
         report: Json = {"policy": loaded and loaded.name, "errors": errors}
         report["warnings"] = [warning.message for warning in warnings]
-        print(json.dumps(report | {"warning_ids": [warning.id for warning in warnings]}))
+        report["warning_ids"] = [warning.id for warning in warnings]
+        if trial:
+            report["trial"] = trial
+        print(json.dumps(report))
         return
+    if trial:
+        _print_trial(trial)
     for error in errors:
         print(paint("error:", "bold", "red"), paint(error))
     for warning in warnings:
@@ -97,6 +123,14 @@ def _check(loaded: LoadedPolicy | None, errors: list[str], output_format: str) -
     if loaded and not errors:
         tally = f"{count(len(loaded.rules), 'rule')}, {count(len(warnings), 'warning')}"
         print(paint("ok:", "bold", "green"), paint(f"{loaded.name}: {tally}"))
+
+
+def _print_trial(trial: "Report") -> None:
+    label = paint("trial:", "bold")
+    likeness = f"the limits of {trial['engine']}" if trial["engine"] else "this command's limits"
+    print(label, paint(f"{count(len(trial['started']), 'pod')} started, with {likeness}"))
+    for line in filter(None, (*trial["passed_over"], trial["shortfall"])):
+        print(label, paint(line))
 
 
 def _import(path: str | None, output_format: str) -> int:

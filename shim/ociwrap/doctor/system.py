@@ -1,25 +1,18 @@
 """`doctor`: the runtime, the cgroups, the capabilities, and a real container."""
 
-import json
 import os
-import shutil
 import subprocess
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 
 import prctl  # type: ignore[import-untyped]
 
-from ociwrap.base.errors import shorten
+from ociwrap.base.errors import Failure, shorten
 from ociwrap.base.lean import STANDARD_PATH
-from ociwrap.doctor.diagnosis import Diagnosis, error, ok, warning
+from ociwrap.doctor.diagnosis import Diagnosis, error, from_failure, ok, warning
+from ociwrap.doctor.trial.run import try_policy
 from ociwrap.host import apparmor, cgroups
 from ociwrap.host.host import Host
-from ociwrap.host.machine import Machine
-from ociwrap.install.program import launcher
-from ociwrap.judge.run import judge_config
-from ociwrap.oci.subject import as_containerd_says
-from ociwrap.oci.types import NamespaceKind, Spec
+from ociwrap.policy.loader import load_policy
 from ociwrap.policy.types import Policy
 
 _CONTROLLERS = ("cpu", "cpuset", "memory", "pids")
@@ -31,8 +24,6 @@ _USEFUL = {
     "sys_ptrace": "pods' namespaces cannot be judged",
     "sys_resource": "no hard rlimit can be raised",
 }
-_NOBODY = 65534
-_ENGINES_PROFILES = {"gates.unconfined-seccomp", "gates.unconfined-apparmor"}
 
 
 def check_runtime(runtime: str, host: Host) -> Iterator[Diagnosis]:
@@ -95,65 +86,26 @@ def check_apparmor(policies: list[Policy], host: Host) -> Iterator[Diagnosis]:
 
 
 def check_container(policy: Policy) -> Iterator[Diagnosis]:
-    """Run a container whose whole image is the launcher, which is static."""
     if os.geteuid() != 0:
         yield warning("container", "none was started", "run this as root")
         return
-    with tempfile.TemporaryDirectory(prefix="ociwrap-doctor-") as directory:
-        bundle, spec, host = Path(directory), _spec(), Machine(directory)
-        (bundle / "rootfs").mkdir(0o755)
-        shutil.copy(launcher(), bundle / "rootfs" / "ociwrap")
-        if _refusals(spec, policy, host) & _ENGINES_PROFILES:
-            # Only an engine has those profiles, and its sandboxes need none.
-            spec["annotations"] = as_containerd_says({"namespace": bundle.name, "role": "sandbox"})
-        (bundle / "config.json").write_text(json.dumps(spec))
-        is_refused = _refusals(spec, policy, host)
-        command = str(launcher()), "--policy", policy["name"], "--root", f"{bundle}/root"
-        result = _run(*command, "run", "--bundle", directory, bundle.name, state=f"{bundle}/state")
-    said = shorten(result.stderr.strip(), 600)
-    if result.returncode == 0 and result.stdout == _run(str(launcher()), "--help").stdout:
+    try:
+        report = try_policy(load_policy(policy["name"]))
+    except Failure as failure:
+        yield from_failure("container", str(failure))
+        return
+    if report["shortfall"]:
+        yield from_failure("container", report["shortfall"], "warning")
+    if report["failure"]:
+        yield from_failure("container", report["failure"])
+    elif report["started"]:
         yield ok("container", "a tiny one ran")
-    elif is_refused:
-        message = f"a tiny one was {said.removeprefix('ociwrap: ')}"
-        yield warning("container", message, "check that this is meant")
     else:
-        remedy = "mend the findings above, or the runtime"
-        yield error("container", f"a tiny one failed: {said}", remedy)
+        yield warning("container", report["passed_over"][0], "check that this is meant")
 
 
-def _refusals(spec: Spec, policy: Policy, host: Host) -> set[str]:
-    case = judge_config(json.dumps(spec).encode(), "", policy, host)
-    return {violation.rule_id for violation in case.found.violations}
-
-
-def _spec() -> Spec:
-    kinds: list[NamespaceKind] = ["pid", "mount", "ipc", "uts", "network"]
-    options = ["nosuid", "mode=755"]
-    return {
-        "ociVersion": "1.0.2",
-        "root": {"path": "rootfs"},
-        "process": {
-            "args": ["/ociwrap", "--help"],
-            "cwd": "/",
-            "user": {"uid": _NOBODY, "gid": _NOBODY},
-            "capabilities": {},
-            "noNewPrivileges": True,
-        },
-        "mounts": [
-            {"destination": "/proc", "type": "proc", "source": "proc"},
-            {"destination": "/dev", "type": "tmpfs", "source": "tmpfs", "options": options},
-        ],
-        "linux": {
-            "namespaces": [{"type": kind} for kind in kinds],
-            "resources": {"devices": [{"allow": False, "access": "rwm"}]},
-            "maskedPaths": ["/proc/kcore"],
-            "readonlyPaths": ["/proc/bus", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"],
-        },
-    }
-
-
-def _run(*command: str, state: str = "") -> subprocess.CompletedProcess[str]:
-    env = {"PATH": os.environ.get("PATH") or STANDARD_PATH, "OCIWRAP_STATE_DIR": state}
+def _run(*command: str) -> subprocess.CompletedProcess[str]:
+    env = {"PATH": os.environ.get("PATH") or STANDARD_PATH}
     try:
         return subprocess.run(
             command, env=env, input="", capture_output=True, errors="replace", timeout=120

@@ -12,6 +12,7 @@ from typing import Any, NotRequired, TypedDict
 from ociwrap.base.call import SYSTEM_STATE
 from ociwrap.base.errors import Failure
 from ociwrap.base.types import Json
+from ociwrap.doctor.trial.run import MOST_SECONDS, Report, try_policy
 from ociwrap.fleet import node
 from ociwrap.fleet.options import Options
 from ociwrap.host.machine import Machine
@@ -125,17 +126,23 @@ def call_proof(options: Options, program: str | None, as_default: bool) -> Proof
     return Proof(**_call(replace(options, default=as_default), "proof", program, None))
 
 
+def call_trial(options: Options, program: str | None, view: node.View) -> Report:
+    report: Report = _call(options, "trial", program, view, path=options.policy_file)
+    return report
+
+
 def _call(
     options: Options, name: str, program: str | None, view: node.View | None, **arguments: object
 ) -> Any:
     """Have the node's own program, or another, run one of the functions below for its answer."""
     request = json.dumps({"errand": name, "options": vars(options), **arguments})
     command = [program or options.launcher, "agent", "--errand", request]
-    return json.loads(node.run(command, _SECONDS, view))
+    seconds = _SECONDS + MOST_SECONDS if name == "trial" else _SECONDS
+    return json.loads(node.run(command, seconds, view))
 
 
 def answer(request: Json) -> object:
-    functions = {"engine": engine, "policy": policy, "survey": survey, "proof": proof}
+    functions = {"engine": engine, "proof": proof, "policy": policy, "trial": trial, "survey": survey}
     function: Any = functions[request.pop("errand")]
     return function(Options(**request.pop("options")), **request)
 
@@ -252,6 +259,11 @@ def _lacking(loaded: Policy, settings: Settings) -> list[tuple[str, str]]:
     spec = json.dumps(_PLAIN_CONTAINER).encode()
     found = judge_config(spec, "config.json", alone, Machine("/"), is_advisory=True).found
     return [(one.rule_id, one.message) for one in found.violations if one.rule_id in _LACKS]
+
+
+def trial(options: Options, path: str) -> Report:
+    """Start real pods under a policy."""
+    return try_policy(load_policy(path), _pod_engine(options))
 
 
 def survey(

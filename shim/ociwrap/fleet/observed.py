@@ -81,6 +81,7 @@ class Trial:
 
     policy: PolicyFacts
     refusals: list[Refusals] = field(default_factory=list)  # for each handler that was surveyed
+    start_failure: str | None = None  # why a pod that it admits does not start
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ociwrap.base.errors import Failure
+from ociwrap.base.errors import Failure, complain
 from ociwrap.base.globs import matches_any
 from ociwrap.fleet import node, node_calls
 from ociwrap.fleet.cri import Container, RunningEngine
@@ -57,8 +57,14 @@ def try_out(
 ) -> Trial:
     with _staged(options, revision) as view:
         policy = node_calls.check_policy(options, engine["search_path"], program, view)
-        if policy["faults"] or not surveys:
+        if policy["faults"]:
             return Trial(policy)
+        report = node_calls.call_trial(options, program, view)
+        if report["shortfall"]:
+            complain(f"note: {report['shortfall']}")
+        if report["failure"] or not surveys:
+            return Trial(policy, start_failure=report["failure"])
+        # Last, so that few pods can start between this look at them and the activation.
         running = RunningEngine(engine).containers()
         return Trial(policy, [_survey(options, one, running, program, view) for one in surveys])
 

@@ -146,6 +146,9 @@ def _objection(now: Situation, offered: Revision, outcome: Outcome) -> str | Non
         if f"{now.wanted.options.files_directory}/" in faults:
             return f"{faults} (the chart's value files fills that directory)"
         return faults
+    # Like a fault, this stops even a rollback, and files that are in force already.
+    if trial.start_failure:
+        return trial.start_failure
     if not (pods := _newly_refused(trial)):
         return None
     becomes_default = offered.is_default and not (active and active.is_default)
