@@ -17,7 +17,7 @@ from ociwrap.oci.subject import FACTS, as_containerd_says, identify
 from ociwrap.policy.loader import LoadedPolicy
 from ociwrap.policy.select import select, with_change
 from ociwrap.policy.settings import Settings
-from ociwrap.policy.toml_text import toml_value
+from ociwrap.policy.toml_text import toml_key, toml_value
 from ociwrap.policy.types import Change, Policy, Rule
 
 TOP_LEVEL = "the top level"
@@ -185,10 +185,10 @@ def temporary_policy(loaded: LoadedPolicy, pods: list[Pod]) -> str:
         'reset = ["exempt-namespaces"]',
         f"exempt-namespaces = {toml_value(_exempt(loaded.compile()))}",
         'audit.file = "off"',  # for a call that fails before any rule is matched
-        "rule = [",
-        *(f"  {toml_value(rule)}," for rule in rules),
-        "]\n",
     ]
+    for table in rules:
+        lines.append("[[rule]]")
+        lines += [f"{toml_key(key)} = {toml_value(value)}" for key, value in table.items()]
     return "\n".join(lines)
 
 

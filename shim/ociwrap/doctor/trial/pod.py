@@ -136,9 +136,9 @@ class PodStart:
             records = map(json.loads, (bundle / "log.json").read_text().splitlines())
             logged = [one["msg"].strip() for one in records if one["level"] == "error"][-1:]
             # crun says only that a hook failed, and ociwrap's own hooks say why.
-            lines = logged + [
-                line for line in lines if not any(line[-40:] in one for one in logged)
-            ]
+            if logged and lines and logged[0] not in lines[0] and lines[0] not in logged[0]:
+                logged.append(lines[0])
+            lines = logged or lines
         return ": ".join(lines).removeprefix("ociwrap: ")
 
 
