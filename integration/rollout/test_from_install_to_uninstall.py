@@ -212,6 +212,20 @@ def test_a_bad_policy_stops_at_the_first_node_and_is_rolled_back(enforcing):
     assert hashes(fleet) == good
 
 
+def test_a_policy_that_starts_no_pod_stops_at_the_first_node(enforcing):
+    fleet, good = enforcing, hashes(enforcing)
+    fleet.upgrade(**USUAL | {"policy": POLICY + 'force.rlimits.as = "4k"'})
+
+    def rejections():
+        return [node["rejection"] for node in overview(fleet)["nodes"] if node["rejection"]]
+
+    [cause] = fleet.lab.wait_for("a node to reject it", rejections)
+    assert "a pod does not start under the top level" in cause
+    await_overview(fleet, ["enforcing"] * 2)
+    assert [who(fleet, node) for node in fleet.nodes] == ["judged"] * 2
+    assert hashes(fleet) == good and rejections() == [cause]
+
+
 def test_only_a_rollback_goes_past_a_running_pod(enforcing):
     fleet, node = enforcing, enforcing.nodes[0]
     strict = json.loads(fleet.helm("history", "ociwrap", "--output=json").stdout)[-1]["revision"]

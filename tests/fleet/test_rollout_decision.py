@@ -84,11 +84,12 @@ def test_a_revision_is_tried_then_stored_and_then_written():
     ],
 )
 def test_a_rejected_rollout_leaves_the_node_enforcing_and_is_tried_again(situation, trial, cause):
-    plan = plan_for(**after(situation, 20, trial=trial))
+    pause = 120 if trial.start_failure else 20
+    plan = plan_for(**after(situation, pause, trial=trial))
     assert plan.actions == [] and plan.remembered.revision == situation.get("revision", ACTIVE)
     assert plan.status.state == "enforcing" and cause in plan.status.rejection
     assert plan.status.obstacle == plan.status.rejection and cause in plan.status.message
-    assert kinds(plan_for(**after(situation, 21, trial=trial))) == ["TryRevision"]
+    assert kinds(plan_for(**after(situation, pause + 1, trial=trial))) == ["TryRevision"]
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,7 @@ class CensusTaker:
             refused = refused_among(options, options.policy_file, new, enforces=mode != "enforce")
         except Failure as failure:
             # A bundle on a hung mount would otherwise delay every repair.
-            self._failure.keep(str(failure), self._wanted.timers.after_failed_survey, judge)
+            self._failure.keep(str(failure), self._wanted.timers.costly_recheck, judge)
             return replace(census, survey_failure=str(failure))
         self._verdicts = verdicts | {one: refused.get(one, []) for one in new}
         self._verdicts_of = judge

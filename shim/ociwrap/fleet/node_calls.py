@@ -142,7 +142,13 @@ def _call(
 
 
 def answer(request: Json) -> object:
-    functions = {"engine": engine, "proof": proof, "policy": policy, "trial": trial, "survey": survey}
+    functions = {
+        "engine": engine,
+        "proof": proof,
+        "policy": policy,
+        "trial": trial,
+        "survey": survey,
+    }
     function: Any = functions[request.pop("errand")]
     return function(Options(**request.pop("options")), **request)
 

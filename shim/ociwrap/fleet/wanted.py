@@ -14,7 +14,7 @@ class Timers:
     recount: float = 15  # of the running containers
     recheck: float = 20  # of the program's files, a faulty policy, and a rejected revision
     between_proofs: float = 30  # that the engine calls ociwrap, while that is in doubt
-    after_failed_survey: float = 120  # of the running containers under the active policy
+    costly_recheck: float = 120  # after a failure that may have held a round up for a long time
     refresh: float = 600  # of all else, since a new drop-in changes no file that is watched
     steady: float = 600  # with no restart of the engine, after which their count starts anew
     rejoin: float = 30  # for a control-plane node, between its engine's answer and the next turn

@@ -27,7 +27,12 @@ def roll_out(now: Situation, engine: Engine) -> Plan | None:
     if _is_in_force(now, offered):
         return _note_number(now, offered)
     trying = _trying(now, engine, offered)
-    outcome = now.last_try(trying, now.wanted.timers.recheck)
+    timers = now.wanted.timers
+    outcome = now.last_try(trying, timers.costly_recheck)
+    # Pods that did not start, perhaps for a hook that hangs, are not tried again as soon.
+    has_failed_to_start = outcome and outcome.trial and outcome.trial.start_failure
+    if not has_failed_to_start:
+        outcome = now.last_try(trying, timers.recheck)
     if outcome and _objection(now, offered, outcome):
         return None
     # A trial that was passed in an earlier round says nothing of the pods that have started since.
