@@ -1,6 +1,5 @@
 """The node's containers: which policy each started under, and what the active one says of it."""
 
-from contextlib import suppress
 from dataclasses import replace
 
 from ociwrap.base.call import SYSTEM_STATE
@@ -28,13 +27,16 @@ class CensusTaker:
 
     def observe(self, engine: Engine, policy: PolicyFacts) -> Census:
         judge = policy.get("hash"), node.stamps([self._wanted.options.launcher])
-        if self._census.is_stale(judge):
-            with suppress(Failure):  # the next pass will find the engine silent
-                census = self._count(RunningEngine(engine.files))
-                if "hash" in policy:
-                    census = self._with_verdicts(census, engine, policy, judge)
-                self._census.keep(census, self._wanted.timers.recount, judge)
-        return self._census.value
+        if not self._census.is_stale(judge):
+            return self._census.value
+        try:
+            census = self._count(RunningEngine(engine.files))
+        except Failure as failure:
+            return replace(self._census.value, survey_failure=str(failure))
+        if "hash" in policy:
+            census = self._with_verdicts(census, engine, policy, judge)
+        self._census.keep(census, self._wanted.timers.recount, judge)
+        return census
 
     def _count(self, engine: RunningEngine) -> Census:
         running, ended = engine.running_and_ended()

@@ -70,7 +70,7 @@ def show(status: Status) -> None:
     REJECTED.set(1 if status.rejection else 0)
     if status.unjudged is not None:
         UNJUDGED.set(status.unjudged)
-    if status.pods is not None:
+    if status.pods is not None and not status.survey_failure:
         AGAINST.labels("unjudged").set(len([pod for pod in status.pods if pod.is_unjudged]))
         AGAINST.labels("refused").set(len([pod for pod in status.pods if pod.rules]))
     POLICY.clear()

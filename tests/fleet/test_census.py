@@ -1,0 +1,79 @@
+"""What the agent asks about its node's containers. The engine and the node call are stand-ins."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from ociwrap.base.errors import Failure
+from ociwrap.fleet import census, node
+from ociwrap.fleet.wanted import Timers
+from tests.support.situations import ENGINE, POLICY, WANTED, container
+
+OLD, NEW = container("team/old"), container("team/new")
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    def refused_among(options, policy, containers, enforces):
+        if containers:
+            state.asked.append(([one.pod for one in containers], enforces))
+        if state.failure:
+            raise Failure(state.failure)
+        return {one: ["a.b"] for one in containers if one == OLD}
+
+    state = SimpleNamespace(running=[OLD], records={OLD: ["h1"]}, asked=[], failure=None)
+    state.running_and_ended = lambda: (list(state.running), [])
+    state.containers = lambda: state.running
+    monkeypatch.setattr(census, "RunningEngine", lambda _: state)
+    monkeypatch.setattr(census, "refused_among", refused_among)
+    monkeypatch.setattr(census, "_recorded_hashes", lambda one: state.records.get(one, []))
+    monkeypatch.setattr(node, "stamps", lambda _: [])
+    taker = census.CensusTaker(replace(WANTED, timers=Timers(recount=-1)))
+    state.observe = lambda **policy: taker.observe(ENGINE, POLICY | policy)
+    return state
+
+
+@pytest.mark.parametrize(
+    ("mode", "recorded", "later"),
+    [
+        ("enforce", ["h1"], []),
+        ("enforce", [], [(["new"], False)]),
+        ("audit", ["h1"], [(["new"], True)]),
+    ],
+)
+def test_a_container_is_judged_once_unless_this_policy_has_admitted_it(
+    machine, mode, recorded, later
+):
+    machine.observe(mode=mode)
+    machine.running.append(NEW)
+    machine.records[NEW] = recorded
+    for _ in range(2):
+        assert machine.observe(mode=mode).refused == {OLD: ["a.b"]}
+    assert machine.asked == [(["old"], mode == "audit"), *later]
+
+
+def test_another_policy_judges_all_again(machine):
+    machine.observe()
+    machine.observe(hash="h2")
+    assert machine.asked == [(["old"], False)] * 2
+
+
+def test_a_survey_that_fails_is_told_and_not_repeated_at_once(machine):
+    machine.failure = "hung"
+    assert [machine.observe().survey_failure for _ in range(2)] == ["hung"] * 2
+    assert len(machine.asked) == 1
+
+
+def test_an_engine_that_lists_nothing_is_not_taken_for_an_empty_one(machine):
+    def fail():
+        raise Failure("too large")
+
+    machine.running_and_ended = fail
+    assert machine.observe().survey_failure == "too large"
+
+
+def test_a_container_that_ends_while_it_is_looked_at_has_not_gone_round(machine):
+    machine.running_and_ended = lambda: ([OLD, NEW], [])
+    found = machine.observe()
+    assert (list(found.running), found.ended_without_record) == ([OLD], [NEW])
