@@ -108,17 +108,34 @@ def test_a_handler_whose_program_loses_is_uninstalled_all_the_same(node, release
     assert node.files(DIRECTORY) == {CONFIG: KUBESPRAY.encode()}
 
 
-def test_aks(node, rootfs):
+_ANNOTATED = {"io.kubernetes.cri.untrusted-workload": "true"}
+
+
+@pytest.mark.parametrize(
+    "flag", ["--default", pytest.param("--replace", marks=pytest.mark.release)]
+)
+def test_aks(node, rootfs, flag):
     node.write(CONFIG, AKS)
-    running, untrusted = RunningNode(node, rootfs), {"io.kubernetes.cri.untrusted-workload": "true"}
-    for report in in_and_out(node, "--default"):
+    running = RunningNode(node, rootfs)
+    assert running.sandbox(annotations=_ANNOTATED) == (THEIRS, False)
+    for _ in in_and_out(node, flag):
         running.restart()
         assert running.sandbox() == (BEHIND_OCIWRAP, True)
-        assert running.sandbox(annotations=untrusted) == (THEIRS, False)
-        remedy = report["notes"][-1].split("'")[1]
-        node.lab.output(node.program, *remedy.split()[1:])
-        running.restart()
-        assert running.sandbox(annotations=untrusted) == (BEHIND_OCIWRAP, False)
+        assert running.sandbox(annotations=_ANNOTATED) == (BEHIND_OCIWRAP, False)
+        found = json.loads(node.lab.run(node.program, "doctor", "--format=json").stdout)
+        assert [one for one in found if one["status"] == "error"] == []
+        assert "containerd's handler untrusted has called ociwrap" in str(found)
+        assert "untrusted" not in node.faults("bypass", "engine", "cgroup-driver")
+
+
+def test_a_handler_that_was_taken_over_is_held_to_its_own_options(node, rootfs):
+    node.write(CONFIG, AKS)
+    node.change("install", "--default")
+    RunningNode(node, rootfs)
+    table = "untrusted.options]\n"
+    node.write(DROP_IN, node.read(DROP_IN).replace(table, f"{table}NoNewKeyring = true\n"))
+    fault = "untrusted gets no flags, where its own options give --no-new-keyring"
+    assert fault in node.faults("called")
 
 
 _UNREAD = handler(V2, "kata")  # containerd drops the old table's handlers if the new one has any

@@ -6,6 +6,7 @@ from contextlib import suppress
 from ociwrap.doctor.diagnosis import Diagnosis, error, from_failure, ok, warning
 from ociwrap.install.annotations import unforwarded
 from ociwrap.install.containerd.config import Config
+from ociwrap.install.containerd.handlers import UNTRUSTED
 from ociwrap.install.engines import PodEngine
 from ociwrap.install.kubelet import running_kubelet
 from ociwrap.install.program import policy_of
@@ -48,14 +49,24 @@ def _check_cgroup_driver(config: Config) -> Iterator[Diagnosis]:
     # containerd 2 tells a kubelet that asks, and goes by its default handler.
     if kubelet and not (config.files.are_merged and kubelet.asks_for_driver):
         who, expected = "the kubelet", kubelet.cgroup_driver
+    setting = f"set SystemdCgroup = {str(expected == 'systemd').lower()}"
     for handler in config.own_handlers:
+        uses = f"{handler} uses {driver_of(handler)}"
+        mismatch = f"{uses} and {who} {expected}, so pods would keep restarting"
         if driver_of(handler) == expected:
             like = "" if who == f"the handler {handler}" else f", as {who} does"
-            yield ok("cgroup-driver", f"{handler} uses {expected}{like}")
-        else:
-            mismatch = f"{handler} uses {driver_of(handler)} and {who} {expected}"
+            yield ok("cgroup-driver", f"{uses}{like}")
+        elif not config.is_taken_over(handler):
             remedy = f"run 'ociwrap install containerd --handler {handler}' with its --policy"
             if driver_of(config.model) != expected:
-                value = str(expected == "systemd").lower()
-                remedy = f"set SystemdCgroup = {value} in the options of every handler"
-            yield error("cgroup-driver", f"{mismatch}, so pods would keep restarting", remedy)
+                remedy = f"{setting} in the options of every handler"
+            yield error("cgroup-driver", mismatch, remedy)
+        elif handler == UNTRUSTED and handler != config.default_handler:
+            # AKS makes it so, and it is ours only so that no pod can escape through it.
+            yield ok("cgroup-driver", f"{uses}, as it did before it was taken over")
+        else:
+            # `install` keeps the driver that it had, and a drop-in's copy hides the original.
+            give_back = f"run 'ociwrap uninstall containerd --handler {handler}'"
+            remedy = f"{give_back}, {setting} in its options, and take it over again"
+            report = error if handler == config.default_handler else warning
+            yield report("cgroup-driver", mismatch, remedy)

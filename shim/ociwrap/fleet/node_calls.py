@@ -17,6 +17,7 @@ from ociwrap.fleet import node
 from ociwrap.fleet.options import Options
 from ociwrap.host.machine import Machine
 from ociwrap.install.containerd import config as containerd
+from ociwrap.install.containerd.handlers import UNTRUSTED
 from ociwrap.install.containerd.plain import USE_THE_AGENT
 from ociwrap.install.engines import (
     Choice,
@@ -77,6 +78,7 @@ class EngineFacts(TypedDict):
     has_changed: bool
     notes: list[str]
     cautions: NotRequired[list[str]]  # what only the operator can mend
+    untrusted: NotRequired[Handler]  # if that was taken over along with the agent's handler
 
 
 class PolicyFacts(TypedDict, total=False):
@@ -165,6 +167,8 @@ def engine(
     """Take the handler out of the engine's files, put it in, or both. Then describe the engine."""
     config, name = _pod_engine(options), options.handler
     choice = Choice(config.name, options.config_path, options.containerd)
+    if name == UNTRUSTED and _leader_of_untrusted(config):
+        removes = False  # this agent has given it back, and the default handler has taken it since
     plans = [make_changes(choice, lambda now: plan_uninstall(now, name))] if removes else []
     if adds:
         is_taken = name in config.handlers and name not in config.own_handlers
@@ -177,7 +181,7 @@ def engine(
         plans.append(make_changes(choice, lambda now: plan_install(now, request)))
     has_changed = any(plan.changes for plan in plans)
     config = _pod_engine(options) if has_changed else config
-    return {
+    facts: EngineFacts = {
         "name": config.name,
         "socket": str(config.socket),
         "search_path": config.search_path,
@@ -189,6 +193,13 @@ def engine(
         "notes": [note for plan in plans for note in plan.changes.notes],
         "cautions": _cautions(config, name),
     }
+    if _leader_of_untrusted(config) == name and (untrusted := _handler_in(config, UNTRUSTED)):
+        facts["untrusted"] = untrusted
+    return facts
+
+
+def _leader_of_untrusted(config: PodEngine) -> str | None:
+    return config.untrusted_follows if isinstance(config, containerd.Config) else None
 
 
 def _cautions(config: PodEngine, name: str) -> list[str]:

@@ -32,6 +32,12 @@ Verdict = Literal[
 _Message = TypeVar("_Message", bound=BaseMessage)
 _SECONDS = 20
 ANSWER = re.compile(rf"{REACHED} under the policy (?P<policy>.*?); .*?flags: (?P<flags>[a-z -]*)")
+# As a config spells them, and as the engine reports what the shim got.
+_FLAG_OF_KEY = {
+    "NoNewKeyring": "no-new-keyring",
+    "NoPivotRoot": "no-pivot",
+    "SystemdCgroup": "systemd-cgroup",
+}
 _FLAG_OF_OPTION = {
     "no_new_keyring": "no-new-keyring",
     "no_pivot_root": "no-pivot",
@@ -69,7 +75,7 @@ def prove(config: PodEngine, handler: str, as_default: bool = False) -> Proof:
         return Proof("disproven", f"{who} started a sandbox without ociwrap, whatever it names")
     if seen.policy and (expected := _policy_of(config, handler)) and seen.policy != expected:
         return Proof("disproven", f"{who} gets the policy {seen.policy}, and not {expected}")
-    if difference := _difference_from_model(config, engine, seen):
+    if difference := _difference_in_flags(config, handler, engine, seen):
         return Proof("disproven", f"{who} {difference}")
     return Proof("proven", f"{who} has called ociwrap")
 
@@ -90,18 +96,28 @@ def _recorded_policy(sandbox_id: str) -> str | None:
     return None
 
 
-def _difference_from_model(config: PodEngine, engine: "_Engine", seen: _Sighting) -> str | None:
-    """CRI-O passes every handler the same flags."""
-    if not isinstance(config, containerd.Config) or config.model in config.own_handlers:
+def _difference_in_flags(
+    config: PodEngine, handler: str, engine: "_Engine", seen: _Sighting
+) -> str | None:
+    """Hold a copy to its model, and a handler that was taken over to the options that it kept."""
+    if not isinstance(config, containerd.Config):  # CRI-O passes every handler the same flags
         return None
-    try:
-        theirs = engine.try_sandbox(config.model).flags
-    except Failure:  # a handler that starts nothing is no model
+    if seen.flags is None or config.model in config.own_handlers:
         return None
-    if seen.flags is None or theirs is None or seen.flags == theirs:
+    theirs: frozenset[str] | None
+    if config.is_taken_over(handler):
+        whose, options = "its own options give", config.handlers[handler]["options"]
+        theirs = frozenset(flag for key, flag in _FLAG_OF_KEY.items() if options.get(key))
+    else:
+        whose = f"the handler {config.model} gets"
+        try:
+            theirs = engine.try_sandbox(config.model).flags
+        except Failure:  # a handler that starts nothing is no model
+            return None
+    if theirs is None or seen.flags == theirs:
         return None
     ours, others = (" ".join(f"--{f}" for f in sorted(one)) for one in (seen.flags, theirs))
-    return f"gets {ours or 'no flags'}, where the handler {config.model} gets {others or 'none'}"
+    return f"gets {ours or 'no flags'}, where {whose} {others or 'none'}"
 
 
 class _Engine:

@@ -15,6 +15,8 @@ from ociwrap.fleet.decision.plan import Plan, Situation
 from ociwrap.fleet.observed import SILENCE_SECONDS, ConfigChange, Engine, NoEngine
 from ociwrap.fleet.options import Options, program_name
 from ociwrap.fleet.status import Status
+from ociwrap.install.containerd.handlers import UNTRUSTED
+from ociwrap.install.containerd.untrusted import BYPASS
 from ociwrap.install.program import is_ociwrap
 
 
@@ -77,9 +79,9 @@ def _keep_running(
         return _restart(now, engine, restarting.adding("restarting it"), meanwhile, is_planned)
 
     # It may have the handler, but with other settings. For those, one restart is all that is tried.
-    name = now.wanted.options.handler
-    running = engine.loaded.handlers.get(name), engine.loaded.default == name
-    if running == _settings_in_files(engine):
+    if _leaves_untrusted_open(engine):
+        if_running = replace(if_running.adding(BYPASS), obstacle=if_running.obstacle or BYPASS)
+    if _settings_loaded(now, engine) == _settings_in_files(engine):
         now = now.remembering(restarted_for=None)
     elif not write_failure and remembered.restarted_for != _settings_in_files(engine):
         pause = _back_off(now)
@@ -110,7 +112,10 @@ def remove_handler(now: Situation, engine: Engine) -> Plan:
 
 
 def has_handler(now: Situation, engine: Engine) -> bool:
-    handler = engine.loaded.handlers.get(now.wanted.options.handler)
+    name = now.wanted.options.handler
+    handler = engine.loaded.handlers.get(name)
+    if handler and name == UNTRUSTED:  # once given back, it may go along with the default handler
+        return Path(handler["program"]).name == program_name(name)
     return handler is not None and is_ociwrap(handler["program"])
 
 
@@ -147,7 +152,19 @@ def _lapse(now: Situation, engine: Engine, is_default: bool) -> Status | None:
 
 
 def _settings_in_files(engine: Engine) -> object:
-    return engine.files["handler"], engine.files["is_default"]
+    return engine.files["handler"], engine.files["is_default"], engine.files.get("untrusted")
+
+
+def _settings_loaded(now: Situation, engine: Engine) -> object:
+    name, handlers = now.wanted.options.handler, engine.loaded.handlers
+    untrusted = handlers.get(UNTRUSTED) if "untrusted" in engine.files else None
+    return handlers.get(name), engine.loaded.default == name, untrusted
+
+
+def _leaves_untrusted_open(engine: Engine) -> bool:
+    """Whether the files have closed that way round the default, and the running engine has not."""
+    loaded = engine.loaded.handlers.get(UNTRUSTED)
+    return "untrusted" in engine.files and loaded is not None and not is_ociwrap(loaded["program"])
 
 
 def _back_off(now: Situation) -> str | None:

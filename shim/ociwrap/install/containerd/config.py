@@ -1,6 +1,7 @@
 """Registers ociwrap with containerd, and holds each change to what containerd then reports."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -37,11 +38,13 @@ from ociwrap.install.containerd.spelling import (
     read_options,
     spellings,
 )
+from ociwrap.install.containerd.untrusted import BYPASS, may_isolate_more
 from ociwrap.install.dumps import merged, sparse
 from ociwrap.install.handlers import Wanted, change_of_runtime, not_ours
 from ociwrap.install.own_files import DropIn
 from ociwrap.install.program import is_ociwrap
 from ociwrap.install.toml_config import table_at, value_at
+from ociwrap.policy.types import Policy
 
 
 class Config:
@@ -124,6 +127,14 @@ class Config:
         stored = read_replaced(self.path, Changes())
         return {name: earlier for name, earlier in stored.items() if name in self._meant_as_ours}
 
+    def is_taken_over(self, name: str) -> bool:
+        return name in self._replaced
+
+    @property
+    def untrusted_follows(self) -> str | None:
+        """Name the handler that `untrusted` was taken over along with, if it was not by itself."""
+        return self._replaced[UNTRUSTED].get("follows") if UNTRUSTED in self._replaced else None
+
     @property
     def model(self) -> str:
         """Name the handler that pods would get without ociwrap, whose settings ours must have.
@@ -131,7 +142,7 @@ class Config:
         containerd 2 reports a runc of its own beside the others, though nobody has set that up.
         """
         declared = sorted(self.files.declared_handlers, key=lambda name: name != "runc")
-        names = [self.default_handler, *declared]
+        names = [self.default_handler, *(name for name in declared if name != UNTRUSTED)]
         usable = [n for n in names if table_at(self.handlers, (n,)).get("runtime_type") in SHIMS]
         theirs = [n for n in usable if n not in self._meant_as_ours or n in self._replaced]
         return (theirs or usable or ["runc"])[0]
@@ -148,13 +159,19 @@ class Config:
         self._require_no_old_table(wanted)
         is_replacement = takes_over or name in self._replaced
         model = name if is_replacement else self.model
-        handler, earlier = self._handler_for(wanted, model), self._earlier(model)
+        handler = self._handler_for(name, model, str(wanted.program), wanted.pod_annotations)
+        earlier = self._earlier(model)
         program = earlier["program"] or "runc"
         changes.note(change_of_runtime(wanted, f"the handler {model}", program, self.search_path))
+        if wanted.as_default or self.own_handlers.get(name) != str(wanted.program):
+            earlier.pop("follows", None)  # the operator has a use of their own for it
         if is_replacement and earlier != self._replaced.get(name):
             write_replaced(self.path, self._replaced | {name: earlier}, changes)
 
         as_default = wanted.as_default or (self.default_handler == name and not is_replacement)
+        for place in route.own:
+            if route.last_import and place.path not in self.files.texts:
+                _clear_unread(place, name, as_default, read_replaced(self.path, changes), changes)
         self._write(route, name, model, handler, as_default, changes)
         if route.lapse:
             changes.note(f"this will not last: {route.lapse}")
@@ -164,23 +181,65 @@ class Config:
             )
         changes.note(route.upgrade_step)
         changes.note(unforwarded(name, wanted.policy, handler.get("pod_annotations", [])))
+        handlers = {name: handler}
         if name != UNTRUSTED and (as_default or self.default_handler == name):
-            changes.note(self.bypass_by_annotation)
-        section = {"runtimes": {name: handler}} | ({DEFAULT: name} if as_default else {})
+            handlers |= self._close_bypass(wanted, handler, changes)
+        section = {"runtimes": handlers} | ({DEFAULT: name} if as_default else {})
         self._expect(changes, partial(require_only, section, self.files))
+
+    def _close_bypass(self, default: Wanted, handler: Json, changes: Changes) -> dict[str, Json]:
+        """Take `untrusted` over along with the default handler, and return it if that is done."""
+        if not self.untrusted_follows:
+            if UNTRUSTED not in self.handlers or UNTRUSTED in self.own_handlers:
+                return {}
+            if remedy := self._remedy_if_untrusted_must_stay(default.policy):
+                changes.note(f"{BYPASS}; {remedy}")
+                return {}
+        program, model = self._earlier(UNTRUSTED)["program"] or "runc", f"the handler {UNTRUSTED}"
+        wanted = replace(default, name=UNTRUSTED)
+        changes.note(change_of_runtime(wanted, model, program, self.search_path))
+        if self.untrusted_follows != default.name:
+            cause = "since a pod can choose it with an annotation"
+            changes.note(f"{model} is taken over along with {default.name}, {cause}")
+        return {UNTRUSTED: self._make_untrusted_follow(default.name, handler, changes)}
+
+    def _make_untrusted_follow(self, name: str, leader: Json, changes: Changes) -> Json:
+        """Give it the policy of another handler, and the annotations that the policy may read."""
+        program, annotations = leader["options"]["BinaryName"], leader.get("pod_annotations", [])
+        handler = self._handler_for(UNTRUSTED, UNTRUSTED, program, annotations)
+        earlier = self._earlier(UNTRUSTED)
+        earlier["follows"] = name
+        write_replaced(self.path, read_replaced(self.path, changes) | {UNTRUSTED: earlier}, changes)
+        # Where a handler goes depends on the imports and the default, which may be about to change.
+        route = self.distribution.route(self._files_after(changes), UNTRUSTED)
+        self._write(route, UNTRUSTED, UNTRUSTED, handler, False, changes)
+        return handler
+
+    def _remedy_if_untrusted_must_stay(self, policy: Policy | None) -> str | None:
+        """Say what the operator can do, if `untrusted` is not for the default handler to take."""
+        refuse = "refuse that annotation at admission"
+        take_over = f"run 'ociwrap install containerd --replace --handler {UNTRUSTED}'"
+        if self.handlers[UNTRUSTED].get("runtime_type") not in SHIMS:
+            return refuse
+        if table := old_tables_in(self.engine.reported).get(UNTRUSTED):
+            return f"move the table {table} to runtimes.{UNTRUSTED} and install again, or {refuse}"
+        if template := self.distribution.route(self.files, UNTRUSTED).by_hand:
+            return f"in {template}, give it the BinaryName of the default handler, or {refuse}"
+        if UNTRUSTED in self._meant_as_ours:  # but another spelling of BinaryName wins
+            return f"{take_over} with its --policy"
+        program = self._earlier(UNTRUSTED)["program"] or "runc"
+        if may_isolate_more(program, policy, self.search_path):
+            return f"{take_over} with a --policy whose runtime is {program}, or {refuse}"
+        return None
 
     @property
     def bypass_by_annotation(self) -> str | None:
         """Say so, with the remedy, if a pod can leave the default handler with no RuntimeClass."""
         if UNTRUSTED not in self.handlers or UNTRUSTED in self.own_handlers:
             return None
-        cause = (
-            "a pod with the annotation io.kubernetes.cri.untrusted-workload gets the handler "
-            f"{UNTRUSTED} with no RuntimeClass, and is not judged"
-        )
-        if self.handlers[UNTRUSTED].get("runtime_type") not in SHIMS:
-            return f"{cause}; refuse that annotation at admission"
-        return f"{cause}; run 'ociwrap install containerd --replace --handler {UNTRUSTED}'"
+        again = f"run 'ociwrap install containerd --handler {self.default_handler}'"
+        remedy = self._remedy_if_untrusted_must_stay(None) or f"{again} with its --policy"
+        return f"{BYPASS}; {remedy}"
 
     def _earlier(self, name: str) -> Earlier:
         """Return what a handler has without ociwrap."""
@@ -221,15 +280,15 @@ class Config:
                 raise Failure(f"{cause}, which is missing; correct --config, or create that file")
             changes.note(cause)
 
-    def _handler_for(self, wanted: Wanted, model: str) -> Json:
+    def _handler_for(self, name: str, model: str, program: str, annotations: list[str]) -> Json:
         """Copy the model, unless the handler exists. Either way it gets the model's driver."""
-        handler = dict(self.handlers.get(wanted.name) or self.handlers.get(model, {}))
+        handler = dict(self.handlers.get(name) or self.handlers.get(model, {}))
         if (shim := handler.setdefault("runtime_type", SHIM)) not in SHIMS:
             cause = f"the handler {model} is of the type {shim}, which runs no OCI runtime"
             raise Failure(f"{cause}; it must be {SHIM}")
-        if patterns := [*handler.get("pod_annotations", ()), *wanted.pod_annotations]:
+        if patterns := [*handler.get("pod_annotations", ()), *annotations]:
             handler["pod_annotations"] = list(dict.fromkeys(patterns))
-        options = {PROGRAM[1]: str(wanted.program), DRIVER[1]: self.uses_systemd(model)}
+        options = {PROGRAM[1]: program, DRIVER[1]: self.uses_systemd(model)}
         return merged(handler, {"options": options})
 
     def _write(
@@ -245,8 +304,6 @@ class Config:
         if is_as_wanted and route.is_read_only:
             return  # it has come from what those files are made of
         for place in route.own:
-            if route.last_import and place.path not in files.texts:
-                _clear_unread(place, name, as_default, changes)
             place.add(name, self._in_their_spellings(name, handler), as_default, changes)
         if route.last_import:
             edits.add_import(files, route.last_import, changes)
@@ -270,12 +327,34 @@ class Config:
     def uninstall(self, name: str | None, changes: Changes) -> None:
         if not any("ociwrap" in (text or "") for text in self.texts.values()):
             return  # so containerd need not be there
+        names = None if name is None else {name}
+        heir = None
+        if name and name == self.untrusted_follows:
+            heir = self._own_default_without(name)
+            names = {name} if heir else {name, UNTRUSTED}
+        removed = self._remove(names, changes)
+        if heir:
+            self._make_untrusted_follow(heir, self.handlers[heir], changes)
+        self._tell_of_generated(changes)
+        self._expect(changes, partial(require_gone, removed))
+
+    def _own_default_without(self, name: str) -> str | None:
+        """Name the handler that is the default once this one is gone, if that is ociwrap's too."""
+        others = self.own_handlers.keys() - {name, UNTRUSTED}
+        if not others:
+            return None
+        self._remove({name}, trial := Changes())
+        default = default_in(self.engine.dump_copies(self._files_after(trial).texts))
+        return default if default in others else None
+
+    def _remove(self, names: set[str] | None, changes: Changes) -> set[str]:
+        """Take these handlers out or give them back, or all of ours. Return those that it found."""
         files, places = self.files, self.distribution.own_places(self.files)
         whole = {place.path for place in places} - {self.path}
         shared = [f for f in (*self.distribution.templates(), *files.texts) if f not in whole]
         ours = {own for file in shared for own in edits.handlers_of_ours(file, changes)}
         ours |= {own for place in places for own in place.section(changes).get("runtimes", ())}
-        ours = {own for own in ours if name in (None, own)}
+        ours = {own for own in ours if names is None or own in names}
         stored = read_replaced(self.path, changes)
         given_back = {own: stored.pop(own) for own in ours & stored.keys()}
         for place in places:
@@ -283,8 +362,7 @@ class Config:
         for file in shared:
             self._remove_from(file, ours - given_back.keys(), given_back, changes)
         write_replaced(self.path, stored, changes)
-        self._tell_of_generated(changes)
-        self._expect(changes, partial(require_gone, ours))
+        return ours
 
     def _remove_from(
         self, file: Path, names: set[str], given_back: dict[str, Earlier], changes: Changes
@@ -331,11 +409,16 @@ class Config:
             changes.verify = lambda: require(before, self.engine.dump(self.path))
 
 
-def _clear_unread(place: DropIn, name: str, as_default: bool, changes: Changes) -> None:
+def _clear_unread(
+    place: DropIn, name: str, as_default: bool, noted: dict[str, Earlier], changes: Changes
+) -> None:
     """Empty a drop-in that has lost its import, or importing it would bring back all it holds."""
     section = place.section(changes)
     stored = section.get("runtimes", {})
-    if lost := ", ".join(sorted(stored.keys() - {name})):
+    comes_back = {name}
+    if as_default:
+        comes_back |= {own for own, earlier in noted.items() if "follows" in earlier}
+    if lost := ", ".join(sorted(stored.keys() - comes_back)):
         changes.note(f"{place.path} was no longer imported; install {lost} again too")
     if DEFAULT in section and not as_default:
         changes.note(f"{section[DEFAULT]} is no longer the default; for that, use --default")
