@@ -57,6 +57,6 @@ def test_on_ubuntu_a_node_with_the_earlier_prefix_goes_on_as_it_was(engine):
     assert (state(GKE_PREFIX), engine.config.read_text(), engine.starts) == before
     assert pod.exec("echo $WHO") == "judged\n" and cluster.who("after") == "judged"
     said = cluster.kubectl("get", "node", "-o", "json")
-    assert "holds for every pod" in said and "not judged" not in said
+    assert "holds for every new pod" in said and "not judged" not in said
     agent = "-n", "kube-system", "exec", "daemonset/ociwrap", "--"
     assert "judged" in cluster.kubectl(*agent, "ociwrap", "policy", "show")

@@ -45,7 +45,7 @@ def running(program, sharing=ENGINE.sharing, **more):
 def test_a_node_on_which_all_is_well_is_left_alone():
     plan = plan_for()
     assert (plan.actions, plan.remembered) == ([], REMEMBERED)
-    assert plan.status.message == "the policy h1 holds for every pod, in the mode enforce"
+    assert plan.status.message == "the policy h1 holds for every new pod, in the mode enforce"
     assert (plan.status.obstacle, plan.status.rejection, plan.status.unjudged) == (None, None, 0)
 
 

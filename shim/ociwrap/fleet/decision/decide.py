@@ -122,7 +122,7 @@ def _enforce(now: Situation, engine: Engine) -> Plan:
 
 def _in_force(now: Situation, engine: Engine) -> Status:
     policy, handler = now.seen.policy, now.wanted.options.handler
-    whom = "every pod" if engine.loaded.default == handler else f"pods of the class {handler}"
+    whom = "every new pod" if engine.loaded.default == handler else f"pods of the class {handler}"
     message = f"the policy {policy['hash']} holds for {whom}, in the mode {policy['mode']}"
     status = Status(STATE_OF_MODE[policy["mode"]], message, policy["hash"])
     rejection, rivalry = rollout.rejection(now), rival(now, engine)
