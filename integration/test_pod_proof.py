@@ -1,6 +1,8 @@
 """`doctor` has a real engine, with no kubelet and no pod, show that it calls ociwrap."""
 
 import json
+import os
+import time
 
 import pytest
 
@@ -38,10 +40,13 @@ def test_only_a_call_is_taken_for_proof(engine):
     stock = engine.config.read_text()
     default = 'containerd.default_runtime_name = "ociwrap"\nrestrict_oom'
     engine.config.write_text(stock.replace("restrict_oom", default))
+    os.utime(engine.config, (0, time.time() + 5))  # a process's start is known only to the second
     assert called(lab)[1] == (
         "error",
-        "containerd's default handler started a sandbox without ociwrap, whatever it names",
+        "containerd runs with its earlier config: "
+        "containerd's default handler started a sandbox without ociwrap",
     )
+    os.utime(engine.config, (0, 0))
     engine.restart()
     assert [status for status, _ in called(lab)] == ["ok", "ok"]
 
@@ -51,7 +56,7 @@ def test_only_a_call_is_taken_for_proof(engine):
     program.chmod(0o755)
     assert called(lab)[0] == (
         "error",
-        f"{handler} started a sandbox without ociwrap, whatever it names",
+        f"{handler} started a sandbox without ociwrap",
     )
     program.write_text(f'#!/bin/sh\nexec {OCIWRAP} --policy passthrough "$@"\n')
     assert "gets the policy passthrough, and not /etc/ociwrap/policy.toml" in called(lab)[0][1]

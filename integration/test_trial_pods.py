@@ -167,6 +167,7 @@ force.mounts = "/on/other/nodes:/a"
         ('force.resources.cpuset-cpus = "1000"', "cpuset"),
         ('force.seccomp = "WORK/profile"', "force.seccomp"),
         ('force.mounts = "/absent:/a"', "every pod is refused: [mounts.missing]"),
+        ('defaults.mounts = "/usr/share:/var/run/secrets:ro"', "serviceaccount"),
     ],
 )
 def test_a_policy_that_starts_nothing_fails_in_the_same_words_each_time(trials, text, cause):

@@ -7,6 +7,7 @@ import tomllib
 
 import pytest
 
+from integration.lab.containerd import IMAGE as BUSYBOX
 from integration.lab.fleet import CONFIG, PREFIX, RESTART, image_of
 from integration.rollout.common import (
     AGENTS,
@@ -210,6 +211,24 @@ def test_a_bad_policy_stops_at_the_first_node_and_is_rolled_back(enforcing):
     fleet.await_rollout()
     fleet.lab.wait_for("the node to be content", lambda: not rejecting())
     assert hashes(fleet) == good
+
+
+def test_a_pod_is_judged_by_its_init_container_too(enforcing):
+    fleet, node = enforcing, enforcing.nodes[0]
+    fleet.roll_out(**USUAL | {"policy": POLICY + "gates.privileged = true", "maxUnavailable": 2})
+    init = {"name": "init", "image": BUSYBOX, "command": ["true"]}
+    risky = init | {"securityContext": {"capabilities": {"add": ["SYS_ADMIN"]}}}
+    pods = [
+        start(fleet, node, "plain", initContainers=[init]),
+        start(fleet, node, "tuned", initContainers=[risky]),
+    ]
+    for pod in pods:
+        pod.wait_for_phase("Running")
+    fleet.upgrade(**USUAL | {"maxUnavailable": 2})
+    fleet.await_status(node, "enforcing", "running pods: team/tuned (gates.privileged); give")
+    fleet.upgrade(**USUAL | {"maxUnavailable": 2, "acceptRefusalsIn": ["team"]})
+    fleet.await_status(node, "enforcing", "would refuse: 1 (team/tuned)")
+    remove(*pods)
 
 
 def test_a_policy_that_starts_no_pod_stops_at_the_first_node(enforcing):

@@ -17,7 +17,7 @@ def test_one_command_switches_the_cluster_off_and_another_on(enforcing):
     fleet.kubectl(*CLUSTER_OFF.split()[1:])
     try:
         for node in fleet.nodes:
-            said = fleet.await_status(node, "switched-off", "ociwrap/switch=off")
+            said = fleet.await_status(node, "switched-off", "the annotation ociwrap/switch")
             assert (said["status"], said["ociwrap"], "taints" in said) == ("False", "ready", False)
         await_overview(fleet, ["switched-off"] * 2)
         pod = start(fleet, second, "meanwhile", hostPID=True)

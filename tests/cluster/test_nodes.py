@@ -4,7 +4,9 @@ import json
 
 import pytest
 
-from ociwrap.fleet.node_report import SWITCH, NodeReport, PodFinding, read_report
+from ociwrap.cli import status_command
+from ociwrap.fleet.node_report import NodeReport, PodFinding, read_report
+from ociwrap.policy.switch import SWITCH
 from tests.support import cluster_objects as objects
 from tests.support.cluster_objects import agent, bare_node, node, report, with_handler
 
@@ -189,3 +191,10 @@ def test_many_nodes_take_few_lines_and_lapses_come_first(install, status, text):
     assert "and 181 more groups; --format json has them all" in lines
     assert lines[-1].startswith("Enforcing: 200 of 400 nodes.")
     assert len(status()["nodes"]) == 400
+
+
+def test_a_policy_that_every_node_would_reject_is_named(install, capsys, tmp_path):
+    install(node("a"))
+    (path := tmp_path / "new.toml").write_text('defaults.drop-capabilities = ["SYS_PTRACE"]')
+    status_command.main(["--policy", str(path)])
+    assert f"every node would reject this policy: {path}:1" in capsys.readouterr().err

@@ -7,6 +7,7 @@ import pytest
 
 from ociwrap.base.errors import Failure
 from ociwrap.fleet import census, node
+from ociwrap.fleet.cri import Containers
 from ociwrap.fleet.wanted import Timers
 from tests.support.situations import ENGINE, POLICY, WANTED, container
 
@@ -23,8 +24,7 @@ def machine(monkeypatch):
         return {one: ["a.b"] for one in containers if one == OLD}
 
     state = SimpleNamespace(running=[OLD], records={OLD: ["h1"]}, asked=[], failure=None)
-    state.running_and_ended = lambda: (list(state.running), [])
-    state.containers = lambda: state.running
+    state.containers = lambda: Containers(state.running, [], state.running)
     monkeypatch.setattr(census, "RunningEngine", lambda _: state)
     monkeypatch.setattr(census, "refused_among", refused_among)
     monkeypatch.setattr(census, "_recorded_hashes", lambda one: state.records.get(one, []))
@@ -69,11 +69,11 @@ def test_an_engine_that_lists_nothing_is_not_taken_for_an_empty_one(machine):
     def fail():
         raise Failure("too large")
 
-    machine.running_and_ended = fail
+    machine.containers = fail
     assert machine.observe().survey_failure == "too large"
 
 
 def test_a_container_that_ends_while_it_is_looked_at_has_not_gone_round(machine):
-    machine.running_and_ended = lambda: ([OLD, NEW], [])
+    machine.containers = [Containers([OLD], [NEW], []), Containers([OLD, NEW], [], [])].pop
     found = machine.observe()
     assert (list(found.running), found.ended_without_record) == ([OLD], [NEW])

@@ -86,7 +86,7 @@ STATUSES = [
     ("broken-program", "the program fails: killed", {"policy": {}, "policy_failure": "killed"}),
     ("unproven", "no image", {"evidence": Evidence("untried", "no image", NOW)}),
     ("bypassed", "1 (a/b)", {"census": Census({container("a/b", pod_created=NOW): []})}),
-    ("switched-off", "/etc/ociwrap/off says: why", {"off_because": "why"}),
+    ("switched-off", "switched off (why)", {"off_because": "why"}),
     ("no-engine", "none found", {"engine": NoEngine("none found")}),
     ("no-engine", "silent", {"engine": NoEngine("silent", 30)}),
 ]
@@ -97,7 +97,7 @@ def test_each_status(state, words, situation):
     status = plan_for(**situation).status
     assert status.state == state and words in status.message
     assert status.obstacle == (None if status.takes_pods else status.message)
-    assert status.policy_hash == ("h1" if status.is_in_force else None)
+    assert status.policy_hash == ("h1" if status.takes_pods else None)
 
 
 def test_the_table_has_every_status_that_a_running_agent_gives():

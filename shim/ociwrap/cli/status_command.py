@@ -5,9 +5,10 @@ import json
 import signal
 
 from ociwrap.base.call import variable
-from ociwrap.base.errors import Failure
+from ociwrap.base.errors import Failure, complain
 from ociwrap.cli.arguments import add_format, new_parser
 from ociwrap.policy.loader import load_chosen_policy
+from ociwrap.policy.useless import useless_lines
 
 _EXTRAS_MODULES = ("lightkube", "msgspec")
 
@@ -44,7 +45,10 @@ def main(arguments: list[str]) -> int:
         raise Failure("--policy names no file; give one, or leave the flag out")
     policy = None
     if named:
-        policy = load_chosen_policy(named).compile()
+        loaded = load_chosen_policy(named)
+        for fault in useless_lines(loaded):
+            complain(f"every node would reject this policy: {fault}")
+        policy = loaded.compile()
         policy["settings"]["mode"] = "enforce"
 
     usual = signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # a closed connection gets its message

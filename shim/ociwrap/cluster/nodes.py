@@ -8,7 +8,13 @@ from dataclasses import dataclass, field
 
 from ociwrap.cluster.agents import Agents, AgentState
 from ociwrap.cluster.objects import Condition, Node
-from ociwrap.fleet.node_report import SWITCH, NodeReport, annotation_of, condition_type, read_report
+from ociwrap.fleet.node_report import (
+    NodeReport,
+    annotation_of,
+    asks_for_off,
+    condition_type,
+    read_report,
+)
 from ociwrap.fleet.options import node_label
 
 _STATUS_LABEL = re.compile(re.escape(node_label("")) + r"([^.]+)\.status")
@@ -114,4 +120,4 @@ def _state_of(node: Node, handler: str, agents: Agents) -> NodeState:
 
 
 def _is_asked_off(node: Node) -> bool:
-    return node.metadata.annotations.get(SWITCH) == "off"
+    return asks_for_off(node.metadata.annotations)

@@ -30,7 +30,8 @@ def _diagnosis(config: PodEngine, proof: Proof, has_read_config: bool) -> Diagno
     if not has_read_config:
         # A handler that is not there yet starts nothing. A default that is not lets pods past.
         report = warning if proof.verdict == "failed" else error
-        return report("called", proof.message, config.restart)
+        message = f"{config.name} runs with its earlier config: {proof.message}"
+        return report("called", message, config.restart)
     if proof.verdict == "failed":
         return error("called", proof.message, "mend that cause, or the other findings")
     remedy = f"run 'ociwrap install {config.name}' again with its flags, and restart the engine"

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ociwrap.base.call import SYSTEM_STATE
 from ociwrap.base.errors import Failure
 from ociwrap.fleet import node
-from ociwrap.fleet.cri import Container, RunningEngine
+from ociwrap.fleet.cri import Container, Containers, RunningEngine
 from ociwrap.fleet.kept import Kept
 from ociwrap.fleet.node_calls import PolicyFacts
 from ociwrap.fleet.observed import Census, Engine
@@ -30,21 +30,23 @@ class CensusTaker:
         if not self._census.is_stale(judge):
             return self._census.value
         try:
-            census = self._count(RunningEngine(engine.files))
+            running_engine = RunningEngine(engine.files)
+            listed = running_engine.containers()
+            census = self._count(listed, running_engine)
         except Failure as failure:
             return replace(self._census.value, survey_failure=str(failure))
         if "hash" in policy:
-            census = self._with_verdicts(census, engine, policy, judge)
+            census = self._with_verdicts(census, listed, engine, policy, judge)
         self._census.keep(census, self._wanted.timers.recount, judge)
         return census
 
-    def _count(self, engine: RunningEngine) -> Census:
-        running, ended = engine.running_and_ended()
+    def _count(self, listed: Containers, engine: RunningEngine) -> Census:
+        running, ended = listed.running, list(listed.ended)
         known = self._hashes
         self._hashes = {one: known.get(one) or _recorded_hashes(one) for one in running + ended}
         if any(one not in known and not self._hashes[one] for one in running):
             # It may have ended, and lost its record, since it was listed.
-            still = set(engine.containers())
+            still = set(engine.containers().running)
             ended += [one for one in running if one not in still]
             running = [one for one in running if one in still]
         return Census(
@@ -53,7 +55,7 @@ class CensusTaker:
         )
 
     def _with_verdicts(
-        self, census: Census, engine: Engine, policy: PolicyFacts, judge: object
+        self, census: Census, listed: Containers, engine: Engine, policy: PolicyFacts, judge: object
     ) -> Census:
         """Each container is judged once, since that takes a run of the node's program."""
         if not self._failure.is_stale(judge):
@@ -61,11 +63,11 @@ class CensusTaker:
         options, mode = self._wanted.options, policy["mode"]
         is_default = options.default or engine.loaded.default == options.handler
         coverage = Coverage(options.handler, is_default, self._wanted.namespace, policy["exempt"])
-        covered = coverage.among(census.running)
+        covered = coverage.among(listed.of_running_pods)
         verdicts: dict[Container, list[str]] = {}
         if judge == self._verdicts_of:
             if mode == "enforce":  # then this very policy and program have admitted these
-                verdicts = {one: [] for one in covered if policy["hash"] in census.running[one]}
+                verdicts = {one: [] for one in covered if policy["hash"] in self._hashes[one]}
             verdicts |= {one: self._verdicts[one] for one in covered if one in self._verdicts}
         new = [one for one in covered if one not in verdicts]
         try:

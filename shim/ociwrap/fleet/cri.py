@@ -42,6 +42,14 @@ class Container:
         return f"{self.namespace}/{self.pod}"
 
 
+@dataclass(frozen=True)
+class Containers:
+    running: list[Container]
+    ended: list[Container]
+    # What the running pods would start again: also init containers, and those that keep crashing.
+    of_running_pods: list[Container]
+
+
 class RunningEngine:
     def __init__(self, facts: EngineFacts) -> None:
         self._name, self._socket = facts["name"], facts["socket"]
@@ -77,30 +85,32 @@ class RunningEngine:
         }
         return Loaded(handlers, config["default_runtime"])
 
-    def containers(self) -> list[Container]:
-        return self.running_and_ended()[0]
-
-    def running_and_ended(self) -> tuple[list[Container], list[Container]]:
+    def containers(self) -> Containers:
         listed = self._call("ListContainers", cri.Request(), cri.Containers).items
         sandboxes = self._call("ListPodSandbox", cri.Request(), cri.Sandboxes).items
         pods = {one.id: one for one in sandboxes}
-
-        def in_state(state: int) -> list[Container]:
-            return [
-                Container(
-                    one.id,
-                    pod.id,
-                    pod.metadata.namespace,
-                    pod.metadata.name,
-                    pod.handler or self._unlisted_handler(pod.id),
-                    one.created_at / 1e9,
-                    pod.created_at / 1e9,
-                )
-                for one in listed
-                if one.state == state and (pod := pods.get(one.sandbox_id))
-            ]
-
-        return in_state(cri.RUNNING), in_state(cri.EXITED)
+        running, ended = [], []
+        latest: dict[tuple[str, str], Container] = {}
+        for one in sorted(listed, key=lambda one: one.created_at):
+            pod = pods.get(one.sandbox_id)
+            if not pod or one.state not in (cri.RUNNING, cri.EXITED):
+                continue
+            container = Container(
+                one.id,
+                pod.id,
+                pod.metadata.namespace,
+                pod.metadata.name,
+                pod.handler or self._unlisted_handler(pod.id),
+                one.created_at / 1e9,
+                pod.created_at / 1e9,
+            )
+            if one.state == cri.RUNNING:
+                running.append(container)
+            else:
+                ended.append(container)
+            if one.state == cri.RUNNING or pod.state == cri.READY:
+                latest[pod.id, one.metadata.name] = container
+        return Containers(running, ended, list(latest.values()))
 
     def _unlisted_handler(self, sandbox_id: str) -> str:
         return _crios_handler(self._service(), sandbox_id) if self._name == "crio" else ""
@@ -116,7 +126,7 @@ class RunningEngine:
 def _crios_handler(service: Service, sandbox_id: str) -> str:
     """CRI-O lists a sandbox without its handler, and notes that only in the sandbox's spec."""
     method = f"{cri.RUNTIME}/PodSandboxStatus"
-    status = service.call(method, cri.SandboxId(sandbox_id, verbose=True), cri.Status)
+    status = service.call(method, cri.ById(sandbox_id, verbose=True), cri.Status)
     try:
         spec = status.parsed("info")["runtimeSpec"]
         return str(spec["annotations"]["io.kubernetes.cri-o.RuntimeHandler"])

@@ -19,6 +19,7 @@ from ociwrap.host.machine import Machine
 from ociwrap.install.containerd import config as containerd
 from ociwrap.install.containerd.handlers import UNTRUSTED
 from ociwrap.install.containerd.plain import USE_THE_AGENT
+from ociwrap.install.ended_containers import configs_of_ended
 from ociwrap.install.engines import (
     Choice,
     PodEngine,
@@ -287,16 +288,20 @@ def survey(
     options: Options, path: str, ids: list[str], enforces: bool = False
 ) -> dict[str, list[str]]:
     """Map each of these containers and sandboxes that a policy refuses to the rule ids."""
-    bundles, loaded = _pod_engine(options).bundles, load_policy(path).compile()
+    config, loaded = _pod_engine(options), load_policy(path).compile()
     if enforces:
         loaded["settings"]["mode"] = "enforce"
-    refused: dict[str, list[str]] = {}
-    for bundle in bundles:
-        for name in set(ids).intersection(bundle.parts):
-            try:
-                rule_ids = [i for ids in refused_namespaces([bundle], loaded).values() for i in ids]
-            except Failure as failure:
-                rule_ids = [str(failure)]
-            if rule_ids:
-                refused[name] = rule_ids
-    return refused
+    bundles = {name: one for one in config.bundles for name in set(ids).intersection(one.parts)}
+    ended = dict(configs_of_ended(config, set(ids) - bundles.keys()))
+
+    def rule_ids_of(name: str) -> list[str]:
+        try:
+            if name in bundles:
+                counted = refused_namespaces([bundles[name]], loaded).values()
+                return [rule_id for rule_ids in counted for rule_id in rule_ids]
+            case = judge_config(ended[name], name, loaded, Machine("/", name), is_advisory=True)
+        except Failure as failure:
+            return [str(failure)]
+        return sorted({violation.rule_id for violation in case.found.violations})
+
+    return {name: found for name in (*bundles, *ended) if (found := rule_ids_of(name))}

@@ -8,10 +8,9 @@ from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
 
 from ociwrap.fleet.options import node_label
+from ociwrap.policy.switch import SWITCH
 
 VERSION = 1
-# On a Node, this annotation with the value "off" has its agents switch ociwrap off.
-SWITCH = "ociwrap/switch"
 _Value = TypeVar("_Value")
 
 
@@ -38,6 +37,11 @@ class NodeReport:
 
     def as_text(self) -> str:
         return json.dumps({"version": VERSION, **asdict(self)}, separators=(",", ":"))
+
+
+def asks_for_off(annotations: dict[str, str]) -> bool:
+    """In an outage a value is typed in haste, and the annotation has no other use."""
+    return annotations.get(SWITCH, "on").strip().lower() != "on"
 
 
 def annotation_of(handler: str) -> str:

@@ -99,7 +99,7 @@ class Census:
     # Each running container, with the hashes of the policies that its records name.
     running: dict[Container, list[str | None]] = field(default_factory=dict)
     ended_without_record: list[Container] = field(default_factory=list)
-    # Those that run and that the active policy, enforced, refuses, each with the rule ids.
+    # Those of running pods that the active policy, enforced, refuses, each with the rule ids.
     refused: dict[Container, list[str]] = field(default_factory=dict)
     survey_failure: str | None = None  # why those are not known
 

@@ -11,7 +11,13 @@ from lightkube.types import PatchType
 from ociwrap.base.errors import printable, shorten
 from ociwrap.base.types import Json
 from ociwrap.fleet import api
-from ociwrap.fleet.node_report import SWITCH, NodeReport, annotation_of, condition_type, read_report
+from ociwrap.fleet.node_report import (
+    NodeReport,
+    annotation_of,
+    asks_for_off,
+    condition_type,
+    read_report,
+)
 from ociwrap.fleet.options import Options, node_label
 from ociwrap.fleet.status import Status
 
@@ -122,7 +128,7 @@ class Reporter:
     def is_asked_off(self) -> bool | None:
         if not self._node:
             return None
-        return bool(self._node["metadata"].get("annotations", {}).get(SWITCH) == "off")
+        return asks_for_off(self._node["metadata"].get("annotations", {}))
 
     def _watch(self) -> None:
         own: Json = {"metadata.name": self._name}

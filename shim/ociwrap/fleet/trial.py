@@ -65,7 +65,7 @@ def try_out(
         if report["failure"] or not surveys:
             return Trial(policy, start_failure=report["failure"])
         # Last, so that few pods can start between this look at them and the activation.
-        running = RunningEngine(engine).containers()
+        running = RunningEngine(engine).containers().of_running_pods
         return Trial(policy, [_survey(options, one, running, program, view) for one in surveys])
 
 

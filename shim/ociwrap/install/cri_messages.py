@@ -10,7 +10,8 @@ from pure_protobuf.message import BaseMessage
 from ociwrap.base.types import Json
 
 RUNTIME, IMAGES = "runtime.v1.RuntimeService", "runtime.v1.ImageService"
-RUNNING, EXITED = 1, 2
+READY = 0  # a sandbox
+RUNNING, EXITED = 1, 2  # a container
 NODES_NAMESPACE = 2
 
 
@@ -20,7 +21,7 @@ class Request(BaseMessage):
 
 
 @dataclass
-class SandboxId(BaseMessage):
+class ById(BaseMessage):
     id: Annotated[str, Field(1)] = ""
     verbose: Annotated[bool | None, Field(2)] = None
 
@@ -51,6 +52,7 @@ class PodName(BaseMessage):
 class Sandbox(BaseMessage):
     id: Annotated[str, Field(1)] = ""
     metadata: Annotated[PodName, Field(2)] = field(default_factory=PodName)
+    state: Annotated[int, Field(3)] = READY
     created_at: Annotated[int, Field(4)] = 0
     handler: Annotated[str, Field(7)] = ""
 
@@ -61,9 +63,15 @@ class Sandboxes(BaseMessage):
 
 
 @dataclass
+class ContainerName(BaseMessage):
+    name: Annotated[str, Field(1)] = ""
+
+
+@dataclass
 class Container(BaseMessage):
     id: Annotated[str, Field(1)] = ""
     sandbox_id: Annotated[str, Field(2)] = ""
+    metadata: Annotated[ContainerName, Field(3)] = field(default_factory=ContainerName)
     state: Annotated[int, Field(6)] = 0
     created_at: Annotated[int, Field(7)] = 0
 
@@ -71,6 +79,16 @@ class Container(BaseMessage):
 @dataclass
 class Containers(BaseMessage):
     items: Annotated[list[Container], Field(1)] = field(default_factory=list)
+
+
+@dataclass
+class Times(BaseMessage):
+    started_at: Annotated[int, Field(5)] = 0
+
+
+@dataclass
+class ContainerStatus(Status):
+    status: Annotated[Times, Field(1)] = field(default_factory=Times)
 
 
 @dataclass

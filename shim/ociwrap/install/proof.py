@@ -72,7 +72,7 @@ def prove(config: PodEngine, handler: str, as_default: bool = False) -> Proof:
     except Failure as failure:
         return Proof("failed", f"{who} starts no sandbox: {shorten(str(failure), 500)}")
     if not seen.was_called:
-        return Proof("disproven", f"{who} started a sandbox without ociwrap, whatever it names")
+        return Proof("disproven", f"{who} started a sandbox without ociwrap")
     if seen.policy and (expected := _policy_of(config, handler)) and seen.policy != expected:
         return Proof("disproven", f"{who} gets the policy {seen.policy}, and not {expected}")
     if difference := _difference_in_flags(config, handler, engine, seen):
@@ -141,7 +141,7 @@ class _Engine:
         try:
             with tempfile.TemporaryDirectory(prefix="ociwrap-proof-", dir="/run") as logs:
                 request = cri.RunSandbox(self._sandbox(pod, logs), handler)
-                started = self._call("RunPodSandbox", request, cri.SandboxId).id
+                started = self._call("RunPodSandbox", request, cri.ById).id
             # While an upgrade waits, the engine calls a release that judges it like any other.
             policy = _recorded_policy(started)
             return _Sighting(policy is not None, self._flags_of(started), policy)
@@ -165,7 +165,7 @@ class _Engine:
     def _flags_of(self, sandbox_id: str) -> frozenset[str] | None:
         """These options are the decoded ones that the shim got, and not the config's text."""
         try:
-            status = self._call("PodSandboxStatus", cri.SandboxId(sandbox_id, True), cri.Status)
+            status = self._call("PodSandboxStatus", cri.ById(sandbox_id, True), cri.Status)
             options = status.parsed("info")["runtimeOptions"] or {}
         except (Failure, KeyError, ValueError):
             return None
@@ -176,8 +176,8 @@ class _Engine:
         with suppress(Failure):  # the kubelet removes any sandbox that is not a pod's
             for sandbox in self._call("ListPodSandbox", cri.Request(), cri.Sandboxes).items:
                 if sandbox.metadata == pod:
-                    self._call("StopPodSandbox", cri.SandboxId(sandbox.id), cri.Request)
-                    self._call("RemovePodSandbox", cri.SandboxId(sandbox.id), cri.Request)
+                    self._call("StopPodSandbox", cri.ById(sandbox.id), cri.Request)
+                    self._call("RemovePodSandbox", cri.ById(sandbox.id), cri.Request)
                     for record in _records_of(sandbox.id):
                         record.unlink(missing_ok=True)
 

@@ -7,6 +7,9 @@ from ociwrap.base.errors import printable, shorten
 from ociwrap.policy.names import CONFIG_DIRECTORY
 
 OFF_FILE = f"{CONFIG_DIRECTORY}/off"
+SWITCH = "ociwrap/switch"  # the annotation of a Node by which its agents are asked to write that
+# By these words an agent knows its own file. It leaves any other alone.
+BY_ANNOTATION = f"the Node has the annotation {SWITCH}"
 _NO_REASON = "no reason is given"
 _BYTES_READ = 4096
 
@@ -32,4 +35,11 @@ def notice_while_off() -> str | None:
     reason = reason_for_off()
     if reason is None:
         return None
-    return f"this node is switched off ({reason}), so no container is judged; remove {OFF_FILE}"
+    return describe_off(reason)
+
+
+def describe_off(reason: str) -> str:
+    remedy = f"remove {OFF_FILE}"
+    if reason == BY_ANNOTATION:  # the agent would write the file again
+        remedy = f"run 'kubectl annotate node NAME {SWITCH}-'"
+    return f"this node is switched off ({reason}), so no container is judged; {remedy}"

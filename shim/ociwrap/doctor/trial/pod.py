@@ -17,7 +17,8 @@ from ociwrap.doctor.trial.plan import MARK, Pod
 from ociwrap.host import programs
 from ociwrap.install.program import launcher
 from ociwrap.linux import namespaces
-from ociwrap.oci.types import Spec
+from ociwrap.oci.access import new_mount
+from ociwrap.oci.types import Mount, Spec
 
 POD_SECONDS = 60
 _PROFILES = {"defaults.seccomp", "force.seccomp", "defaults.apparmor", "force.apparmor"}
@@ -64,9 +65,21 @@ class PodStart:
         sandbox = specs.sandbox_spec(self._cgroup_of("sandbox"), {"network": str(network)})
         sandbox_pid = self._create("sandbox", sandbox)
         joined = {kind: f"/proc/{sandbox_pid}/ns/{name}" for kind, name in specs.SHARED.items()}
-        pid = self._create("container", specs.container_spec(self._cgroup_of("container"), joined))
+        container = specs.container_spec(self._cgroup_of("container"), joined)
+        container["mounts"] += self._kubelets_mounts()
+        pid = self._create("container", container)
         self._start("container", pid)
         self._start("sandbox", sandbox_pid)  # last, since its program ends at once
+
+    def _kubelets_mounts(self) -> list[Mount]:
+        """A policy's read-only mount above one of these leaves no place for it."""
+        own = self._directory / self._id_of("container")  # by which they count as the engine's
+        (own / "token").mkdir(parents=True)
+        mounts = [new_mount(specs.TOKEN, "bind", str(own / "token"), ["rbind", "rprivate", "ro"])]
+        for destination in specs.PODS_FILES:
+            (source := own / Path(destination).name).touch()
+            mounts.append(new_mount(destination, "bind", str(source), ["rbind", "rprivate", "rw"]))
+        return mounts
 
     def _id_of(self, role: str) -> str:
         return f"{self._place.name}-{self._pod.mark}-{role}"

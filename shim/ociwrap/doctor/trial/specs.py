@@ -20,6 +20,9 @@ _FILESYSTEMS = (
     ("/sys", "sysfs", f"{_INERT},ro"),
 )
 _OWN: tuple[NamespaceKind, ...] = ("pid", "mount")
+# What the kubelet and the engine bind into nearly every container.
+TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount"
+PODS_FILES = ("/etc/hosts", "/dev/termination-log", "/etc/hostname", "/etc/resolv.conf")
 SHARED: dict[NamespaceKind, str] = {"ipc": "ipc", "uts": "uts", "network": "net"}  # as in /proc
 
 

@@ -39,7 +39,7 @@ def decide(wanted: Wanted, seen: Observed, remembered: Remembered) -> Plan:
     if not status.is_in_force:
         status = replace(status, obstacle=status.message)
     if seen.off_because is not None:
-        status = while_off(now, status)
+        status = while_off(now, status, seen.off_because)
     status = replace(status, release=seen.program.current or None, is_default=wants_default(now))
     return replace(plan, status=status)
 

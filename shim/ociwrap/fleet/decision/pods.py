@@ -42,7 +42,9 @@ def with_pods(now: Situation, status: Status, is_default: bool) -> Status:
     )
     status = replace(status, unjudged=len(missed), pods=pods, survey_failure=census.survey_failure)
     if names := [pod.full_name for pod in pods if pod.is_unjudged]:
-        status = status.adding(f"running pods that were not judged: {_tally(names)}; delete them")
+        status = status.adding(f"running pods that were not judged: {_tally(names)}")
+        if status.is_in_force or status.state == "bypassed":  # or their replacements would not be
+            status = status.adding("delete them")
     if names := [pod.full_name for pod in pods if pod.rules]:
         status = status.adding(f"running pods that the policy would refuse: {_tally(names)}")
     if census.survey_failure:

@@ -4,13 +4,11 @@ from dataclasses import replace
 
 from ociwrap.fleet.actions import SetSwitch
 from ociwrap.fleet.decision import program
+from ociwrap.fleet.decision.engine import has_handler
 from ociwrap.fleet.decision.plan import Plan, Situation
-from ociwrap.fleet.node_report import SWITCH
+from ociwrap.fleet.observed import Engine
 from ociwrap.fleet.status import Status
-from ociwrap.policy.switch import OFF_FILE
-
-# By these words the agent knows its own file. It leaves any other alone.
-BY_ANNOTATION = f"the Node has the annotation {SWITCH}=off"
+from ociwrap.policy.switch import BY_ANNOTATION, describe_off
 
 
 def keep_switch(now: Situation) -> Plan | None:
@@ -23,15 +21,12 @@ def keep_switch(now: Situation) -> Plan | None:
     return None
 
 
-def while_off(now: Situation, status: Status) -> Status:
+def while_off(now: Situation, status: Status, reason: str) -> Status:
     """Whatever else is so, say this first. The status's own obstacle still holds a rollout up."""
-    reason = now.seen.off_because
-    if reason == BY_ANNOTATION:
-        message = f"no container is judged, since {reason}; remove it to switch ociwrap on"
-    else:
-        message = f"no container is judged, since {OFF_FILE} says: {reason}; remove that file"
+    off = replace(status, state="switched-off", message=describe_off(reason))
     if program.is_held_back(now):
-        message += "; the node still has an earlier release, and one before 0.5 ignores that"
-    off = replace(status, state="switched-off", message=message, policy_hash=None)
-    off = replace(off, keeps_class=now.remembered.has_registered)
-    return off.adding(status.message if status.obstacle else None)
+        off = off.adding("the node still has an earlier release, and one before 0.5 ignores that")
+    engine, keeps_class = now.seen.engine, now.remembered.has_registered
+    if isinstance(engine, Engine):  # the operator may have taken the handler out
+        keeps_class = has_handler(now, engine)
+    return replace(off, keeps_class=keeps_class).adding(status.obstacle)
