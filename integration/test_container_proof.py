@@ -16,6 +16,7 @@ GOES_ROUND = "error", "runs another runtime, so its containers are unjudged"
 def check(result, **expected):
     """Hold what `doctor` says of each handler, and of the default, to a status and some words."""
     found = [one for one in json.loads(result.stdout) if one["check"] == "called"]
+    found = [one for one in found if "containerd's" not in one["message"]]  # which is below Docker
     assert len(found) == len(expected), found
     for one, (name, (status, words)) in zip(found, expected.items(), strict=True):
         assert one["status"] == status and words in one["message"], one

@@ -69,7 +69,10 @@ def test_pods_are_told_to_name_the_class_only_if_the_handler_is_not_the_default(
     assert "give pods runtimeClassName: ociwrap" in node.call("install").stdout
     for flags in (["--default"], []):  # it stays the default
         said = node.call("install", *flags).stdout
-        assert "no RuntimeClass get the handler ociwrap" in said and "kind: RuntimeClass" in said
+        assert (
+            "no RuntimeClass are to get the handler ociwrap" in said
+            and "kind: RuntimeClass" in said
+        )
         assert "give pods" not in said
 
 

@@ -235,7 +235,7 @@ def test_no_command_misleads_meanwhile(lab):
         found = json.loads(lab.run(OCIWRAP, "doctor", "--format=json").stdout)
         return {one["check"]: (one["status"], one["message"]) for one in found}
 
-    (lab.etc / "policy.toml").write_text("gates.min-uid = 70000")
+    (lab.etc / "policy.toml").write_text('force.rlimits.as = "4k"')
     (lab.etc / "off").touch()
     program = copy_installation(lab.work / "prefix")
     lab.output("mkdir", "/etc/docker")
@@ -245,6 +245,6 @@ def test_no_command_misleads_meanwhile(lab):
     (lab.etc / "off").write_text("why")
     notice, found = "this node is switched off (why), so no container is judged", doctor()
     assert found["switch"] == ("error", notice) and "called" not in found
-    assert "[gates.min-uid]" in found["container"][1]
+    assert "a pod does not start" in found["container"][1]
     assert notice in lab.run(OCIWRAP, "spec", "--check", "--live").stderr
     assert notice in lab.output(OCIWRAP, "install", "docker", "--config=d.json", "--dry-run")

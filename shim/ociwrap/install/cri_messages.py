@@ -89,6 +89,8 @@ class Times(BaseMessage):
 @dataclass
 class ContainerStatus(Status):
     status: Annotated[Times, Field(1)] = field(default_factory=Times)
+    # The library reads no inherited field.
+    info: Annotated[list[Entry], Field(2)] = field(default_factory=list)
 
 
 @dataclass
