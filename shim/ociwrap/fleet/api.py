@@ -37,13 +37,35 @@ class _Transport(httpx2.HTTPTransport):
         return super().handle_request(request)
 
 
-def connect() -> Client:
+def _trust() -> ssl.SSLContext:
     context = ssl.create_default_context(cafile=ACCOUNT / "ca.crt")
     # From 3.13 on Python wants key identifiers, which older clusters' authorities lack.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    transport = _Transport(verify=context, socket_options=_KEEP_ALIVE)
+    return context
+
+
+def connect() -> Client:
+    transport = _Transport(verify=_trust(), socket_options=_KEEP_ALIVE)
     config = KubeConfig.from_service_account(ACCOUNT)
     return Client(config, field_manager="ociwrap-agent", transport=transport, trust_env=False)
+
+
+def open_session() -> httpx2.Client:
+    """Connect without lightkube's models, which cost too much for thousands of objects."""
+
+    def sign(request: httpx2.Request) -> httpx2.Request:
+        # The kubelet replaces the token before it expires.
+        request.headers["Authorization"] = f"Bearer {(ACCOUNT / 'token').read_text().strip()}"
+        return request
+
+    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ["KUBERNETES_SERVICE_PORT"]
+    return httpx2.Client(
+        base_url=httpx2.URL(scheme="https", host=host, port=int(port)),
+        auth=sign,
+        transport=httpx2.HTTPTransport(verify=_trust(), socket_options=_KEEP_ALIVE),
+        timeout=_LONGEST_PAUSE,
+        trust_env=False,
+    )
 
 
 def in_background(work: Callable[[], None]) -> None:
