@@ -86,7 +86,7 @@ class Checker:
             return [_of_fault(source, name, fault, Origin(line, title))]
         return [
             Report(source, config, case, origin=Origin(line, title, container))
-            for container, config, case in judged
+            for container, config, case, _ in judged
         ]
 
 

@@ -14,7 +14,7 @@ from ociwrap.policy.select import Selection, is_always_off, select
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Mapping, Sequence
 
     from ociwrap.decision.findings import Findings
     from ociwrap.decision.manifest import Manifest
@@ -30,8 +30,9 @@ def judge_config(
     host: Host,
     is_advisory: bool = False,
     manifest: Manifest | None = None,
+    labels: Mapping[str, str] | None = None,
 ) -> Case:
-    case = read_config(data, source, policy, host, is_advisory, manifest=manifest)
+    case = read_config(data, source, policy, host, is_advisory, manifest=manifest, labels=labels)
     run_steps(order.CREATE, case)
     return case
 
@@ -45,8 +46,12 @@ def read_config(
     command: str = "",
     runtime: str = "",
     manifest: Manifest | None = None,
+    labels: Mapping[str, str] | None = None,
 ) -> Case:
-    """Open the case of a config, with no findings yet. `source` names the config in messages."""
+    """Open the case of a config, with no findings yet. `source` names the config in messages.
+
+    `labels` are those of the container's namespace, in place of what the host knows.
+    """
     reader = Reader(source)
     spec: Spec = {} if is_always_off(policy) and not is_advisory else reader.read(data, CONFIG)
     kinds = [entry["type"] for entry in items(spec, "linux.namespaces")]
@@ -54,6 +59,7 @@ def read_config(
         index = next(at for at, kind in enumerate(kinds) if kind in kinds[:at])
         raise Failure(f"{source}: linux.namespaces[{index}] repeats {kinds[index]}; keep one")
     subject = identify(spec.get("annotations") or {}, policy["settings"]["kubernetes"])
+    subject.namespace_labels = labels
     asked = Question(
         "create",
         subject,

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ociwrap.decision.case import Case
@@ -10,9 +11,11 @@ from ociwrap.decision.manifest import Manifest
 from ociwrap.judge.run import judge_config
 from ociwrap.manifests.bundles import ModelBundle, bundles_of, host_namespaces
 from ociwrap.manifests.node import UnseenNode
+from ociwrap.manifests.open_labels import kindest_assumption
 from ociwrap.manifests.pod import Pod
 from ociwrap.manifests.unjudged import RuleNeeds, manifest_of, unknowns
 from ociwrap.manifests.workloads import Workload
+from ociwrap.oci.subject import identify
 from ociwrap.policy.types import Policy
 
 
@@ -20,14 +23,20 @@ class Judged(NamedTuple):
     container: str | None  # None for the sandbox
     config: bytes
     case: Case
+    open_labels: str = ""  # what was assumed, if labels that are not known decide on a rule
 
 
 class WorkloadJudge:
     def __init__(self, policy: Policy) -> None:
         self._policy, self._rules = policy, RuleNeeds(policy)
 
-    def judge(self, workload: Workload, namespace: str) -> list[Judged]:
-        """Judge the sandbox, and then each container. Raises Fault."""
+    def judge(
+        self, workload: Workload, namespace: str, labels: Mapping[str, str] | None = None
+    ) -> list[Judged]:
+        """Judge the sandbox, and then each container. Raises Fault.
+
+        `labels` are the namespace's, or None if they are not known.
+        """
         bundles = bundles_of(pod := Pod(workload, namespace))
         mounts = (placed for bundle in bundles for placed in bundle.mounts)
         by_type = sorted((placed.device, placed.mount["source"]) for placed in mounts)
@@ -36,30 +45,51 @@ class WorkloadJudge:
         node = UnseenNode({source: device for device, source in by_type}, shared, has_plugins)
         manifests = [manifest_of(bundle) for bundle in bundles]
         parts = list(zip(bundles, manifests, strict=True))
-        judged = [self._judge_bundle(bundle, manifest, node) for bundle, manifest in parts]
+        judged = [self._judge_bundle(bundle, manifest, node, labels) for bundle, manifest in parts]
         for manifest in manifests[1:]:  # annotations are the pod's, so its sandbox reports them
             manifests[0].needed_annotations |= manifest.needed_annotations
-        for (bundle, manifest), (_, _, case) in zip(parts, judged, strict=True):
+        for (bundle, manifest), (_, _, case, _) in zip(parts, judged, strict=True):
             if case.settings["mode"] != "off":
                 self._relate_to_manifest(bundle, case, node)
                 for field, message in unknowns(bundle, manifest, self._rules, node):
                     case.warn("manifest.not-judged", field.path, f"not judged: {message}")
+        # Each is said once, and even where the mode is taken to be off.
+        for message, case in {one.open_labels: one.case for one in reversed(judged)}.items():
+            if message:
+                case.warn("manifest.not-judged", "metadata.namespace", f"not judged: {message}")
         return judged
 
-    def _judge_bundle(self, bundle: ModelBundle, manifest: Manifest, node: UnseenNode) -> Judged:
+    def _judge_bundle(
+        self,
+        bundle: ModelBundle,
+        manifest: Manifest,
+        node: UnseenNode,
+        labels: Mapping[str, str] | None,
+    ) -> Judged:
         pod, spec = bundle.pod, bundle.spec
         # A stock engine passes on none of a pod's annotations. Whoever matches one has seen to it.
         matched = self._rules.annotations.intersection(pod.annotations)
         passed_on = {name: pod.annotations[name].text() for name in sorted(matched)}
         spec["annotations"] = passed_on | spec["annotations"]
         config = json.dumps(spec).encode()
-        case = judge_config(
-            config, pod.workload.name, self._policy, node, is_advisory=True, manifest=manifest
-        )
+
+        def judge(policy: Policy, needs: Manifest) -> Case:
+            name = pod.workload.name
+            return judge_config(config, name, policy, node, True, manifest=needs, labels=labels)
+
+        policy, open_labels = self._policy, ""
+        if labels is None and self._rules.has_labels:
+            subject = identify(spec["annotations"])
+            assumed = kindest_assumption(policy, subject, lambda p: judge(p, manifest_of(bundle)))
+            if assumed.open_rules:
+                policy, open_labels = assumed.policy, assumed.describe(subject.namespace or "")
+        case = judge(policy, manifest)
         if not case.found.violations:  # the next container finds the pod's /dev/shm resized
             for _, work in filter(None, (effect.work for effect in case.plan.effects)):
                 work()
-        return Judged(bundle.container.name if bundle.container else None, config, case)
+        return Judged(
+            bundle.container.name if bundle.container else None, config, case, open_labels
+        )
 
     def _relate_to_manifest(self, bundle: ModelBundle, case: Case, node: UnseenNode) -> None:
         for finding in case.found.violations + case.found.edits + case.found.warnings:

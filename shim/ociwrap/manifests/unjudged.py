@@ -12,6 +12,7 @@ from ociwrap.manifests.bundles import POD_IDS, ModelBundle
 from ociwrap.manifests.fields import Field
 from ociwrap.manifests.mounts import Placed
 from ociwrap.manifests.pod import Container, Pod
+from ociwrap.policy.select import needs_namespace_labels
 from ociwrap.policy.types import Policy
 
 _CLAIMS = ("persistentVolumeClaim", "ephemeral")
@@ -31,7 +32,8 @@ class RuleNeeds:
         conditions = [one for rule in policy["rules"] for one in (rule["match"], rule["unless"])]
         self.pod_patterns = {pattern for one in conditions for pattern in one.get("pod", ())}
         names = (name.partition(".") for one in conditions for name in one)
-        self.annotations = {annotation for _, _, annotation in names if annotation}
+        self.annotations = {name for table, _, name in names if table == "annotations"}
+        self.has_labels = needs_namespace_labels(policy)
 
 
 def manifest_of(bundle: ModelBundle) -> Manifest:

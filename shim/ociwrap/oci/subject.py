@@ -10,6 +10,7 @@ from ociwrap.base.errors import shorten
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping
     from typing import Final, Literal
 
     from ociwrap.oci.types import Spec
@@ -58,6 +59,7 @@ class Subject:
         self.namespace = claim.get("namespace")
         self.sandbox_id = claim.get("sandbox id", "")
         self.pod_uid = claim.get("pod uid", "")
+        self.namespace_labels: Mapping[str, str] | None = None  # None while they are not known
 
     @property
     def has_judged_sandbox(self) -> bool:

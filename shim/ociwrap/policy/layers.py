@@ -13,6 +13,8 @@ from ociwrap.policy import values
 from ociwrap.policy.document import Document, Place
 from ociwrap.policy.key_kinds import AllowListKey, ListKey, ReplacedListKey, TableKey
 from ociwrap.policy.keys import KEYS
+from ociwrap.policy.label_values import label_key, label_pattern
+from ociwrap.policy.select import LABEL
 from ociwrap.policy.types import Change
 from ociwrap.policy.values import BadValue
 
@@ -21,7 +23,8 @@ _FILE_FIELDS = ("version", "extends", "rule")
 _RULE_FIELDS = ("name", "match", "unless")
 FILE_KEYS = {name: key for name, key in KEYS.items() if not key.only_in_rules}
 RULE_KEYS = {name: key for name, key in KEYS.items() if key.in_rules}
-CONDITIONS = (*FACTS, "annotations")
+CONDITION_TABLES = ("annotations", "namespace-labels")
+CONDITIONS = (*FACTS, *CONDITION_TABLES)
 ALIASES = {
     "ceilings.pids": "ceilings.pids-limit",
     "nvidia.honor-driver-capabilities": "nvidia.honour-driver-capabilities",
@@ -204,7 +207,10 @@ class PolicyFile:
         for name, value, place in _flatten(table, at):
             if name.startswith("annotations."):
                 conditions[name] = self._read_list(values.text, value, place, f"{key}.{name}")
-            elif name == "annotations":
+            elif name.startswith(LABEL):
+                self._read(label_key, name.removeprefix(LABEL), place, f"{key}.namespace-labels")
+                conditions[name] = self._read_list(label_pattern, value, place, f"{key}.{name}")
+            elif name in CONDITION_TABLES:
                 self.faults.append((place, f'{key}.{name} must be a table: {{ "NAME" = "GLOB" }}'))
             elif self._read(_condition, name, place, key):
                 conditions[name] = self._read_list(values.glob, value, place, f"{key}.{name}")

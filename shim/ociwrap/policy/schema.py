@@ -9,7 +9,14 @@ from ociwrap.policy import values
 from ociwrap.policy.hook_values import FIELDS, hook
 from ociwrap.policy.key_kinds import Key, ListKey, TableKey
 from ociwrap.policy.keys import KEYS
-from ociwrap.policy.layers import ALIASES, CONDITIONS, FILE_KEYS, RULE_KEYS, VERSION
+from ociwrap.policy.layers import (
+    ALIASES,
+    CONDITION_TABLES,
+    CONDITIONS,
+    FILE_KEYS,
+    RULE_KEYS,
+    VERSION,
+)
 from ociwrap.policy.names import BUILT_INS
 
 _SCALAR = {"type": ["string", "number"]}
@@ -17,7 +24,7 @@ _SCALAR = {"type": ["string", "number"]}
 
 def policy_schema() -> Json:
     facts = {name: _listed(_SCALAR) for name in CONDITIONS}
-    conditions = _table(facts | {"annotations": {"type": "object"}})
+    conditions = _table(facts | {name: {"type": "object"} for name in CONDITION_TABLES})
     own = {"name": {"type": "string"}, "match": conditions, "unless": conditions}
     rule = _layer(own, RULE_KEYS, with_defaults=False)
     top = {

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from ociwrap.policy.types import Change, Policy, ResourceTable, Rule, Trust
 
 _LOOSEST_FIRST = ("off", "audit", "enforce")
+LABEL = "namespace-labels."  # and a label's key make a condition
+NAME_LABEL = LABEL + "kubernetes.io/metadata.name"  # the API server keeps it equal to the name
 
 
 class Selection:
@@ -27,23 +29,33 @@ class Selection:
         settings: Settings,
         matched_rules: list[str],
         trusted: Sequence[tuple[Trust, str]] = (),
+        open_rules: Sequence[str] = (),
     ) -> None:
         self.policy = policy
         self.policy_hash = policy_hash
         self.settings = settings
         self.matched_rules = matched_rules
         self.trusted = trusted  # for any container, and not only for this one
+        # These may hold or not, by labels that are not known. With any, the settings are not final.
+        self.open_rules = list(open_rules)
 
 
 def _meets(subject: Subject, conditions: dict[Any, list[str]]) -> bool | None:
-    """Test a rule's conditions. Return None for a sandbox if it depends on the container."""
+    """Test a rule's conditions, but for those on labels that are not known.
+
+    Return None for a sandbox if it depends on the container.
+    """
     answer: bool | None = True
     for condition, patterns in conditions.items():
-        _, is_annotation, name = condition.partition(".")
-        if not is_annotation:
+        table, is_in_table, name = condition.partition(".")
+        if not is_in_table:
             texts = subject.spellings(condition)
-        else:
+        elif table == "annotations":
             texts = [subject.annotations[name]] if name in subject.annotations else []
+        elif _is_unknown(subject, condition):
+            continue
+        else:
+            texts = _label_of(subject, name)
         if subject.is_sandbox and condition in CONTAINER_FACTS:
             answer = None
         elif not any(matches_any(patterns, text) for text in texts):
@@ -51,13 +63,50 @@ def _meets(subject: Subject, conditions: dict[Any, list[str]]) -> bool | None:
     return answer
 
 
+def _label_of(subject: Subject, key: str) -> list[str]:
+    if not subject.namespace:
+        return []
+    if LABEL + key == NAME_LABEL:
+        return [subject.namespace]
+    labels = subject.namespace_labels or {}
+    return [labels[key]] if key in labels else []
+
+
+def _is_unknown(subject: Subject, condition: str) -> bool:
+    has_unknown_labels = subject.namespace_labels is None and bool(subject.namespace)
+    return has_unknown_labels and _needs_labels(condition)
+
+
+def _has_unknown(subject: Subject, conditions: dict[str, list[str]]) -> bool:
+    return any(_is_unknown(subject, condition) for condition in conditions)
+
+
+def _needs_labels(condition: str) -> bool:
+    return condition.startswith(LABEL) and condition != NAME_LABEL
+
+
+def needs_namespace_labels(policy: Policy) -> bool:
+    """Whether a namespace's labels, beyond its name, can decide on any rule."""
+    conditions = (name for rule in policy["rules"] for name in rule["match"] | rule["unless"])
+    return policy["settings"]["kubernetes"] and any(map(_needs_labels, conditions))
+
+
 def select(policy: Policy, subject: Subject) -> Selection:
+    """A rule that depends on unknown labels is left open, and only its stricter mode is taken."""
     settings = policy["settings"].copy()
-    matched, overlay = [], _Overlay(settings)
+    matched, open_rules, overlay = [], [], _Overlay(settings)
     for rule in policy["rules"]:
         meets = _meets(subject, rule["match"])
+        if meets is False:
+            continue
         is_excepted = _meets(subject, rule["unless"]) if rule["unless"] else False
-        if meets is False or is_excepted:
+        is_exception_open = is_excepted is not False and _has_unknown(subject, rule["unless"])
+        if is_excepted and not is_exception_open:
+            continue
+        if is_exception_open or _has_unknown(subject, rule["match"]):
+            open_rules.append(rule["name"])
+            modes = [settings["mode"], rule["values"].get("mode", "off")]
+            settings["mode"] = max(modes, key=_LOOSEST_FIRST.index)
             continue
         is_certain = meets and is_excepted is False
         overlay.add(rule if is_certain else _sandbox_overrides(rule, settings))
@@ -71,7 +120,9 @@ def select(policy: Policy, subject: Subject) -> Selection:
             *(r["values"].get("mode", "off") for r in policy["rules"]),
         ]
         settings["mode"] = max(modes, key=_LOOSEST_FIRST.index)
-    return Selection(policy["name"], policy["hash"], settings, matched, policy["trusted"])
+    return Selection(
+        policy["name"], policy["hash"], settings, matched, policy["trusted"], open_rules
+    )
 
 
 def with_change(settings: Settings, change: Change) -> Settings:

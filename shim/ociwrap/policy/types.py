@@ -34,7 +34,7 @@ class Change(TypedDict):
 
 class Rule(Change):
     name: str
-    # Globs by condition. An annotation's condition is "annotations." and its name.
+    # Globs by condition. That of a table's member is "annotations.NAME" or "namespace-labels.KEY".
     match: dict[str, list[str]]
     unless: dict[str, list[str]]
     sandbox: dict[str, Reach]  # for those of its keys that can reach one
