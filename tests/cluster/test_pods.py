@@ -212,3 +212,18 @@ def test_verdicts_are_those_of_spec_check(api, install, status, wrapper, name):
     found = status(f"--policy={name}")["new_policy"]["refused"]
     assert {f"Pod shop/{one['name']}": set(one["rules"]) for one in found} == expected
     assert len(expected) > 10
+
+
+def test_namespaces_are_read_only_for_rules_by_their_labels(api, install, status, policy):
+    install(node("a"))
+    for name in ("ops", "web", "new"):
+        made = pod(name, hostPID=True)
+        made["metadata"]["namespace"] = name
+        api.add(made)
+        if name != "new":
+            api.add({"kind": "Namespace", "metadata": {"name": name, "labels": {"tier": name}}})
+    status(policy())
+    assert "namespaces" not in [request.plural for request in api.requests]
+    rule = '[[rule]]\nname = "r"\nmatch.namespace-labels.tier = "ops"\nmode = "off"'
+    tried = status(policy(rule))["new_policy"]
+    assert (pods_in(tried["refused"]), pods_in(tried["not_judged"])) == ({"web"}, {"new"})

@@ -46,6 +46,13 @@ def plan_of(tmp_path):
         (rule("a", LIMIT, 'namespace = ["kube-system", "team"]'), ["a"]),
         (rule("a", LIMIT) + rule("b", LIMIT, 'namespace = "other"'), ["a"]),
         (rule("a", "network.mtu = 1400"), ["a"]),
+        (rule("a", LIMIT, 'namespace-labels.tier = "gol*"'), ["a"]),
+        (
+            'mode = "audit"\n'
+            + rule("a", 'mode = "enforce"', 'namespace-labels.tier = "*"')
+            + rule("b", LIMIT, 'namespace-labels.tier = "gold"'),
+            ["b"],
+        ),
         (rule("a", 'ceilings = { memory = "1g", on-violation = "refuse" }'), ["a"]),
         (rule("a", f"unless.pod = '*'\n{LIMIT}", ""), ["a"]),
         (f'mode = "audit"\n{LIMIT}\n' + rule("a", 'mode = "enforce"'), ["a"]),

@@ -77,3 +77,16 @@ def test_a_container_that_ends_while_it_is_looked_at_has_not_gone_round(machine)
     machine.containers = [Containers([OLD], [NEW], []), Containers([OLD, NEW], [], [])].pop
     found = machine.observe()
     assert (list(found.running), found.ended_without_record) == ([OLD], [NEW])
+
+
+def test_a_container_is_judged_again_when_its_namespace_has_other_labels(machine, monkeypatch):
+    stored = {"labels": {"tier": "gold"}}
+    monkeypatch.setattr(census, "read_stored", lambda _: stored)
+    machine.running, machine.records = [NEW], {NEW: ["h1"]}
+    for _ in range(2):
+        machine.observe(has_label_rules=True)
+    assert len(machine.asked) == 1
+    stored["labels"] = {}
+    for _ in range(2):
+        machine.observe(has_label_rules=True)
+    assert len(machine.asked) == 2

@@ -25,6 +25,7 @@ PROFILER, SIDECAR = container("debug/profiler"), replace(container("debug/profil
 PASSED = Trial(POLICY)
 USELESS = Trial(POLICY | {"useless": ["policy.toml:2: has no effect"]})
 REFUSES = Trial(POLICY, [Refusals({PROFILER: ["gates.host-pid"], SIDECAR: ["a.b"]}, {})])
+NO_LABELS = Trial(POLICY, [Refusals(*[{PROFILER: ["namespace.unknown"]}] * 2)])
 STARTS_NOTHING = Trial(POLICY, start_failure="a pod does not start")
 NEW_RELEASE = {"program": Program("old", True, True), "release": "old", "has_installed": False}
 BY_CLASS = {
@@ -69,6 +70,7 @@ def test_a_revision_is_tried_then_stored_and_then_written():
             REFUSES,
             "it would refuse running pods: debug/profiler (a.b, gates.host-pid)",
         ),
+        (offering(NEW), NO_LABELS, "debug/profiler (namespace.unknown); their namespaces must"),
         (BY_CLASS, REFUSES, "as the default, it would refuse"),
         (NEW_RELEASE, REFUSES, "the new release is not activated: it would refuse"),
         (NEW_RELEASE, REFUSES, "'/opt/ociwrap/releases/ours/bin/ociwrap spec --check --live"),

@@ -131,3 +131,25 @@ def test_an_exception_that_an_author_can_claim_is_one_too(tmp_path, rule, is_war
     assert (
         "policy.author-controlled" in [w.id for w in policy_warnings(load_policy(str(path)))]
     ) == is_warned
+
+
+LABELLED = 'namespace-labels = { tier = "ops" }\n'
+ANY_NAME = 'namespace-labels = { "kubernetes.io/metadata.name" = "*" }\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "warning_ids"),
+    [
+        (f"{RULE}match.{LABELLED}gates.host-pid = true", []),
+        (f'{RULE}match.{LABELLED}match.pod = "a"\ngates.host-pid = true', []),
+        (f"{RULE}unless.{LABELLED}gates.host-ipc = false", []),
+        (f'{RULE}match.{ANY_NAME}match.pod = "a"\ngates.host-pid = true', ["author-controlled"]),
+        (f'{RULE}unless.{LABELLED}match.pod = "a"\ngates.host-pid = true', ["author-controlled"]),
+        (f"kubernetes = false\n{RULE}match.{LABELLED}", ["never-matches"]),
+        (f"{RULE}match.namespace-labels.tier = []", ["never-matches"]),
+    ],
+)
+def test_a_namespaces_labels_are_not_up_to_a_pods_author(wrapper, text, warning_ids):
+    wrapper.set_policy(text)
+    found = policy_warnings(load_policy(str(wrapper.policy)))
+    assert [one.id.removeprefix("policy.") for one in found] == warning_ids

@@ -1,7 +1,7 @@
 """Turns each input of `spec --check` and `policy test` into reports."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ociwrap.base.errors import Failure, out_of_memory
 from ociwrap.base.lean import dump_json
@@ -10,13 +10,16 @@ from ociwrap.cli.report import Origin, Report
 from ociwrap.host.machine import Machine
 from ociwrap.judge.run import judge_config
 from ociwrap.live.survey import effect_on_running, is_running
-from ociwrap.manifests.inputs import ConfigInput, ManifestInput, files_of, name_of, read_input
+from ociwrap.manifests.inputs import ConfigInput, ManifestInput, files_of, name_of
 from ociwrap.manifests.judging import WorkloadJudge
+from ociwrap.manifests.namespaces import Labels, Namespaces
 from ociwrap.manifests.workloads import PassedOver, Workload, read_workloads
 from ociwrap.oci.reader import Reader
 from ociwrap.oci.schema import CONFIG
-from ociwrap.oci.subject import in_namespace
+from ociwrap.oci.subject import identify, in_namespace
+from ociwrap.policy.select import needs_namespace_labels
 from ociwrap.policy.types import Policy
+from ociwrap.steps.gates.labels import describe_unknown_labels
 
 
 class Checker:
@@ -25,6 +28,13 @@ class Checker:
         self._policy, self._judge = policy, WorkloadJudge(policy)
         self._namespace, self._moves_all = namespace, moves_all
         self.passed_over: Counter[str] = Counter()  # by kind
+        self._namespaces, self._needs_labels = Namespaces(), needs_namespace_labels(policy)
+
+    def learn_labels(self, sources: Iterable[str], usual: Labels | None) -> None:
+        """Call this before the first check, with all inputs and the labels of other namespaces."""
+        if self._needs_labels:
+            self._namespaces = Namespaces(usual)
+            self._namespaces.gather(sources)
 
     def check(self, source: str, is_bundle: bool = False) -> Iterator[list[Report]]:
         """Yield the report of a bundle, those of each workload, or that of each fault."""
@@ -46,7 +56,7 @@ class Checker:
 
     def _check_file(self, path: str, is_bundle: bool, is_in_folder: bool) -> Iterator[list[Report]]:
         try:
-            given = read_input(path, is_bundle, is_in_folder)
+            given = self._namespaces.read(path, is_bundle, is_in_folder)
             if isinstance(given, ConfigInput):
                 yield [self._check_config(path, given)]
             else:
@@ -63,12 +73,21 @@ class Checker:
             spec["annotations"] = in_namespace(spec.get("annotations") or {}, self._namespace)
             data = dump_json(spec).encode()
         host = Machine(given.directory)
-        case = judge_config(data, given.name, self._policy, host, is_advisory=True)
+        labels = None
+        if self._needs_labels:
+            annotations = Reader(given.name).read(data, CONFIG).get("annotations") or {}
+            labels = self._namespaces.labels_of(identify(annotations).namespace or "")
+        case = judge_config(data, given.name, self._policy, host, is_advisory=True, labels=labels)
+        if case.asked.selection.open_rules and not Report(source, data, case).is_exempt:
+            remedy = "give them with --namespace-label, or a case's namespace-labels"
+            raise Failure(f"{given.name}: {describe_unknown_labels(case)}; {remedy}")
         if given.bundle and is_running(given.directory):
             return Report(source, data, case, running=effect_on_running(given.bundle, case))
         return Report(source, data, case)
 
     def _check_manifest(self, source: str, given: ManifestInput) -> Iterator[list[Report]]:
+        for fault in self._namespaces.faults[source]:
+            yield [_of_fault(source, given.name, fault, Origin(fault.line))]
         for found in read_workloads(given.text):
             if isinstance(found, PassedOver):
                 self.passed_over[found.kind] += 1
@@ -81,7 +100,7 @@ class Checker:
         namespace = (not self._moves_all and workload.namespace) or self._namespace
         title, line = f"{workload.kind} {namespace}/{workload.name}", workload.top.line
         try:
-            judged = self._judge.judge(workload, namespace)
+            judged = self._judge.judge(workload, namespace, self._namespaces.labels_of(namespace))
         except Fault as fault:
             return [_of_fault(source, name, fault, Origin(line, title))]
         return [

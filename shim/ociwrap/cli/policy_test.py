@@ -66,6 +66,7 @@ def _run_file(path: str, named: str | None, progress: Progress) -> Iterator[Outc
 
 def _run_case(case: PolicyCase, policy: Policy, progress: Progress) -> Outcome:
     checker = Checker(policy, case.namespace or "default", moves_all=bool(case.namespace))
+    checker.learn_labels([case.input], case.namespace_labels)
     judged = []
     for reports in checker.check(case.input):
         judged.append(reports)

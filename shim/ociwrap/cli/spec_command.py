@@ -22,8 +22,10 @@ from ociwrap.cli.report import (
 )
 from ociwrap.cli.terminal import Progress
 from ociwrap.live.survey import is_running
+from ociwrap.policy.label_values import label_pair
 from ociwrap.policy.loader import load_chosen_policy
 from ociwrap.policy.switch import notice_while_off
+from ociwrap.policy.values import BadValue
 
 
 def parser() -> argparse.ArgumentParser:
@@ -48,6 +50,8 @@ def parser() -> argparse.ArgumentParser:
     add("--policy", metavar="P", help=POLICY_HELP)
     unnamed = "for manifests that name none (default: default)"
     add("-n", "--namespace", metavar="NS", type=_namespace, default="default", help=unnamed)
+    labelled = "a label of each namespace whose object is not in the input; '' for none at all"
+    add("--namespace-label", metavar="KEY=VALUE", type=_label, action="append", help=labelled)
     add("--format", choices=("text", "json"), default="text", help="json gives one line for each")
     add("--live", action="store_true", help="containerd's and CRI-O's containers, a line each")
     add("--enforce", action="store_true", help="judge as if the top-level mode were enforce")
@@ -61,6 +65,16 @@ def _namespace(text: str) -> str:
     if not re.fullmatch("[a-z0-9]([-a-z0-9]*[a-z0-9])?", text):
         raise argparse.ArgumentTypeError(f"{text!r} is no namespace; use lower case, digits and -")
     return text
+
+
+def _label(text: str) -> dict[str, str]:
+    key, has_value, value = text.partition("=")
+    if text and not has_value:
+        raise argparse.ArgumentTypeError(f"{text!r} has no value; write KEY=VALUE")
+    try:
+        return label_pair(key, value) if text else {}
+    except BadValue as fault:
+        raise argparse.ArgumentTypeError(str(fault)) from None
 
 
 def main(arguments: list[str]) -> int:
@@ -78,6 +92,9 @@ def main(arguments: list[str]) -> int:
     if options.enforce:
         policy["settings"]["mode"] = "enforce"
     checker = Checker(policy, options.namespace)
+    given = options.namespace_label
+    labels = None if given is None else {key: text for one in given for key, text in one.items()}
+    checker.learn_labels(options.paths, labels)
     if options.suggest:
         return _suggest(checker, {rule["name"] for rule in policy["rules"]}, options)
 

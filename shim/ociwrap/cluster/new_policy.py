@@ -9,9 +9,17 @@ from ociwrap.base.types import Json
 from ociwrap.cluster.agents import Agents
 from ociwrap.cluster.api import Api
 from ociwrap.cluster.nodes import NodeState
-from ociwrap.cluster.objects import PODS, RUNTIME_CLASSES, RuntimeClass, WholePod
+from ociwrap.cluster.objects import (
+    NAMESPACES,
+    PODS,
+    RUNTIME_CLASSES,
+    Object,
+    RuntimeClass,
+    WholePod,
+)
 from ociwrap.cluster.verdicts import PodJudge
 from ociwrap.cluster.workloads import Finding, Name, Workload, nearest_owner
+from ociwrap.policy.select import needs_namespace_labels
 from ociwrap.policy.types import Policy
 from ociwrap.verbs.agent_pod import POD_STEM
 
@@ -57,7 +65,9 @@ class _Coverage:
 
 
 def try_policy(api: Api, policy: Policy, states: list[NodeState], agents: Agents) -> Tried:
-    coverage, judge, tried = _Coverage(api, states, agents), PodJudge(policy), Tried()
+    namespaces = api.each(NAMESPACES, Object) if needs_namespace_labels(policy) else ()
+    judge = PodJudge(policy, {one.metadata.name: one.metadata.labels for one in namespaces})
+    coverage, tried = _Coverage(api, states, agents), Tried()
     refused_already = _refused_now(states)
     for pod in api.each(PODS, WholePod, fieldSelector=_NOT_ENDED):
         if pod.status.phase != "Running" and not pod.status.running_containers:

@@ -15,6 +15,7 @@ class Resource(NamedTuple):
 
 # docs/status.md has the ClusterRole that may list these.
 NODES = Resource("", "nodes")
+NAMESPACES = Resource("", "namespaces")
 PODS = Resource("", "pods")
 DAEMON_SETS = Resource("apps", "daemonsets")
 REPLICA_SETS = Resource("apps", "replicasets")

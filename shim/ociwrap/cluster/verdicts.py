@@ -30,7 +30,9 @@ class Verdict(NamedTuple):
 
 
 class PodJudge:
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, labels: dict[str, dict[str, str]]) -> None:
+        """`labels` are by namespace. One that has been made since they were listed is left open."""
+        self._labels = labels
         self._judge, self._needs = WorkloadJudge(policy), RuleNeeds(policy)
         self._verdicts: dict[bytes, Verdict] = {}
 
@@ -62,8 +64,9 @@ class PodJudge:
             return Verdict((), (f"the whole pod: {found}",))
         if not isinstance(found, Workload):
             return Verdict((), ("the whole pod: it is for Windows",))
+        labels = self._labels.get(metadata.namespace)
         try:
-            return _verdict_of(self._judge.judge(found, metadata.namespace))
+            return _verdict_of(self._judge.judge(found, metadata.namespace, labels))
         except (Fault, Failure) as fault:
             return Verdict((), (f"the whole pod: {fault}",))
 
@@ -78,4 +81,5 @@ def _verdict_of(parts: list[Judged]) -> Verdict:
         for warning in one.warnings
         if warning.rule_id == "manifest.not-judged"
     }
+    open_points |= {part.open_labels for part in parts if part.open_labels}
     return Verdict(tuple(rules), tuple(open_points))

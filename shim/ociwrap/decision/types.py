@@ -15,7 +15,7 @@ RuleId = Literal[
     "binds.private", "binds.source", "binds.hook", "binds.swapped",
     "gates.capability", "gates.unconfined-seccomp", "gates.unconfined-apparmor",
     "gates.privilege-escalation", "gates.apparmor-profile", "gates.selinux-type",
-    "rule.refuse",
+    "rule.refuse", "namespace.unknown",
     "engine.unsupported", "restore.differs", "restore.unknown",
     "spec.unknown-field",
     "capabilities.unset", "capabilities.net-raw",

@@ -7,6 +7,7 @@ from ociwrap.base.errors import Failure
 from ociwrap.doctor.devices import check_cdi, check_cdi_hooks, check_drivers
 from ociwrap.doctor.diagnosis import Diagnosis, from_failure, ok, warning
 from ociwrap.doctor.engines import Handlers, check_engines
+from ociwrap.doctor.labels import check_labels
 from ociwrap.doctor.permissions import check_permissions
 from ociwrap.doctor.server import check_server
 from ociwrap.doctor.switch import check_switch
@@ -47,6 +48,7 @@ def diagnose(named: str | None) -> Iterator[Diagnosis]:
         yield from check_apparmor(policies, host)
         yield from about_engines
         yield from check_server(handlers.callers)
+        yield from check_labels(policies, host)
         yield from check_drivers(policies, host)
         for policy in policies[:1]:
             yield from check_cdi(policy, host)

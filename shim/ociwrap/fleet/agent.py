@@ -11,6 +11,7 @@ from ociwrap.base.errors import complain
 from ociwrap.fleet import metrics, readiness
 from ociwrap.fleet.decision.decide import decide
 from ociwrap.fleet.decision.turn import ending_turns
+from ociwrap.fleet.labels import LabelKeeper
 from ociwrap.fleet.moved_prefix import link_to_earlier_prefix
 from ociwrap.fleet.observer import Observer
 from ociwrap.fleet.reconciler import Reconciler
@@ -43,8 +44,12 @@ class Agent:
         if options.serve:
             keep_serving(options.launcher)
         server = metrics.Server(options.metrics)
+        labels = LabelKeeper(wanted)
         while True:
+            labels.keep_listening()  # first, since a new policy's survey may ask it
             status = reconciler.reconcile(self._announce)
+            if observer.namespaces is not None:
+                labels.forget_all_but(observer.namespaces)
             if "logs" in observer.policy:
                 self._relay.exempt = observer.policy["exempt"]
                 self._relay.logs = observer.policy["logs"]

@@ -11,6 +11,7 @@ from ociwrap.fleet.node_calls import PolicyFacts
 from ociwrap.fleet.observed import Census, Engine
 from ociwrap.fleet.trial import Coverage, refused_among
 from ociwrap.fleet.wanted import Wanted
+from ociwrap.host.namespace_labels import STORE, read_stored
 from ociwrap.state.records import read_record
 
 _Hashes = dict[Container, list[str | None]]
@@ -24,6 +25,8 @@ class CensusTaker:
         self._verdicts: dict[Container, list[str]] = {}
         self._verdicts_of: object = None  # the policy and the program that gave them
         self._failure = Kept[str | None](None)
+        self._labels = Kept[dict[str, object]]({})  # by namespace, as the verdicts had them
+        self.namespaces: frozenset[str] | None = None  # of the node's pods, once they are listed
 
     def observe(self, engine: Engine, policy: PolicyFacts) -> Census:
         judge = policy.get("hash"), node.stamps([self._wanted.options.launcher])
@@ -32,6 +35,7 @@ class CensusTaker:
         try:
             running_engine = RunningEngine(engine.files)
             listed = running_engine.containers()
+            self.namespaces = listed.namespaces
             census = self._count(listed, running_engine)
         except Failure as failure:
             return replace(self._census.value, survey_failure=str(failure))
@@ -65,8 +69,12 @@ class CensusTaker:
         coverage = Coverage(options.handler, is_default, self._wanted.namespace, policy["exempt"])
         covered = coverage.among(listed.of_running_pods)
         verdicts: dict[Container, list[str]] = {}
+        has_label_rules = policy.get("has_label_rules", False)
+        if has_label_rules:
+            self._drop_outdated_verdicts()
         if judge == self._verdicts_of:
-            if mode == "enforce":  # then this very policy and program have admitted these
+            # This very policy and program have admitted these. The labels may have changed since.
+            if mode == "enforce" and not has_label_rules:
                 verdicts = {one: [] for one in covered if policy["hash"] in self._hashes[one]}
             verdicts |= {one: self._verdicts[one] for one in covered if one in self._verdicts}
         new = [one for one in covered if one not in verdicts]
@@ -78,7 +86,26 @@ class CensusTaker:
             return replace(census, survey_failure=str(failure))
         self._verdicts = verdicts | {one: refused.get(one, []) for one in new}
         self._verdicts_of = judge
+        if has_label_rules:  # the survey may have made the agent learn them
+            self._labels.value |= {one.namespace: self._labels_of(one.namespace) for one in new}
         return replace(census, refused={one: ids for one, ids in self._verdicts.items() if ids})
+
+    def _drop_outdated_verdicts(self) -> None:
+        """Nothing tells of a new label until a container starts, so now and then all are asked."""
+        if self._labels.is_stale():
+            self._labels.keep({}, self._wanted.timers.refresh)
+        judged_by = self._labels.value
+        current = {name for name in judged_by if judged_by[name] == self._labels_of(name)}
+        self._verdicts = {
+            one: rule_ids
+            for one, rule_ids in self._verdicts.items()
+            if one.namespace in current and "namespace.unknown" not in rule_ids
+        }
+
+    def _labels_of(self, namespace: str) -> dict[str, str] | None:
+        path = node.path(f"{self._wanted.options.own_directory}/{STORE}/{namespace}")
+        stored = read_stored(str(path))
+        return stored["labels"] if stored else None
 
 
 def _recorded_hashes(container: Container) -> list[str | None]:

@@ -48,6 +48,7 @@ class Containers:
     ended: list[Container]
     # What the running pods would start again: also init containers, and those that keep crashing.
     of_running_pods: list[Container]
+    namespaces: frozenset[str] = frozenset()  # of all pods, even those with no container yet
 
 
 class RunningEngine:
@@ -110,7 +111,8 @@ class RunningEngine:
                 ended.append(container)
             if one.state == cri.RUNNING or pod.state == cri.READY:
                 latest[pod.id, one.metadata.name] = container
-        return Containers(running, ended, list(latest.values()))
+        namespaces = frozenset(one.metadata.namespace for one in sandboxes)
+        return Containers(running, ended, list(latest.values()), namespaces)
 
     def _unlisted_handler(self, sandbox_id: str) -> str:
         return _crios_handler(self._service(), sandbox_id) if self._name == "crio" else ""

@@ -35,7 +35,7 @@ from ociwrap.live.survey import refused_namespaces
 from ociwrap.policy.keys import KEYS
 from ociwrap.policy.loader import BrokenPolicy, load_policy
 from ociwrap.policy.runtime import find_runtime
-from ociwrap.policy.select import with_change
+from ociwrap.policy.select import needs_namespace_labels, with_change
 from ociwrap.policy.settings import Settings
 from ociwrap.policy.types import Policy
 from ociwrap.policy.useless import useless_lines
@@ -95,6 +95,7 @@ class PolicyFacts(TypedDict, total=False):
     sources: list[str]
     reads: list[str]
     needs: list[str]  # only their being there matters
+    has_label_rules: bool
 
 
 def call_engine(options: Options, as_default: bool = False, **change: bool) -> EngineFacts:
@@ -260,6 +261,7 @@ def policy(options: Options, path: str, search_path: str, own_files: str) -> Pol
         "exempt": settings["exempt-namespaces"],
         "logs": sorted({log for one in variants if (log := log_path(one, SYSTEM_STATE))}),
         "sources": sources,
+        "has_label_rules": needs_namespace_labels(loaded),
         "reads": sorted(reads),
         "needs": [
             *filter(None, [runtime]),

@@ -66,6 +66,11 @@ class Observer:
         """What was last found of the active policy."""
         return self._policy.value
 
+    @property
+    def namespaces(self) -> frozenset[str] | None:
+        """Those that had a pod on the node when the engine last answered."""
+        return self._census.namespaces
+
     def note(self, action: Action, result: Result, failure: str | None = None) -> None:
         """Take note of how an action went, for the passes that follow."""
         trial = result if isinstance(result, Trial) else None

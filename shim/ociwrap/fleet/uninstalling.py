@@ -18,6 +18,7 @@ from ociwrap.base.types import Json
 from ociwrap.fleet import api, node, readiness
 from ociwrap.fleet.decision.decide import decide_removal
 from ociwrap.fleet.decision.turn import ending_turns
+from ociwrap.fleet.labels import LabelKeeper
 from ociwrap.fleet.moved_prefix import link_to_earlier_prefix
 from ociwrap.fleet.observer import Observer
 from ociwrap.fleet.options import object_name
@@ -46,7 +47,9 @@ def uninstall(wanted: Wanted, client: Client, node_name: str) -> NoReturn:
     turns = Turns(wanted, client, node_name, reporter.own_node)
     decision = ending_turns(decide_removal, _is_removed)
     reconciler, last = Reconciler(wanted, Observer(wanted, turns.seen), store, decision), None
+    labels = LabelKeeper(wanted)
     while True:
+        labels.keep_listening()  # pods are judged for as long as the node waits for its turn
         status = reconciler.reconcile(announce=lambda _: None)
         turns.follow(store.remembered.turn_step)
         if status and _is_removed(status):
@@ -58,6 +61,7 @@ def uninstall(wanted: Wanted, client: Client, node_name: str) -> NoReturn:
         last = status or last
         readiness.set_obstacle(last.message if last else "the agent is starting")
         time.sleep(pause)
+    labels.close()
     shutil.rmtree(node.path(options.own_directory), ignore_errors=True)
     complain("uninstalled")
     while True:

@@ -16,6 +16,8 @@ class Timers:
     between_proofs: float = 30  # that the engine calls ociwrap, while that is in doubt
     costly_recheck: float = 120  # after a failure that may have held a round up for a long time
     refresh: float = 600  # of all else, since a new drop-in changes no file that is watched
+    reread_labels: float = 2  # of a namespace, for another container of the same pod
+    forget_labels: float = 60  # of a namespace that has no pod on the node
     steady: float = 600  # with no restart of the engine, after which their count starts anew
     rejoin: float = 30  # for a control-plane node, between its engine's answer and the next turn
     overdue: float = 120  # after which those that wait for a turn say how to go on

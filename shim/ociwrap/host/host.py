@@ -8,6 +8,7 @@ import time
 from abc import ABC, abstractmethod
 
 from ociwrap.base import files, globs
+from ociwrap.base.errors import Failure
 from ociwrap.base.lean import join_path
 from ociwrap.linux.devices import device_of
 from ociwrap.linux.mount_table import MountTable
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
     from ociwrap.host.image import ImageRoot
     from ociwrap.linux.devices import Devices
+    from ociwrap.oci.subject import Subject
     from ociwrap.oci.types import DeviceRule, Hook
 
     _Fact = TypeVar("_Fact")
@@ -131,6 +133,10 @@ class Host(ABC):
     @abstractmethod
     def limits_in_force(self) -> InForce:
         """Read the container's limits from the kernel, as far as its cgroup can be found."""
+
+    def namespace_labels(self, subject: Subject, is_needed: bool) -> dict[str, str]:
+        """Wait less long for those of a pod that starts regardless. Raises Failure, with why."""
+        raise Failure("only a node of its cluster can learn them")
 
     # Only an effect may call these two. They raise OSError.
     @abstractmethod

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ociwrap.host.cgroup_files import Cgroup
     from ociwrap.host.host import InForce
     from ociwrap.host.image import ImageRoot
+    from ociwrap.oci.subject import Subject
     from ociwrap.oci.types import DeviceRule, Hook
 
     _Fact = TypeVar("_Fact")
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
         """The containers that run here, which state/records.py knows."""
 
         def device_rules_in(self, namespace: str, but: str) -> list[list[DeviceRule]]: ...
+        def running_in(self, namespace: str) -> list[Subject]: ...
         def cgroup_of(self, container_id: str) -> Cgroup: ...
 
 
@@ -169,6 +171,15 @@ class Machine(Host):
     def device_rules_in(self, namespace: str) -> list[list[DeviceRule]]:
         others = self.containers
         return others.device_rules_in(namespace, self.container_id) if others else []
+
+    def namespace_labels(self, subject: Subject, is_needed: bool) -> dict[str, str]:
+        from ociwrap.host.namespace_labels import find_labels, pod_id
+
+        def running_pods() -> set[str]:
+            others = self.containers.running_in(subject.namespace or "") if self.containers else []
+            return set(filter(None, map(pod_id, others)))
+
+        return find_labels(subject, is_needed, running_pods)
 
     def limits_in_force(self) -> InForce:
         from ociwrap.host.limit_files import in_force

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ociwrap.decision.findings import Findings
     from ociwrap.decision.manifest import Manifest
     from ociwrap.host.host import Host
+    from ociwrap.oci.subject import Subject
     from ociwrap.oci.types import Spec
     from ociwrap.policy.types import Policy
 
@@ -63,7 +64,7 @@ def read_config(
     asked = Question(
         "create",
         subject,
-        select(policy, subject),
+        select_on(host, policy, subject),
         is_advisory=is_advisory,
         unknown_fields=reader.unknown_fields,
         runtime=runtime,
@@ -71,6 +72,20 @@ def read_config(
         manifest=manifest,
     )
     return Case(asked, spec, host)
+
+
+def select_on(host: Host, policy: Policy, subject: Subject) -> Selection:
+    """Select a container's settings. The host is asked for labels only if a rule hangs on them."""
+    selection = select(policy, subject)
+    if not selection.open_rules:
+        return selection
+    is_needed = selection.settings["mode"] == "enforce"
+    try:
+        subject.namespace_labels = host.namespace_labels(subject, is_needed)
+    except Failure as failure:
+        selection.why_open = str(failure)
+        return selection
+    return select(policy, subject)
 
 
 def blank_case(policy: Policy, host: Host) -> Case:
@@ -84,9 +99,15 @@ def run_steps(phases: Sequence[order.Phase], case: Case) -> None:
     if case.settings["mode"] == "off":
         return
     enforced = case if case.is_enforcing else case.trial()
+    judging = [enforced]
+    if case.asked.selection.open_rules:
+        from ociwrap.steps.gates.labels import refuse_without_labels
+
+        refuse_without_labels(enforced)
+        judging = []  # any other finding would be for settings that it may not have
     for phase in phases:
         acts_too = enforced is not case and phase in order.ACT_IN_AUDIT_MODE
-        for judged in (enforced, case) if acts_too else (enforced,):
+        for judged in (*judging, case) if acts_too else judging:
             for step in phase(judged):
                 step(judged)
     if enforced is not case:

@@ -5,13 +5,12 @@ from __future__ import annotations
 from ociwrap.base.call import variable
 from ociwrap.decision.case import Case, Question
 from ociwrap.host.machine import Machine
-from ociwrap.judge.run import read_config
+from ociwrap.judge.run import read_config, select_on
 from ociwrap.oci.bundle import Bundle
-from ociwrap.oci.subject import FACTS, identify
+from ociwrap.oci.subject import identify
 from ociwrap.policy.current import cached_policy
 from ociwrap.policy.names import choose_policy
 from ociwrap.policy.runtime import find_runtime
-from ociwrap.policy.select import select
 from ociwrap.state.records import Records, new_record, outline_as_given
 from ociwrap.state.running import RuntimeStates
 
@@ -45,12 +44,13 @@ class Containers(RuntimeStates):
         host.containers, policy = self.records, self._policy_of(record)
         outline = record["outline"] if record else None
         conditions = (name for rule in policy["rules"] for name in rule["match"] | rule["unless"])
-        if outline and all(name in FACTS for name in conditions):
+        if outline and not any(name.startswith("annotations.") for name in conditions):
             subject = identify(outline["annotations"], policy["settings"]["kubernetes"])
         else:  # a record does not keep the annotations that a rule may ask about
             bundle = Bundle(container.bundle)
             subject = read_config(bundle.original, bundle.config_path, policy, host, True).subject
-        return Case(Question(verb, subject, select(policy, subject), outline=outline), {}, host)
+        selection = select_on(host, policy, subject)
+        return Case(Question(verb, subject, selection, outline=outline), {}, host)
 
     def full_record(self, container: RunningContainer) -> Record:
         """Read the container's record. If it has none, build one from the bundle."""

@@ -11,6 +11,7 @@ from ociwrap.base.types import Json
 from ociwrap.decision.types import RuleId
 from ociwrap.policy import values
 from ociwrap.policy.document import Document, Place
+from ociwrap.policy.label_values import label_table
 from ociwrap.policy.names import locate
 
 VERSION = 1
@@ -26,6 +27,7 @@ class PolicyCase:
     namespace: str | None
     rules: list[str]  # ids that must be among the findings
     not_rules: list[str]  # and ids that must not
+    namespace_labels: dict[str, str] | None
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ _CASE: _Parsers = {
     "name": values.label,
     "input": values.word,
     "namespace": values.word,
+    "namespace-labels": label_table,
     "verdict": values.choice("admit", "refuse"),
     "rules": _rule_ids,
     "not-rules": _rule_ids,
@@ -102,6 +105,7 @@ def read_cases(path: str) -> CaseFile:
             case.get("namespace"),
             case.get("rules", []),
             case.get("not-rules", []),
+            case.get("namespace-labels"),
         )
         for place, case in tables
     ]

@@ -8,12 +8,12 @@ from typing import Any
 from ociwrap.base import files
 from ociwrap.base.errors import Failure
 from ociwrap.oci.seccomp import read_profile
-from ociwrap.oci.subject import CONTAINER_FACTS, FACTS
+from ociwrap.oci.subject import CONTAINER_FACTS
 from ociwrap.policy.keys import KEYS
 from ociwrap.policy.layers import Entry, RuleLayer
 from ociwrap.policy.loader import LoadedPolicy
 from ociwrap.policy.runtime import find_runtime
-from ociwrap.policy.select import with_change
+from ociwrap.policy.select import LABEL, NAME_LABEL, is_about_pods, with_change
 from ociwrap.policy.types import WarningId
 from ociwrap.policy.useless import tightens
 
@@ -64,7 +64,7 @@ def _rule_warnings(
     if is_per_container and any(KEYS[entry.key].is_pod_wide for entry in rule.entries):
         words = "cannot set [network], which is the whole pod's; match on namespace or pod only"
         yield "policy.pod-wide", words
-    if not settings["kubernetes"] and any(name in FACTS for name in rule.match):
+    if not settings["kubernetes"] and any(map(is_about_pods, rule.match)):
         words = "never matches while kubernetes = false; match on annotations instead"
         yield "policy.never-matches", words
     elif not all(rule.match.values()):
@@ -101,14 +101,25 @@ def _evadable(rule: RuleLayer, settings: Any) -> list[str]:
         is_steering = KEYS[entry.key].steers_images and "image" in rule.unless
         return not is_steering and tightens(entry, settings)
 
-    entries = rule.entries if rule.unless and "namespace" not in rule.unless else []
+    entries = rule.entries if rule.unless and not any(map(_is_of_namespace, rule.unless)) else []
     return list(dict.fromkeys(entry.key for entry in entries if restricts(entry)))
 
 
 def _is_up_to_the_author(rule: RuleLayer) -> bool:
-    namespaces = rule.match.get("namespace", ["*"])
-    has_others = any(name != "namespace" for name in (*rule.match, *rule.unless))
-    return has_others and any("*" in one and not one.strip("*?") for one in namespaces)
+    if all(map(_is_of_namespace, (*rule.match, *rule.unless))):
+        return False
+    return not any(_picks_namespaces(*condition) for condition in rule.match.items())
+
+
+def _is_of_namespace(condition: str) -> bool:
+    """A pod's author chooses neither its namespace's name nor its labels."""
+    return condition == "namespace" or condition.startswith(LABEL)
+
+
+def _picks_namespaces(condition: str, patterns: list[str]) -> bool:
+    if condition in ("namespace", NAME_LABEL):  # which every namespace has
+        return not any("*" in one and not one.strip("*?") for one in patterns)
+    return condition.startswith(LABEL)
 
 
 def _value_warnings(entry: Entry, settings: Any) -> Iterator[tuple[WarningId, str]]:

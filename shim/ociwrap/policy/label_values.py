@@ -2,6 +2,7 @@
 
 import re
 
+from ociwrap.base.errors import shorten
 from ociwrap.policy import values
 from ociwrap.policy.values import BadValue
 
@@ -25,6 +26,30 @@ def label_value(value: object) -> str:
             f"is no label's value; use up to 63 {_CHARACTERS} with a letter or digit at each end"
         )
     return text
+
+
+def label_pair(key: object, value: object) -> dict[str, str]:
+    """Parse one label. The fault starts with the part that has it."""
+    parsed = []
+    for parse, part in ((label_key, key), (label_value, value)):
+        try:
+            parsed.append(parse(part))
+        except BadValue as fault:
+            raise BadValue(f'"{shorten(str(part))}" {fault}') from None
+    return {parsed[0]: parsed[1]}
+
+
+def label_table(table: object, prefix: str = "") -> dict[str, str]:
+    """To TOML, an unquoted key with dots is nested tables."""
+    if not isinstance(table, dict):
+        raise BadValue('must be a table: { "KEY" = "VALUE" }')
+    labels: dict[str, str] = {}
+    for key, value in table.items():
+        if isinstance(value, dict):
+            labels |= label_table(value, f"{prefix}{key}.")
+        else:
+            labels |= label_pair(prefix + key, value)
+    return labels
 
 
 def label_pattern(value: object) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ociwrap.base.globs import matches_any
-from ociwrap.oci.subject import CONTAINER_FACTS
+from ociwrap.oci.subject import CONTAINER_FACTS, FACTS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 _LOOSEST_FIRST = ("off", "audit", "enforce")
 LABEL = "namespace-labels."  # and a label's key make a condition
-NAME_LABEL = LABEL + "kubernetes.io/metadata.name"  # the API server keeps it equal to the name
+NAME_KEY = "kubernetes.io/metadata.name"  # the API server keeps this label equal to the name
+NAME_LABEL = LABEL + NAME_KEY
 
 
 class Selection:
@@ -38,6 +39,7 @@ class Selection:
         self.trusted = trusted  # for any container, and not only for this one
         # These may hold or not, by labels that are not known. With any, the settings are not final.
         self.open_rules = list(open_rules)
+        self.why_open = ""
 
 
 def _meets(subject: Subject, conditions: dict[Any, list[str]]) -> bool | None:
@@ -66,7 +68,7 @@ def _meets(subject: Subject, conditions: dict[Any, list[str]]) -> bool | None:
 def _label_of(subject: Subject, key: str) -> list[str]:
     if not subject.namespace:
         return []
-    if LABEL + key == NAME_LABEL:
+    if key == NAME_KEY:
         return [subject.namespace]
     labels = subject.namespace_labels or {}
     return [labels[key]] if key in labels else []
@@ -83,6 +85,11 @@ def _has_unknown(subject: Subject, conditions: dict[str, list[str]]) -> bool:
 
 def _needs_labels(condition: str) -> bool:
     return condition.startswith(LABEL) and condition != NAME_LABEL
+
+
+def is_about_pods(condition: str) -> bool:
+    """Whether a condition never holds outside Kubernetes."""
+    return condition in FACTS or condition.startswith(LABEL)
 
 
 def needs_namespace_labels(policy: Policy) -> bool:

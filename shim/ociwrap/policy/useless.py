@@ -10,14 +10,13 @@ from typing import Any
 
 from ociwrap.base.globs import is_pattern
 from ociwrap.linux.capabilities import REACH_THE_NODE, REACH_THROUGH, UNASKED
-from ociwrap.oci.subject import FACTS
 from ociwrap.policy.key_kinds import AllowListKey, ListKey, TableKey
 from ociwrap.policy.keys import KEYS
 from ociwrap.policy.layers import Entry, Layer, RuleLayer
 from ociwrap.policy.loader import LoadedPolicy
 from ociwrap.policy.loosening import by_glob, by_path
 from ociwrap.policy.names import BUILT_INS
-from ociwrap.policy.select import with_change
+from ociwrap.policy.select import is_about_pods, with_change
 from ociwrap.policy.toml_text import toml_value
 
 _PRIVILEGED = {*REACH_THE_NODE, *(name for names in REACH_THROUGH.values() for name in names)}
@@ -137,7 +136,7 @@ def _of_reach(rule: RuleLayer, top: Any) -> Iterator[_Fault]:
     """Find what a rule tightens for containers that it cannot reach."""
     enforcing = [one for one in rule.entries if (one.key, one.value) == ("mode", "enforce")]
     tightening = enforcing + [entry for entry in rule.entries if tightens(entry, top)]
-    if not top["kubernetes"] and any(name in FACTS for name in rule.match):
+    if not top["kubernetes"] and any(map(is_about_pods, rule.match)):
         cause = "its rule never matches while kubernetes = false; write kubernetes = true"
         yield from ((entry, f"{cause}, or match on annotations") for entry in tightening[:1])
         return

@@ -172,14 +172,7 @@ class Records:
         """List the device rules of a namespace's containers that have not exited, except one."""
         from ociwrap.state.running import RuntimeStates, may_be_running
 
-        try:
-            names = posix.listdir(self._directory) if self._directory else []
-        except FileNotFoundError:
-            names = []
-        except OSError as error:
-            raise self.failure(error) from None
-        records = {name: self.read(name) for name in names if name != but}
-        outlines = {name: record["outline"] for name, record in records.items() if record}
+        outlines = {name: outline for name, outline in self._outlines().items() if name != but}
         # The maker is asked about first: by the time that it ends, the runtime's state is written.
         recorded = [
             outline["device_rules"] or []
@@ -189,6 +182,24 @@ class Records:
         ]
         # Records can be lost, and another handler's containers have none.
         return recorded + RuntimeStates(self.roots).device_rules_in(namespace, {but, *outlines})
+
+    def running_in(self, namespace: str) -> list[Subject]:
+        """Say who each of a namespace's recorded containers is that surely runs."""
+        from ociwrap.state.running import RuntimeStates
+
+        subjects = {name: identify(one["annotations"]) for name, one in self._outlines().items()}
+        own = {name: one for name, one in subjects.items() if one.namespace == namespace}
+        running = RuntimeStates(self.roots).running() if own else []
+        return [own[container.id] for container in running if container.id in own]
+
+    def _outlines(self) -> dict[str, Outline]:
+        try:
+            names = posix.listdir(self._directory) if self._directory else []
+        except FileNotFoundError:
+            names = []
+        except OSError as error:
+            raise self.failure(error) from None
+        return {name: record["outline"] for name in names if (record := self.read(name))}
 
     def cgroup_of(self, container_id: str) -> Cgroup:
         from ociwrap.state.running import RuntimeStates

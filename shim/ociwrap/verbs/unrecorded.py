@@ -13,6 +13,7 @@ from ociwrap.policy.current import current_policy
 from ociwrap.policy.runtime import choose_runtime
 from ociwrap.policy.select import is_always_off
 from ociwrap.state.records import new_record, outline_as_given
+from ociwrap.verbs.outcome import require_admitted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,6 +27,11 @@ def reconstruct(call: Call) -> Record:
     bundle = Bundle(directory) if directory else None
     data, source = (bundle.original, bundle.config_path) if bundle else (b"{}", "")
     case = read_config(data, source, policy, Machine(directory))
+    if case.asked.selection.open_rules and case.is_enforcing:
+        from ociwrap.steps.gates.labels import refuse_without_labels
+
+        refuse_without_labels(case)
+        require_admitted(case)
     return new_record(case, runtime, outline_as_given(case), [])
 
 

@@ -15,7 +15,7 @@ from ociwrap.host.host import Host
 from ociwrap.judge.run import judge_config
 from ociwrap.oci.subject import FACTS, as_containerd_says, identify
 from ociwrap.policy.loader import LoadedPolicy
-from ociwrap.policy.select import select, with_change
+from ociwrap.policy.select import LABEL, is_about_pods, select, with_change
 from ociwrap.policy.settings import Settings
 from ociwrap.policy.toml_text import toml_key, toml_value
 from ociwrap.policy.types import Change, Policy, Rule
@@ -94,7 +94,7 @@ def plan_pods(policy: Policy, host: Host, cgroup: str, deadline: float) -> Plan:
 def _with_pods(policy: Policy) -> Iterator[Rule]:
     """Leave out the rules that no admitted pod outside the exempt namespaces can match."""
     for rule in policy["rules"]:
-        needs_facts = any(condition in FACTS for condition in rule["match"])
+        needs_facts = any(map(is_about_pods, rule["match"]))
         if needs_facts and not policy["settings"]["kubernetes"]:
             continue
         if rule["values"].get("refuse") or not all(rule["match"].values()):
@@ -122,6 +122,8 @@ def _rules_along_with(rule: Rule | None, policy: Policy) -> list[Rule]:
         if condition.startswith("annotations."):
             annotations[condition.removeprefix("annotations.")] = text
     subject = identify(annotations, policy["settings"]["kubernetes"])
+    labels = {name: text for name, text in names.items() if name.startswith(LABEL)}
+    subject.namespace_labels = {name.removeprefix(LABEL): text for name, text in labels.items()}
     matched = set(select(policy, subject).matched_rules)
 
     def holds(one: Rule) -> bool:

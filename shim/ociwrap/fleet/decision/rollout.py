@@ -17,6 +17,7 @@ from ociwrap.fleet.trial import Coverage, Survey
 
 _SHOWN = 3
 _MOST_REVISIONS = 50
+_NO_LABELS = "namespace.unknown"
 
 
 def roll_out(now: Situation, engine: Engine) -> Plan | None:
@@ -159,7 +160,9 @@ def _objection(now: Situation, offered: Revision, outcome: Outcome) -> str | Non
     becomes_default = offered.is_default and not (active and active.is_default)
     who = "as the default, it" if becomes_default else "it"
     remedy = "give them rules, or list their namespaces in acceptRefusalsIn"
-    if program.is_held_back(now):
+    if any(_NO_LABELS in found for one in trial.refusals for found in one.after.values()):
+        remedy = "their namespaces must exist, and the agent's log says if it cannot read them"
+    elif program.is_held_back(now):
         command = f"{now.wanted.own_copy} spec --check --live --suggest"
         remedy += f"; on the node, '{command}' writes the rules"
     return f"{who} would refuse running pods: {summarise(pods, _SHOWN)}; {remedy}"
@@ -169,7 +172,9 @@ def _newly_refused(trial: Trial) -> list[str]:
     """Name each pod that is admitted now and would not be, with the rule ids."""
     rule_ids: dict[str, set[str]] = {}
     for refusals in trial.refusals:
-        refused_already = {container.full_name for container in refusals.before}
+        # Without its namespace's labels, it is not known what the policy in force makes of a pod.
+        before = refusals.before.items()
+        refused_already = {one.full_name for one, found in before if _NO_LABELS not in found}
         for container, found in refusals.after.items():
             if container.full_name not in refused_already:
                 rule_ids.setdefault(container.full_name, set()).update(found)
