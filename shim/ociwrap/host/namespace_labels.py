@@ -115,11 +115,12 @@ def _connect(seconds: float) -> _socket.socket | None:
         connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
         connection.settimeout(seconds)
         try:
-            connection.connect(f"{directory}/{name}")
+            if posix.stat(f"{directory}/{name}").st_uid == posix.geteuid():
+                connection.connect(f"{directory}/{name}")
+                return connection
         except OSError:
-            connection.close()
-        else:
-            return connection
+            pass  # its agent has ended, or a pod has had the kubelet make a file there
+        connection.close()
     return None
 
 
