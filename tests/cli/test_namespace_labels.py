@@ -69,9 +69,13 @@ def test_the_object_may_be_in_any_input(check, wrapper):
     assert check("-", "deploy")[1].count("REFUSED") == 2
 
 
-def test_a_label_that_kubectl_would_turn_down_is_an_error(check):
-    status, said = check(text=f"{DEBUG}\n---\n{json.dumps(namespace(tier=True))}")
-    assert status == 2 and ":3: metadata.labels[tier] must be a string" in said
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [(True, "must be a string"), ("${TIER}", 'is faulty: "${TIER}" is no label')],
+)
+def test_a_label_that_the_cluster_would_turn_down_is_an_error(check, value, cause):
+    status, said = check(text=f"{DEBUG}\n---\n{json.dumps(namespace(tier=value))}")
+    assert status == 2 and f":3: metadata.labels[tier] {cause}" in said
 
 
 @pytest.mark.parametrize("flag", ["tier", "tier=a b", "a b=c", "=c"])
@@ -83,13 +87,13 @@ def test_a_bad_flag(check, flag):
 @pytest.mark.parametrize(
     ("policy", "status", "assumed"),
     [
-        (rule("a", "gates.min-uid = 1"), 1, "none of that"),
-        (rule("a", "gates.host-pid = true"), 1, 'only the rule "a"'),
+        (rule("a", "gates.min-uid = 1"), 1, []),
+        (rule("a", "gates.host-pid = true"), 1, ["a"]),
         ("gates.host-pid = true\ngates.privileged = true\n" + rule("a", 'refuse = "no"', "unless"),
-         0, "none of that"),
-        (rule("a", 'mode = "off"'), 0, 'only the rule "a"'),
+         0, []),
+        (rule("a", 'mode = "off"'), 0, ["a"]),
         (rule("a", "gates.host-pid = true") + rule("b", 'refuse = "no"')
-         + rule("c", "gates.privileged = true"), 0, 'only the rules "a", "c"'),
+         + rule("c", "gates.privileged = true"), 0, ["a", "c"]),
     ],
 )  # fmt: skip
 def test_with_no_labels_only_what_all_would_refuse_is_refused(
@@ -97,8 +101,9 @@ def test_with_no_labels_only_what_all_would_refuse_is_refused(
 ):
     wrapper.set_policy(policy)
     main = {"securityContext": {"capabilities": {"add": ["SYS_ADMIN"]}}}
-    found, said = check(text=pod_text(main, hostPID=True))
-    assert (found, f"here {assumed} applies" in said) == (status, True), said
+    found, said = check("-", "--format=json", text=pod_text(main, hostPID=True))
+    container = json.loads(said.splitlines()[-1])
+    assert (found, container["matched_rules"], said.count(OPEN)) == (status, assumed, 1)
 
 
 def test_a_bundle_is_judged_by_given_labels_or_not_at_all(check, wrapper):

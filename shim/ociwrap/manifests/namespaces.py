@@ -9,7 +9,9 @@ from ociwrap.base.yaml_tree import Fault
 from ociwrap.manifests.documents import read_objects
 from ociwrap.manifests.fields import Field
 from ociwrap.manifests.inputs import ConfigInput, ManifestInput, files_of, read_input
+from ociwrap.policy.label_values import label_pair
 from ociwrap.policy.select import NAME_KEY
+from ociwrap.policy.values import BadValue
 
 Labels = Mapping[str, str]
 
@@ -59,10 +61,17 @@ class Namespaces:
         try:
             name = top["metadata"]["name"].text()
             members = top["metadata"]["labels"].members().items()
-            labels = {key: field.text() for key, field in members if key != NAME_KEY}
+            labels = {key: _value_of(key, field) for key, field in members if key != NAME_KEY}
         except Fault as fault:
             faults.append(fault)
         self._found[name] = labels if self._found.get(name, labels) == labels else None
+
+
+def _value_of(key: str, field: Field) -> str:
+    try:
+        return label_pair(key, field.text())[key]
+    except BadValue as cause:
+        raise field.fault(f"is faulty: {cause}") from None
 
 
 def _namespace_objects(text: str) -> Iterator[Field]:

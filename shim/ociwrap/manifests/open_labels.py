@@ -18,16 +18,12 @@ class Assumption(NamedTuple):
     taken: list[str]  # those of them that are taken to hold
 
     def describe(self, namespace: str) -> str:
-        taken = f"only {_listed(self.taken)}" if self.taken else "none of that"
+        quoted = summarise([f'"{name}"' for name in self.open_rules], _SHOWN)
+        rules = f"the rule {quoted}" if len(self.open_rules) == 1 else f"the rules {quoted}"
         return (
             f"only the cluster shows the labels of the namespace {namespace}, which decide on "
-            f"{_listed(self.open_rules)}; here {taken} applies"
+            f"{rules}; here a rule holds if it helps; give the Namespace, or --namespace-label"
         )
-
-
-def _listed(names: list[str]) -> str:
-    quoted = summarise([f'"{name}"' for name in names], _SHOWN)
-    return f"the rule {quoted}" if len(names) == 1 else f"the rules {quoted}"
 
 
 def kindest_assumption(
