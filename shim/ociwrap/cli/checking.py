@@ -7,12 +7,13 @@ from ociwrap.base.errors import Failure, out_of_memory
 from ociwrap.base.lean import dump_json
 from ociwrap.base.yaml_tree import Fault
 from ociwrap.cli.report import Origin, Report
+from ociwrap.decision.findings import Finding
 from ociwrap.host.machine import Machine
 from ociwrap.judge.run import judge_config
 from ociwrap.live.survey import effect_on_running, is_running
 from ociwrap.manifests.inputs import ConfigInput, ManifestInput, files_of, name_of, read_input
 from ociwrap.manifests.judging import WorkloadJudge
-from ociwrap.manifests.workloads import PassedOver, Workload, read_workloads
+from ociwrap.manifests.workloads import PassedOver, Workload, read_workloads, wrong_guess
 from ociwrap.oci.reader import Reader
 from ociwrap.oci.schema import CONFIG
 from ociwrap.oci.subject import in_namespace
@@ -71,7 +72,8 @@ class Checker:
     def _check_manifest(self, source: str, given: ManifestInput) -> Iterator[list[Report]]:
         for found in read_workloads(given.text):
             if isinstance(found, PassedOver):
-                self.passed_over[found.kind] += 1
+                if reports := self._pass_over(source, found):
+                    yield reports
             elif isinstance(found, Workload):
                 yield self._check_workload(source, given.name, found)
             else:
@@ -80,14 +82,26 @@ class Checker:
     def _check_workload(self, source: str, name: str, workload: Workload) -> list[Report]:
         namespace = (not self._moves_all and workload.namespace) or self._namespace
         title, line = f"{workload.kind} {namespace}/{workload.name}", workload.top.line
+        template = workload.pod.path if workload.is_custom else None
         try:
             judged = self._judge.judge(workload, namespace)
         except Fault as fault:
+            if workload.is_guess:
+                passed = wrong_guess(workload.kind, workload.top, workload.pod, fault)
+                return self._pass_over(source, passed)
             return [_of_fault(source, name, fault, Origin(line, title))]
         return [
-            Report(source, config, case, origin=Origin(line, title, container))
+            Report(source, config, case, origin=Origin(line, title, container, template))
             for container, config, case in judged
         ]
+
+    def _pass_over(self, source: str, passed: PassedOver) -> list[Report]:
+        """Count it, and report it unless it is known to make no pod."""
+        self.passed_over[passed.kind] += 1
+        if not (point := passed.point):
+            return []
+        why = Finding("manifest.not-judged", point.field.path, f"not judged: {point.message}")
+        return [Report(source, origin=Origin(passed.top.line, passed.title), passed_over=why)]
 
 
 def _of_fault(source: str, name: str, fault: Fault, origin: Origin) -> Report:

@@ -31,6 +31,7 @@ class Outcome:
     details: list[str]
     verdict: str | None = None
     rules: list[str] = field(default_factory=list)
+    passed_over: list[str] = field(default_factory=list)
     evidence: list[list[Report]] = field(default_factory=list)
 
 
@@ -71,11 +72,12 @@ def _run_case(case: PolicyCase, policy: Policy, progress: Progress) -> Outcome:
         judged.append(reports)
         progress.advance()
     errors = [report.error for reports in judged for report in reports if report.error]
-    if errors or not judged:
-        details = errors or [f"{case.input} makes no pod; name a manifest that does"]
-        return Outcome(str(case.place), case.name, "error", details)
+    passed_over = [reports[0].why_passed_over for reports in judged if reports[0].passed_over]
+    if errors or len(judged) == len(passed_over):
+        details = errors or [f"{case.input} makes no pod that is judged; name a manifest that does"]
+        return Outcome(str(case.place), case.name, "error", details, passed_over=passed_over)
 
-    verdict = worst_verdict([report for reports in judged for report in reports])
+    verdict = worst_verdict([report for reports in judged for report in reports if report.case])
     found = sorted({rule_id for reports in judged for rule_id in _rule_ids(reports)})
     details, evidence = [], []
     if verdict != case.verdict:
@@ -94,7 +96,9 @@ def _run_case(case: PolicyCase, policy: Policy, progress: Progress) -> Outcome:
             or _rule_ids(reports).intersection(case.not_rules)
         ] or judged
     result = "differs" if details else "holds"
-    return Outcome(str(case.place), case.name, result, details, verdict, found, evidence)
+    return Outcome(
+        str(case.place), case.name, result, details, verdict, found, passed_over, evidence
+    )
 
 
 def _rule_ids(reports: list[Report]) -> set[str]:
@@ -109,7 +113,11 @@ def _print_text(outcome: Outcome) -> None:
     print(paint(word.ljust(7), "bold", colour), paint(outcome.name or outcome.place) + place + note)
     for detail in outcome.details:
         print(" " * 7, paint(detail))
+    for passed in outcome.passed_over:
+        print(" " * 7, paint(f"passed over {passed}", "dim"))
     for reports in outcome.evidence:
+        if reports[0].passed_over:
+            continue
         if reports[0].origin:
             print_workload(reports, with_diff=False, verbose=False)
         else:
@@ -117,5 +125,5 @@ def _print_text(outcome: Outcome) -> None:
 
 
 def _print_json(outcome: Outcome) -> None:
-    members = ("place", "name", "result", "details", "verdict", "rules")
+    members = ("place", "name", "result", "details", "verdict", "rules", "passed_over")
     print(json.dumps({member: getattr(outcome, member) for member in members}))

@@ -13,9 +13,10 @@ from ociwrap.decision.findings import AS_ROOT, Finding, Findings, Remedy
 from ociwrap.oci.reader import with_guesses
 from ociwrap.oci.subject import FACTS
 
-EXIT_STATUS = {"admit": 0, "refuse": 1, "error": 2}
+EXIT_STATUS = {"admit": 0, "passed-over": 0, "refuse": 1, "error": 2}
 _HEADLINES = {
     "admit": ("ADMITTED", "green"),
+    "passed-over": ("PASSED OVER", "yellow"),
     "refuse": ("REFUSED", "red"),
     "error": ("NOT JUDGED", "red"),
 }
@@ -28,6 +29,7 @@ _DIFF_STYLES = {"+": ["green"], "-": ["red"], "@": ["cyan"], " ": []}
 _UNJUDGED = "not judged"
 _KIND_STYLES = {"violation": "red", "edit": "cyan", "warning": "yellow", _UNJUDGED: "dim"}
 _SHOWN_PER_RULE_ID = 3
+_PRIVILEGE = Remedy("gates.privileged", True)
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Origin:
     line: int
     workload: str | None = None
     container: str | None = None
+    template: str | None = None  # its path, in a custom resource
 
 
 @dataclass(frozen=True)
@@ -47,9 +50,12 @@ class Report:
     error: str | None = None
     running: str | None = None
     origin: Origin | None = None
+    passed_over: Finding | None = None  # why, for an object that may make pods
 
     @property
     def verdict(self) -> str:
+        if self.passed_over:
+            return "passed-over"
         if not self.case:
             return "error"
         return "refuse" if self.case.found.violations else "admit"
@@ -70,6 +76,8 @@ class Report:
     def findings(self) -> dict[str, list[Finding]]:
         """Group the findings by their kind: "violation", "edit" or "warning"."""
         found = self.case.found if self.case else Findings()
+        if self.passed_over:
+            found.warnings.append(self.passed_over)
         return {"violation": found.violations, "edit": found.edits, "warning": found.warnings}
 
     @property
@@ -85,7 +93,14 @@ class Report:
     def title(self) -> str:
         if not (self.origin and self.origin.workload):
             return self.source
-        return f"{self.source}:{self.origin.line}: {self.origin.workload}"
+        template = f" ({self.origin.template})" if self.origin.template else ""
+        return f"{self.source}:{self.origin.line}: {self.origin.workload}{template}"
+
+    @property
+    def why_passed_over(self) -> str:
+        if not (point := self.passed_over):
+            return ""
+        return f"{self.title}: {point.message.removeprefix('not judged: ')} ({point.path})"
 
     @property
     def part(self) -> str:
@@ -128,6 +143,8 @@ def print_json(report: Report, with_diff: bool) -> None:
     }
     if report.origin:
         line |= {"workload": report.origin.workload, "container": report.origin.container}
+        if report.origin.template:
+            line["template"] = report.origin.template
     print(dump_json(line | ({"diff": "\n".join(report.diff())} if with_diff else {})))
 
 
@@ -139,7 +156,7 @@ def print_text(report: Report, with_diff: bool, verbose: bool) -> None:
 def print_workload(reports: list[Report], with_diff: bool, verbose: bool) -> None:
     """Print one headline for a workload, and below it each part of which there is more to say."""
     _print_headline(reports)
-    told = [report for report in reports if any(report.findings.values())]
+    told = [report for report in reports if report.case and any(report.findings.values())]
     for report in told:
         print()
         _print_body(report, with_diff, verbose)
@@ -170,6 +187,8 @@ def _print_headline(reports: list[Report]) -> None:
     if first.error and first.origin:  # it names its own place, and is no point "not judged"
         workload = f" ({first.origin.workload})" if first.origin.workload else ""
         headline, summary = "ERROR", first.error + workload
+    elif first.passed_over:
+        summary = first.why_passed_over
     elif first.error and first.error.startswith(f"{first.source}:"):
         summary = first.error
     else:
@@ -186,13 +205,19 @@ def _print_body(report: Report, with_diff: bool, verbose: bool) -> None:
         print(paint(_context(report.case), "dim"))
     if report.running:
         print(paint(_RUNNING[report.running], "bold"))
+    # A privileged container fails most gates at once, and no one of those lines is of use alone.
+    remedies = (str(finding.remedy) for finding in report.findings["violation"])
+    with_remedies = verbose or not report.origin or str(_PRIVILEGE) not in remedies
     for kind, findings in report.sections.items():
         if findings:
             if not report.origin:
                 print()
             heading = kind if kind == _UNJUDGED else f"{kind}s"
             print(paint(heading.capitalize(), "bold", _KIND_STYLES[kind]))
-            _print_findings(findings, _KIND_STYLES[kind], verbose)
+            _print_findings(findings, _KIND_STYLES[kind], verbose, with_remedies)
+            if kind == "violation" and not with_remedies:
+                print(paint("  to allow:", "dim"), paint_remedy(_PRIVILEGE))
+                print(paint("  --suggest prints its whole rule, and --verbose each line", "dim"))
     if report.unknown_fields and report.case.settings["unknown-fields"] == "keep":
         print("\n" + paint("Unknown fields, kept", "bold"))
         for path, guess in report.unknown_fields:
@@ -244,7 +269,9 @@ def paint_remedy(remedy: Remedy) -> str:
     return paint(str(remedy), "bold") + mark
 
 
-def _print_findings(findings: list[Finding], style: str, verbose: bool) -> None:
+def _print_findings(
+    findings: list[Finding], style: str, verbose: bool, with_remedies: bool
+) -> None:
     by_rule_id: dict[str, list[Finding]] = {}
     for finding in findings:
         by_rule_id.setdefault(finding.rule_id, []).append(finding)
@@ -259,7 +286,8 @@ def _print_findings(findings: list[Finding], style: str, verbose: bool) -> None:
             if rule_id == "manifest.not-judged":
                 message = message.removeprefix("not judged: ")
             print(f"  {label}  {paint(message)}  {paint(f'({finding.path})', 'dim')}")
-            if finding.remedy and not (following and str(following.remedy) == str(finding.remedy)):
+            is_repeated = following and str(following.remedy) == str(finding.remedy)
+            if with_remedies and finding.remedy and not is_repeated:
                 print(indent + paint("to allow:", "dim"), paint_remedy(finding.remedy))
         if hidden := len(group) - len(shown):
             print(indent + paint(f"and {hidden} more; --verbose lists them", "dim"))

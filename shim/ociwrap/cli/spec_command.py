@@ -115,6 +115,8 @@ def _suggest(checker: Checker, taken: set[str], options: argparse.Namespace) -> 
             status = max(status, EXIT_STATUS[report.verdict])
             if report.error:
                 complain(report.error)
+            elif report.passed_over:
+                complain(f"passed over {report.why_passed_over}")
             elif report.case and not report.is_exempt:
                 lines.append(line_of("create", "", report.case, None))
     rules = suggest(lines, taken)

@@ -56,6 +56,8 @@ class PodJudge:
 
     def _judge_pod(self, metadata: Metadata, spec: Json) -> Verdict:
         own = {"name": metadata.name, "annotations": metadata.annotations}
+        # Pods that differ only in this share a verdict, so it must have no part in one.
+        spec = {key: value for key, value in spec.items() if key != "affinity"}
         manifest = json.dumps({"apiVersion": "v1", "kind": "Pod", "metadata": own, "spec": spec})
         found = next(read_workloads(manifest))
         if isinstance(found, Fault):

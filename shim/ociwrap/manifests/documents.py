@@ -13,29 +13,61 @@ import yaml
 from ociwrap.base import yaml_tree
 from ociwrap.base.yaml_tree import Builder, Fault, Mapping, Pairs, Sequence, Tree
 
-# Each document is parsed alone, so that a fault costs no other. `jq` puts no --- between objects.
-_NEXT_DOCUMENT = re.compile(r"\n(?=---(?:\s|$))|\}\r?\n(?=\{)")
-# JSON may write a character as two escapes, which YAML does not allow.
-_ESCAPED_PAIR = re.compile(r"\\\\|(\\ud[89ab]\w\w\\ud[c-f]\w\w)", re.IGNORECASE)
+# Each document is parsed alone, so that a fault costs no other.
+_NEXT_DOCUMENT = re.compile(r"\n(?=---(?:[\s#]|$))|\}\r?\n(?=\{)")
+_JSON_STRING = r'"(?:[^"\\\n]++|\\.)*+"'
+_JSON_TOKEN = rf"[\s\d,:\[\]{{+\-.eE]++|{_JSON_STRING}|true|false|null"
+# A JSON object, up to the brace after which JSON cannot go on. kubectl needs no --- after one.
+_JSON_OBJECT = re.compile(rf"\s*\{{(?:{_JSON_TOKEN}|\}}(?=\s*[,\]}}]))*+\}}(?!\s*[:#])\s*")
+# JSON may write a character as two escapes, or half of one, which YAML does not allow.
+_SURROGATES = re.compile(r"\\\\|(\\ud[89ab]\w\w\\ud[c-f]\w\w)|(\\ud[89a-f]\w\w)", re.IGNORECASE)
+# A JSON string may hold these as they are. To YAML they are faults or line breaks.
+_RAW_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
+_BEFORE_COLON = re.compile(r'"([ \r]*+\n\s*+):')
 
 
 def read_objects(text: str) -> Iterator[Tree | Fault]:
     """Yield each document, after those items of its list that name their own kind."""
-    start, first_line = 0, 1
-    for end in (*(found.end() for found in _NEXT_DOCUMENT.finditer(text)), len(text)):
-        document = text[start:end]
+    first_line = 1
+    for document in _documents(text):
         try:
             yield from _read_document(document, first_line)
         except Fault as fault:
             is_template = re.search(r"\{\{[-\s]*[.$a-z]", document)
             hint = "; if it is a chart's template, pass the output of helm template instead"
             yield Fault(fault.line, f"{fault}{hint}") if is_template else fault
-        start, first_line = end, first_line + document.count("\n")
+        first_line += document.count("\n")
+
+
+def _documents(text: str) -> Iterator[str]:
+    start = 0
+    for end in (*(found.end() for found in _NEXT_DOCUMENT.finditer(text)), len(text)):
+        while found := _JSON_OBJECT.match(text, start, end):
+            # What follows may be YAML, whose first line needs its indentation.
+            after = found.end()
+            if (line_break := text.rfind("\n", text.rfind("}", start, after), after)) >= 0:
+                after = line_break + 1
+            yield _json_as_yaml(text[start:after])
+            start = after
+        document, start = text[start:end], end
+        yield "--- " + document[3:] if document.startswith("---#") else document
+
+
+def _json_as_yaml(text: str) -> str:
+    """Respell the little of JSON that is not YAML, and move nothing to another line."""
+    text = _RAW_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text.replace("\t", " "))
+    return _BEFORE_COLON.sub(r'":\1', text)
+
+
+def _joined_surrogates(found: re.Match[str]) -> str:
+    if found[1]:
+        return str(json.loads(f'"{found[1]}"'))
+    return "\ufffd" if found[2] else found[0]
 
 
 def _read_document(text: str, first_line: int) -> Iterator[Tree]:
     if re.match(r"\s*[{[]", text):
-        text = _ESCAPED_PAIR.sub(lambda m: json.loads(f'"{m[1]}"') if m[1] else m[0], text)
+        text = _SURROGATES.sub(_joined_surrogates, text)
     builder = Builder(text, _fill, first_line)
     for start in builder.documents():
         if isinstance(start, yaml.SequenceStartEvent):

@@ -48,6 +48,10 @@ class Field:
     def is_list(self) -> bool:
         return isinstance(self._tree, Sequence)
 
+    @property
+    def is_text(self) -> bool:
+        return isinstance(self._value(), str)
+
     def as_top(self) -> "Field":
         """Make this the start of the paths below it, as a list's item is."""
         return Field(self._tree, "", self.line)
@@ -64,6 +68,10 @@ class Field:
         if self._tree is not None and not isinstance(self._tree, Mapping):
             raise self.fault("must be a mapping of names to values; check its indentation")
         return self._tree or {}
+
+    def children(self) -> dict[str, "Field"]:
+        """Read a mapping whose keys are the names of fields."""
+        return {key: self[key] for key in self._mapping()}
 
     def members(self) -> dict[str, "Field"]:
         """Read a mapping whose keys are the author's own."""

@@ -3,8 +3,10 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from ociwrap.base import files
 from ociwrap.base.errors import Failure
@@ -13,6 +15,7 @@ from ociwrap.oci.bundle import Bundle
 
 LARGEST_MANIFEST = 256 * files.MIB
 _YAML = (".yaml", ".yml")
+_KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _OBJECTS_KEY = re.compile(r"""[{,]\s*["']?(apiVersion|kind|metadata|spec)["']?\s*:""")
 
 
@@ -63,6 +66,10 @@ def _walk(folder: str) -> Iterator[str]:
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
+        if kustomization := next((name for name in _KUSTOMIZATIONS if name in names), None):
+            folders.clear()  # all that is here is a part of it, and means nothing alone
+            yield os.path.join(directory, kustomization)
+            continue
         for name in sorted(names):
             if name.lower().endswith((*_YAML, ".json")) and not name.startswith("."):
                 yield os.path.join(directory, name)
@@ -91,6 +98,8 @@ def read_input(source: str, is_bundle: bool, is_in_folder: bool) -> ConfigInput 
             raise Failure(f"cannot read {name}: {error.strerror}") from None
         return _read_bundle(source)
     text = decode(data, name)
+    if not is_stream:
+        _insist_that_it_is_built(source, text)
     if not is_bundle and (is_manifest or _is_manifest(text, source)):
         return ManifestInput(text, name)
     if not is_stream:
@@ -99,6 +108,23 @@ def read_input(source: str, is_bundle: bool, is_in_folder: bool) -> ConfigInput 
         limit = files.LARGEST_FILE // files.MIB
         raise Failure(f"cannot read {name}: larger than the limit of {limit} MiB")
     return ConfigInput(data, name, os.getcwd(), None)
+
+
+def _insist_that_it_is_built(path: str, text: str) -> None:
+    """Building is left to the user's own tools, since it may fetch bases and run plugins."""
+    folder, name = os.path.split(path)
+    if name in _KUSTOMIZATIONS:
+        what, build = "a kustomization", f"kubectl kustomize {shlex.quote(folder or '.')}"
+    elif "{{" in text and (chart := _chart_around(path)):
+        what, build = "a chart's template", f"helm template {shlex.quote(chart)}"
+    else:
+        return
+    raise Failure(f"{path}: {what} must be built first; run {build} | ociwrap spec --check -")
+
+
+def _chart_around(path: str) -> str | None:
+    templates = (folder for folder in Path(path).parents if folder.name == "templates")
+    return next((str(f.parent) for f in templates if (f.parent / "Chart.yaml").exists()), None)
 
 
 def _is_manifest(text: str, source: str) -> bool:

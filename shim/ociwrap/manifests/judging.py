@@ -52,9 +52,11 @@ class WorkloadJudge:
         matched = self._rules.annotations.intersection(pod.annotations)
         passed_on = {name: pod.annotations[name].text() for name in sorted(matched)}
         spec["annotations"] = passed_on | spec["annotations"]
-        config = json.dumps(spec).encode()
+        config, policy = json.dumps(spec).encode(), self._policy
+        if bundle.container and not bundle.container.image:
+            policy = _without_refusals_by_image(policy)
         case = judge_config(
-            config, pod.workload.name, self._policy, node, is_advisory=True, manifest=manifest
+            config, pod.workload.name, policy, node, is_advisory=True, manifest=manifest
         )
         if not case.found.violations:  # the next container finds the pod's /dev/shm resized
             for _, work in filter(None, (effect.work for effect in case.plan.effects)):
@@ -65,7 +67,6 @@ class WorkloadJudge:
         for finding in case.found.violations + case.found.edits + case.found.warnings:
             finding.path = self._origin(finding, bundle, case)
             _name_devices(finding, node.unnumbered)
-            _name_both_spellings(finding)
 
     def _origin(self, finding: Finding, bundle: ModelBundle, case: Case) -> str:
         whole = bundle.container.field if bundle.container else bundle.pod.spec
@@ -99,9 +100,12 @@ def _name_devices(finding: Finding, paths: dict[str, str]) -> None:
             finding.remedy.mark(as_root)
 
 
-def _name_both_spellings(finding: Finding) -> None:
-    """A bind list goes by where links lead, and on most nodes /lib and its like lead into /usr."""
-    remedy = finding.remedy
-    if finding.rule_id == "gates.bind" and remedy and isinstance(remedy.value, list):
-        linked = [path for path in remedy.value if re.match(r"/(s?bin|lib(64)?)(/|$)", path)]
-        remedy.value = [*remedy.value, *(f"/usr{path}" for path in linked)]
+def _without_refusals_by_image(policy: Policy) -> Policy:
+    """An image that an operator gives is unknown, and nothing is refused for a placeholder."""
+    kept = policy.copy()
+    kept["rules"] = [
+        rule
+        for rule in policy["rules"]
+        if not ("refuse" in rule["values"] and "image" in {*rule["match"], *rule["unless"]})
+    ]
+    return kept

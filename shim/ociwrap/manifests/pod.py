@@ -33,7 +33,8 @@ class Pod:
         self.has_host_ipc = bool(spec["hostIPC"].flag())
         self.has_own_users = spec["hostUsers"].flag() is False
         self.volumes = {one["name"].required().text(): one for one in spec["volumes"].items()}
-        spec["containers"].required(_IF_A_PATCH)
+        if not workload.is_custom:
+            spec["containers"].required(_IF_A_PATCH)
         self.containers = [Container(self, one) for name in _LISTS for one in spec[name].items()]
         named: dict[str, Container] = {}
         for container in self.containers:
@@ -49,6 +50,8 @@ class Pod:
     @cached_property
     def claim_templates(self) -> set[str]:
         """Name the volumes that a StatefulSet adds to its pods."""
+        if self.workload.is_custom:  # its template has them among its volumes
+            return set()
         templates = self.workload.top["spec"]["volumeClaimTemplates"].items()
         return {template["metadata"]["name"].text() for template in templates}
 
@@ -68,7 +71,9 @@ class Container:
     def __init__(self, pod: Pod, field: Field) -> None:
         self.pod, self.field = pod, field
         self.name = field["name"].required().text()
-        self.image = field["image"].required(_IF_A_PATCH).text()
+        if not pod.workload.is_custom:
+            field["image"].required(_IF_A_PATCH)
+        self.image = field["image"].text()  # empty if an operator gives it
         self.context = field["securityContext"]
         self.is_ephemeral = "ephemeralContainers[" in field.path
         self.is_privileged = bool(self.context["privileged"].flag())

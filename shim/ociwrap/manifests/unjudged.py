@@ -59,6 +59,7 @@ def unknowns(
     else:
         yield from _of_annotations(bundle.pod, manifest.needed_annotations, rules)
         yield from _of_name(bundle.pod, rules)
+        yield from (Unknown(*point) for point in bundle.pod.workload.open_points)
 
 
 def _of_ids(bundle: ModelBundle, least: dict[str, int]) -> Iterator[Unknown]:
@@ -151,6 +152,7 @@ def _of_name(pod: Pod, rules: RuleNeeds) -> Iterator[Unknown]:
         fixed = re.split(r"[*?[]", pattern)[0]
         is_always_met = pattern.endswith("*") and matches(pattern, known)
         rest = fixed.removeprefix(known)
-        if fixed.startswith(known) and not is_always_met and (not rest or _MADE_UP.fullmatch(rest)):
+        could_be_made_up = pod.workload.is_custom or not rest or _MADE_UP.fullmatch(rest)
+        if fixed.startswith(known) and not is_always_met and could_be_made_up:
             message = f'a rule names the pods "{pattern}"; this one is taken to be {pod.name}'
             yield Unknown(pod.workload.top["metadata"]["name"], message)

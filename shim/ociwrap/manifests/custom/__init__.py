@@ -1,0 +1,1 @@
+"""Finds the pods that operators make from custom resources."""
