@@ -10,6 +10,7 @@
 #include "start.h"
 #include "state.h"
 
+#include <fcntl.h>
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
@@ -25,7 +26,7 @@ static const char usage[] =
     "  ociwrap [--policy P] [RUNC FLAGS] RUNC-COMMAND ...   'ociwrap help' lists the commands\n"
     "\n"
     "Its own commands, each with --help:\n"
-    "  spec --check         explain what would happen to a bundle\n"
+    "  spec --check         explain what would happen to a bundle or a manifest\n"
     "  policy               show, check or import a policy, or print its schema\n"
     "  gpu list             the GPUs and the driver's files\n"
     "  cdi generate         a CDI file by which podman and Docker ask for a GPU\n"
@@ -211,6 +212,20 @@ static int print_versions(const struct cmdline *cmdline, const struct python_cal
     return has_failed ? 1 : 0;
 }
 
+/* `spec` is the runtime's command and, with --check, ours. Only the child, which is to print the
+ * runtime's help, returns. It keeps quiet about a missing runtime, which --check does not need. */
+static void fork_for_spec_help(const struct python_call *call)
+{
+    int status;
+    pid_t child = fork();
+    if (child == 0) {
+        dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDERR_FILENO);
+        return;
+    }
+    wait_for(child, &status);
+    become_python(call, (char *[]){"spec", "--check", "--help", NULL});
+}
+
 static _Noreturn void fail_for_loop(const struct state *state, bool is_off)
 {
     if (is_off) /* no policy is read, so changing it would not help */
@@ -246,6 +261,8 @@ int main(int argc, char **argv)
     };
     if (cmdline.handling == OWN)
         become_python(&call, cmdline.unparsed);
+    if (equal(cmdline.verb, "spec") && has_option(&cmdline.flags, "help"))
+        fork_for_spec_help(&call);
 
     call.state = locate_state(call.root, call.policy, call.handler);
     if (cmdline.handling == LIVE)

@@ -110,4 +110,5 @@ def test_json_and_a_case_that_cannot_run_costs_no_other(run):
         "details": [],
         "verdict": "refuse",
         "rules": ["gates.host-pid"],
+        "passed_over": [],
     }

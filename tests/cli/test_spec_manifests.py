@@ -188,10 +188,136 @@ def test_suggest_gives_net_raw_back_to_a_container_that_may_need_it(wrapper):
     assert '# gates.allow-capabilities = ["NET_RAW"]' in rules
 
 
-def test_suggest_lists_a_path_as_nodes_with_and_without_a_link_spell_it(wrapper):
-    arguments = "spec", "--check", "--suggest", "--policy=pss-baseline", "-"
-    rules = wrapper(*arguments, input=with_host_path("a", "shop", "/lib/modules")).stdout
-    assert '-binds = ["/lib/modules", "/usr/lib/modules"]' in rules
+def test_net_raw_that_is_given_back_is_not_then_refused_by_a_list(wrapper):
+    wrapper.set_policy(strict := 'extends = "pss-restricted"\n')
+    text = pod_text(hostNetwork=True)
+    rules = wrapper("spec", "--check", "--suggest", "-", input=text).stdout
+    wrapper.set_policy(strict + with_root_uncommented(rules))
+    assert wrapper("spec", "--check", "-", input=text).returncode == 0
+
+
+@pytest.mark.parametrize("path", ["/lib/modules", "/etc/os-release"])
+def test_a_path_through_a_usual_link_is_admitted_by_either_name(wrapper, path):
+    text = with_host_path("a", "shop", path)
+    wrapper.set_policy("gates.allow-ro-binds = []")
+    rules = wrapper("spec", "--check", "--suggest", "-", input=text).stdout
+    assert f'gates.allow-ro-binds = ["{path}"]' in rules
+    target = {"/lib/modules": "/usr/lib/modules", "/etc/os-release": "/usr/lib/os-release"}[path]
+    for entry, status in ((path, 0), (target, 0), ("/usr/share", 1)):
+        wrapper.set_policy(f'gates.allow-ro-binds = ["{entry}"]')
+        assert wrapper("spec", "--check", "-", input=text).returncode == status
+
+
+def test_suggest_gives_a_namespace_one_rule_for_its_privileged_and_one_for_the_rest(wrapper):
+    def container(name, path, **context):
+        mounts = [{"name": path, "mountPath": "/m"}]
+        return {"name": name, "image": "a", "securityContext": context, "volumeMounts": mounts}
+
+    containers = [
+        container("agent", "bpf", privileged=True),
+        container("setup", "a", privileged=True),
+        container("reader", "a"),
+        container("router", "b", capabilities={"add": ["NET_ADMIN"]}),
+    ]
+    paths = {"bpf": "/sys/fs/bpf", "a": "/srv/a", "b": "/srv/b"}
+    volumes = [{"name": name, "hostPath": {"path": path}} for name, path in paths.items()]
+    text = pod_text(containers=containers, volumes=volumes)
+
+    def run(*flags):
+        return wrapper("spec", "--check", *flags, "-", input=text)
+
+    wrapper.set_policy(baseline := 'extends = "pss-baseline"\n')
+    privileged, others = json.loads(run("--suggest", "--format=json").stdout)
+    assert privileged["match"]["container"] == ["agent", "setup"]
+    assert privileged["as_root"] == {
+        "gates.privileged": True,
+        "gates.unmasked-proc": True,
+        "devices.on-violation": "keep",
+        "gates.only-capabilities": ["ALL"],
+        "gates.allow-rw-binds": ["/"],
+    }
+    assert (others["match"]["container"], others["values"], others["as_root"]) == (
+        ["reader", "router"],
+        {"gates.allow-rw-binds": ["/srv/a", "/srv/b"], "gates.only-capabilities": ["NET_ADMIN"]},
+        {},
+    )
+    # One line for the sandbox and for each privileged container, and three for the others.
+    assert run().stdout.count("to allow:") == 6 < run("--verbose").stdout.count("to allow:")
+    wrapper.set_policy(baseline + with_root_uncommented(run("--suggest").stdout))
+    assert run().returncode == 0
+
+
+@pytest.mark.parametrize("path", ["/proc", "/"])
+def test_no_open_point_quotes_a_placeholder(wrapper, path):
+    text = with_host_path("a", "shop", path)
+    wrapper.set_policy('gates.allow-system-binds = "/:ro"')
+    printed = wrapper("spec", "--check", "--verbose", "-", input=text).stdout
+    assert "manifest.not-judged" in printed
+    assert "1" * 64 not in printed and "which the policy names" not in printed
+
+
+OPERATED = "apiVersion: db.example/v1\nkind: Database\nmetadata: {name: a, namespace: shop}\n"
+WHY = "Database shop/a: it shows no pod, but an operator may make some from it (kind)"
+
+
+def test_what_is_passed_over_is_named_in_every_output(wrapper):
+    text = f"{OPERATED}---\n{pod_text()}"
+    result = wrapper("spec", "--check", "-", input=text)
+    assert (result.returncode, result.stdout.splitlines()) == (
+        0,
+        [
+            f"PASSED OVER -:1: {WHY}",
+            "ADMITTED -:5: Pod default/web: unchanged",
+            "1 admitted, 0 refused, 0 errors",
+            "passed over: 1 Database",
+        ],
+    )
+    _, [line, *_] = lines(wrapper, "-", input=text)
+    assert (line["verdict"], line["workload"]) == ("passed-over", "Database shop/a")
+    assert [warning["rule"] for warning in line["warnings"]] == ["manifest.not-judged"]
+    assert WHY in wrapper("spec", "--check", "--suggest", "-", input=text).stderr
+
+    (wrapper.directory / "in.yaml").write_text(text)
+    case = '[[case]]\nname = "c"\ninput = "in.yaml"\nverdict = "admit"\n'
+    forbidding = f'{case}not-rules = ["manifest.not-judged"]'
+    (wrapper.directory / "cases.toml").write_text(f'policy = "default"\n{case}{forbidding}')
+    result = wrapper("policy", "test", "cases.toml")
+    assert (result.returncode, result.stdout.count(WHY)) == (1, 2)
+    printed = wrapper("policy", "test", "--format=json", "cases.toml").stdout
+    assert [
+        (one["result"], one["passed_over"]) for one in map(json.loads, printed.splitlines())
+    ] == [
+        ("holds", [f"in.yaml:1: {WHY}"]),
+        ("differs", [f"in.yaml:1: {WHY}"]),
+    ]
+
+
+def test_each_template_of_a_custom_resource_is_named(wrapper):
+    template = json.dumps({"spec": pod(hostPID=True)["spec"]})
+    text = f"{OPERATED}spec: {{template: {template}}}"
+    printed = wrapper("spec", "--check", "-", input=text).stdout
+    assert printed.startswith("REFUSED -:1: Database shop/a (spec.template): 2 violations")
+    assert {line["template"] for line in lines(wrapper, "-", input=text)[1]} == {"spec.template"}
+
+
+@pytest.mark.parametrize(
+    ("files", "command"),
+    [
+        ({"kustomization.yaml": "resources: [a]", "a/pod.yaml": "{"}, "kubectl kustomize repo/app"),
+        ({"Kustomization": "", "patch.yaml": pod_text()}, "kubectl kustomize repo/app"),
+        (
+            {"Chart.yaml": "name: a", "templates/b/pod.yaml": pod_text({"image": "{{ .a }}"})},
+            "helm template repo/app",
+        ),
+    ],
+)
+def test_what_must_be_built_gets_no_verdict_but_the_command(wrapper, files, command):
+    for name, text in (files | {"../plain.yaml": pod_text()}).items():
+        (path := wrapper.directory / "repo/app" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    status, found = lines(wrapper, "repo")
+    assert (status, [line["verdict"] for line in found]) == (2, ["admit", "admit", "error"])
+    assert found[-1]["error"].endswith(f"run {command} | ociwrap spec --check -")
 
 
 def test_the_example_add_ons_need_their_narrow_rules_and_no_more(wrapper):

@@ -128,3 +128,10 @@ def test_the_runtime_inherits_what_ociwrap_did(wrapper, line):
 
 def test_help_names_ociwraps_own_commands(wrapper):
     assert "spec --check" in wrapper("--help").stdout
+
+
+def test_the_help_of_spec_is_the_runtimes_and_then_ours(wrapper):
+    result = wrapper("spec", "--help")
+    runtimes, _, ours = result.stdout.partition("usage: ociwrap spec")
+    assert result.returncode == 0
+    assert "argv spec\0argv --help\0" in runtimes and "--suggest" in ours

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from integration.lab import varied_pods
 from ociwrap.base.yaml_tree import MAX_DEPTH
 from tests.support.effort import examples
-from tests.support.manifests import pod, pod_text
+from tests.support.manifests import places, pod, pod_text
 
 CLEAN = """\
 apiVersion: v1
@@ -118,14 +118,89 @@ def test_each_kind_with_a_template(check, version, kind, keys, name):
     assert [found.path for found in sandbox.case.found.violations] == [f"{keys}.spec.hostPID"]
 
 
-def test_objects_that_make_no_linux_pod_are_passed_over(check):
+def test_objects_that_are_known_to_make_no_pod_get_no_report(check):
     others = [
-        {"apiVersion": "batch.volcano.sh/v1alpha1", "kind": "Job", "spec": {"tasks": []}},
+        {"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "spec": {}},
         {"apiVersion": "v1", "kind": "List", "items": []},
         {"apiVersion": "a.example/v1", "kind": "Basket", "items": [{"metadata": {}}]},
-        pod(os={"name": "windows"}),
     ]
     assert check(yaml.safe_dump_all(others)) == []
+
+
+def needing(*terms):
+    """Each term is a list of a key, an operator and values."""
+    expressions = ({"key": key, "operator": how, "values": values} for key, how, *values in terms)
+    required = {"nodeSelectorTerms": [{"matchExpressions": [one]} for one in expressions]}
+    return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
+
+
+OS = "kubernetes.io/os"
+
+
+@pytest.mark.parametrize(
+    ("fields", "verdict"),
+    [
+        ({"os": {"name": "windows"}}, "passed-over"),
+        ({"nodeSelector": {OS: "windows"}}, "passed-over"),
+        ({"nodeSelector": {f"beta.{OS}": "windows"}}, "passed-over"),
+        ({"nodeSelector": {"node.kubernetes.io/windows-build": "10.0.20348"}}, "passed-over"),
+        ({"affinity": needing([OS, "In", "windows"])}, "passed-over"),
+        ({"affinity": needing([OS, "NotIn", "linux"])}, "passed-over"),
+        ({"nodeSelector": {OS: "linux"}}, "refuse"),
+        ({"nodeSelector": {"os": "windows"}}, "refuse"),
+        ({"affinity": needing()}, "refuse"),
+        ({"affinity": needing([OS, "NotIn", "windows"])}, "refuse"),
+        ({"affinity": needing([OS, "In", "windows", "linux"])}, "refuse"),
+        ({"affinity": needing([OS, "In", "windows"], ["zone", "In", "a"])}, "refuse"),
+        ({"securityContext": {"windowsOptions": {"hostProcess": True}}}, "refuse"),
+    ],
+)
+def test_a_pod_is_passed_over_only_if_no_linux_node_would_run_it(check, fields, verdict):
+    assert {report.verdict for report in check(pod_text(hostPID=True, **fields))} == {verdict}
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        "kind: DaemonSet\nimage: {tag: '1'}",
+        "kind: deployment\nmetadata: {labels: {}}",
+        "kind: Deployment\napiVersion: apps/v1\nreplicas: 1",
+        "kind: {enabled: true}\nspec: {size: 1}",
+        "metadata: {name: a}",
+    ],
+)
+def test_a_charts_values_are_no_broken_manifest(check, values):
+    assert meaning(check(f"{values}\n---\n{CLEAN}")) == meaning(check(CLEAN))
+
+
+ONE = json.dumps(OBJECT)
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        *(f"{ONE}{between}{ONE}" for between in ("", " ", "\n\n", "\r\n\r\n  ", "\n\t")),
+        f"{ONE}\n{CLEAN}",
+        f"{ONE} # a\n---\n{CLEAN}",
+        f"{CLEAN}---#a\n{CLEAN}",
+        "\t" + ONE.replace('":', '"\n\t:') * 2,
+        ONE.replace('"name": "web"', '"name": "web", "x": "}{\\"}{\\ud800\x7f\x85\u2028"') * 2,
+    ],
+    ids=range(10),
+)
+def test_two_objects_as_kubectl_reads_them(check, typed):
+    assert meaning(check(typed)) == meaning(check(CLEAN)) * 2
+
+
+def test_an_object_in_a_stream_of_json_knows_its_line(check):
+    reports = check(f"{ONE}\n\n{json.dumps(OBJECT, indent=1)} {ONE}")
+    last = 3 + json.dumps(OBJECT, indent=1).count("\n")
+    assert [report.origin.line for report in reports[::2]] == [1, 3, last]
+
+
+def test_a_brace_in_a_quoted_word_of_yaml_ends_no_object(check):
+    typed = ONE.replace('"name": "web"', '"name": "web", "x": \'}{ }a\'')
+    assert meaning(check(typed)) == meaning(check(CLEAN))
 
 
 @pytest.mark.parametrize(
@@ -141,6 +216,7 @@ def test_objects_that_make_no_linux_pod_are_passed_over(check):
         ("  containers:", "containers:", "6: spec.containers is missing; add it"),
         ("  name: web", "  labels: {}", "4: metadata.name is missing"),
         ("kind: Pod\n", "", "1: kind is missing"),
+        ("apiVersion: v1\n", "", "1: apiVersion is missing"),
         ("kind: Pod", "kind: pod", '2: kind is "pod"; spell it Pod'),
         ("kind: Pod", "kind: Pods", '2: kind is "Pods", which makes no pod; use one of Pod, '),
         ("500m\n", "500m\nkind: Service\n", "16: a second kind would make kubectl drop"),
@@ -161,7 +237,7 @@ def test_objects_that_make_no_linux_pod_are_passed_over(check):
         ("env:", "volumeMounts:", '11: spec.containers[0].volumeMounts[0].name is "MOOD", which'),
         ("hostPID: true", "securityContext: {runAsUser: -1}", "6: spec.securityContext.runAsUser"),
     ],
-    ids=range(25),
+    ids=range(26),
 )
 def test_a_fault_has_its_line_and_cause_and_costs_no_other_document(check, old, new, fault):
     broken = CLEAN.replace(old, new)
@@ -195,13 +271,6 @@ def test_no_fault_repeats_a_variables_value(check):
 def test_an_input_with_no_object_is_not_taken_for_a_clean_one(check, text):
     [report] = check(text)
     assert "holds no Kubernetes object" in report.error
-
-
-def places(value):
-    members = value.items() if isinstance(value, dict) else enumerate(value)
-    for key, member in members:
-        yield value, key
-        yield from places(member) if isinstance(member, dict | list) else ()
 
 
 @pytest.mark.slow

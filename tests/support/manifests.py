@@ -18,3 +18,10 @@ def with_host_path(path: str, kind: str = "", **mount: object) -> str:
     mounts = [{"name": "v", "mountPath": "/m", **mount}]
     volumes = [{"name": "v", "hostPath": {"path": path, "type": kind}}]
     return pod_text({"volumeMounts": mounts}, volumes=volumes)
+
+
+def places(value):
+    members = value.items() if isinstance(value, dict) else enumerate(value)
+    for key, member in members:
+        yield value, key
+        yield from places(member) if isinstance(member, dict | list) else ()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ociwrap.base.errors import shorten
+from ociwrap.base.globs import is_pattern, literal
 from ociwrap.base.lean import clean_path, is_within
 from ociwrap.host.host import Unreadable
 from ociwrap.oci.access import bind_sources, destination, is_bind, is_read_only, items
@@ -28,6 +29,7 @@ _KINDS: dict[str, Kind] = {
     "devtmpfs": "devices",
     "devpts": "terminals",
 }
+_SYSTEMS_OWN = ("/bin", "/etc", "/lib", "/lib32", "/lib64", "/sbin", "/usr")
 # crun passes their MS_REC to the bind itself, so under it `bind,rprivate` is recursive.
 _RECURSIVE_UNDER_CRUN = frozenset(("rprivate", "rslave", "rshared", "runbindable"))
 
@@ -111,6 +113,19 @@ def real_source(host: Host, source: str) -> str:
         return host.real_path(f"{source}/") or host.real_path(source) or clean_path(source)
 
     return host.once((real_source, source), follow)
+
+
+def is_systems_own(path: str) -> bool:
+    """Test for a place where only the node's root can make a link, so that one can be trusted."""
+    return any(is_within(path, top) for top in _SYSTEMS_OWN)
+
+
+def name_to_list(mount: Mount, place: Place) -> str:
+    """Name a place for a remedy. Nodes differ in the system's links, so those are kept."""
+    written = mount.get("source") or "/"
+    is_plain = written == clean_path(written) and not is_pattern(literal(written))
+    is_kept = is_plain and is_systems_own(written) and not place.relative
+    return written if is_kept else place.names[0]
 
 
 def _resolve_all(case: Case) -> None:

@@ -1,4 +1,4 @@
-"""The Host with no machine behind it. It knows what holds on every Linux node, and no more."""
+"""The Host with no machine behind it. It knows what holds on nearly every Linux node."""
 
 import os
 import stat
@@ -25,6 +25,11 @@ FIXED_DEVICES = {
     "/dev/console": (5, 1), "/dev/ptmx": (5, 2), "/dev/net/tun": (10, 200), "/dev/fuse": (10, 229),
     "/dev/kvm": (10, 232), "/dev/loop-control": (10, 237), "/dev/vhost-net": (10, 238),
 }  # fmt: skip
+# As most distributions have them.
+_LINKS = {
+    **{f"/{name}": f"/usr/{name}" for name in ("bin", "sbin", "lib", "lib64")},
+    "/etc/os-release": "/usr/lib/os-release",
+}
 # Each with its type, and the line of its parent.
 _MOUNTS = (
     *(("/", "rootfs", 0), ("/dev", "devtmpfs", 1), ("/dev/pts", "devpts", 2)),
@@ -58,6 +63,12 @@ def resolve(path: str) -> str:
     return through_var_run(clean_path(path))
 
 
+def _follow(path: str) -> str:
+    path = resolve(path)
+    link = next((link for link in _LINKS if is_within(path, link)), None)
+    return _LINKS[link] + path.removeprefix(link) if link else path
+
+
 class UnseenNode(Host):
     def __init__(
         self, sources: dict[str, str], host_namespaces: set[str], has_plugins: bool
@@ -74,13 +85,14 @@ class UnseenNode(Host):
         # The steps know a device by its numbers, so one with no fixed ones gets some of its own.
         self.unnumbered: dict[str, str] = {}
         for minor, (path, kind) in enumerate(sources.items()):
+            path = _follow(path)
             if kind and path not in self._devices:
                 self._devices[path] = kind, LARGEST_MAJOR, minor
                 self.unnumbered[f"{kind} {LARGEST_MAJOR}:{minor}"] = path
-        self._others = {*sources, *(point for point, _, _ in _MOUNTS)}
+        self._others = {*map(_follow, sources), *(point for point, _, _ in _MOUNTS)}
 
     def stat(self, path: str) -> os.stat_result:
-        path = resolve(path)
+        path = _follow(path)
         if device := self._devices.get(path):
             mode, number = stat.S_IFCHR if device[0] == "c" else stat.S_IFBLK, device[1:]
         elif path in self._others or self._devices_below(path):
@@ -101,7 +113,7 @@ class UnseenNode(Host):
         raise Unseen(f"what {path} holds")
 
     def real_path(self, path: str, root: str = "/") -> str:
-        return resolve(path)
+        return _follow(path)
 
     def mount_table(self) -> MountTable:
         return _TABLE

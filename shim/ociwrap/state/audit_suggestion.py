@@ -1,4 +1,4 @@
-"""`audit --suggest`: the narrowest rules that would admit what was refused or taken away."""
+"""`audit --suggest`: a few rules for each namespace that would admit what was refused or taken away."""
 
 import textwrap
 import tomllib
@@ -19,9 +19,6 @@ from ociwrap.policy.values import BadValue, as_list
 from ociwrap.state.audit import is_cut_short
 from ociwrap.state.audit_reading import findings_of
 
-# A namespace and a container's name. Either may be missing.
-Scope = tuple[str | None, str | None]
-
 _SANDBOX_KEYS = {name for name, key in KEYS.items() if key.sandbox}
 _ANY_DEVICE = (
     "Its request for devices was ignored. No rule is given, since trusting such requests would let "
@@ -30,12 +27,23 @@ _ANY_DEVICE = (
 )
 # These take away what a container mostly never asked for.
 _UNASKED = ("devices.mask", "binds.private")
+# A privileged container can lift these limits itself, so each list is opened whole.
+_WHOLE_IF_PRIVILEGED = {
+    "gates.only-capabilities": ("gates.only-capabilities", "ALL"),
+    "gates.allow-ro-binds": ("gates.allow-rw-binds", "/"),
+    "gates.allow-rw-binds": ("gates.allow-rw-binds", "/"),
+}
+# An open gates.privileged includes these.
+_WITHIN_PRIVILEGE = (
+    *("gates.allow-capabilities", "gates.allow-system-binds"),
+    *("gates.allow-sysfs-binds", "gates.writable-cgroups"),
+)
 _RESET = "reset lifts the whole of a setting, not only the part that was in the way."
 
 
 @dataclass
 class _Needs:
-    """What the lines of one scope ask for."""
+    """What the lines of a container, or of several, ask for."""
 
     values: Json = field(default_factory=dict)
     as_root: Json = field(default_factory=dict)  # left to the operator
@@ -73,19 +81,50 @@ class _Needs:
             else:
                 _merge(self.as_root if is_root else self.values, name, item, is_list)
 
-    def drop_superseded(self, siblings: list["_Needs"]) -> None:
-        """`siblings` are the containers whose rules open a gate for this sandbox too."""
+    @property
+    def is_privileged(self) -> bool:
+        return bool(self.as_root.get("gates.privileged"))
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.values or self.as_root or self.unmet or self.notes())
+
+    def add(self, other: "_Needs") -> None:
+        for own, given in ((self.values, other.values), (self.as_root, other.as_root)):
+            for name, value in given.items():
+                for item in as_list(value):
+                    _merge(own, name, item, isinstance(value, list))
+        self.unmet |= other.unmet
+        self.wants_any_device |= other.wants_any_device
+        self.most_omitted = max(self.most_omitted, other.most_omitted)
+
+    def drop_those_of(self, containers: list["_Needs"]) -> None:
+        """Leave out of a sandbox's rule the gates that its containers' rules open for it."""
         for name in _SANDBOX_KEYS:
-            if any(other.values.get(name) == self.values.get(name) for other in siblings):
+            if any(other.values.get(name) == self.values.get(name) for other in containers):
                 self.values.pop(name, None)
-            if any(other.as_root.get(name) == self.as_root.get(name) for other in siblings):
+            if any(other.as_root.get(name) == self.as_root.get(name) for other in containers):
                 self.as_root.pop(name, None)
-        if self.as_root.get("devices.on-violation"):  # they would be all of the host's devices
-            self.values.pop("devices.allow", None)
-            self.as_root.pop("devices.allow", None)
-        if self.as_root.get("gates.privileged"):
-            self.as_root.pop("gates.allow-capabilities", None)
-            self.as_root.pop("gates.allow-system-binds", None)
+
+    def settle(self) -> None:
+        """Drop each line that another makes pointless, and add what another makes necessary."""
+        # NET_RAW was dropped before the list of capabilities could refuse it.
+        is_given_back = "NET_RAW" in self.as_root.get("gates.allow-capabilities", ())
+        if is_given_back and "gates.only-capabilities" in self.values:
+            _merge(self.values, "gates.only-capabilities", "NET_RAW", is_list=True)
+        if self.as_root.get("devices.on-violation"):  # every device is then kept
+            self._take("devices.allow")
+        if self.is_privileged:
+            for name in _WITHIN_PRIVILEGE:
+                self._take(name)
+            opened = [whole for name, whole in _WHOLE_IF_PRIVILEGED.items() if self._take(name)]
+            self.as_root |= {name: [item] for name, item in opened}
+            if self.as_root.get("devices.on-violation"):
+                self._take("devices.allow-bind")
+
+    def _take(self, name: str) -> bool:
+        """Remove a key, and say whether it was there."""
+        return any([self.values.pop(name, None), self.as_root.pop(name, None)])
 
     def notes(self) -> list[str]:
         omitted = (
@@ -122,38 +161,65 @@ def _merge(values: Json, name: str, item: Any, is_list: bool) -> None:
 
 
 def suggest(lines: Iterable[Json], taken: set[str]) -> list[Json]:
-    """Make a rule for each scope. `taken` has the names of the policy's own rules."""
-    scopes: dict[Scope, _Needs] = {}
+    """`taken` has the names of the policy's own rules."""
+    # By namespace, and then by container. Either name may be missing.
+    seen: dict[str | None, dict[str | None, _Needs]] = {}
     for line in lines:
-        scopes.setdefault((line["namespace"], line["container"]), _Needs()).add_line(line)
+        seen.setdefault(line["namespace"], {}).setdefault(line["container"], _Needs()).add_line(
+            line
+        )
         taken.update(line.get("matched_rules") or ())
     rules = []
-    for (namespace, container), needs in sorted(scopes.items(), key=lambda item: str(item[0])):
-        is_sandbox = namespace and container is None
-        siblings = (other for (n, c), other in scopes.items() if n == namespace and c is not None)
-        needs.drop_superseded(list(siblings) if is_sandbox else [])
-        rule = _rule((namespace, container), needs, taken)
-        if any(rule[member] for member in ("values", "as_root", "unmet", "notes")):
-            taken.add(rule["name"])
-            rules.append(rule)
+    for namespace in sorted(seen, key=str):
+        for containers, needs in _merged(seen[namespace], is_of_pods=bool(namespace)):
+            needs.settle()
+            if not needs.is_empty:
+                rules.append(_rule(namespace, containers, needs, taken))
+                taken.add(rules[-1]["name"])
     return rules
 
 
-def _rule(scope: Scope, needs: _Needs, taken: set[str]) -> Json:
-    names = dict(zip(("namespace", "container"), scope, strict=True))
-    given = {key: name for key, name in names.items() if name is not None}
-    title = printable("/".join(given.values())).strip() or "outside Kubernetes"
+def _merged(seen: dict[str | None, _Needs], is_of_pods: bool) -> Iterator[tuple[list[str], _Needs]]:
+    """Join a namespace's privileged containers, and its others.
+
+    A pod's author chooses a container's name, so a rule for each would protect no more.
+    """
+    named = {name: needs for name, needs in seen.items() if name is not None and not needs.is_empty}
+    groups: dict[bool | str, tuple[list[str], _Needs]] = {}
+    for name in sorted(named):
+        group = named[name].is_privileged if _is_exact(name) else name
+        names, needs = groups.setdefault(group, ([], _Needs()))
+        names.append(name)
+        needs.add(named[name])
+    if unnamed := seen.get(None):
+        unnamed.drop_those_of(list(named.values()) if is_of_pods else [])
+    yield from groups.values()
+    if unnamed:
+        yield [], unnamed
+
+
+def _is_exact(name: str) -> bool:
+    return can_be_written(name) and not is_cut_short(name)
+
+
+def _rule(namespace: str | None, containers: list[str], needs: _Needs, taken: set[str]) -> Json:
+    names = {"namespace": [] if namespace is None else [namespace], "container": containers}
+    given = {key: listed for key, listed in names.items() if listed}
+    title = printable("/".join(listed[0] for listed in given.values())).strip()
+    title = title or "outside Kubernetes"
+    if len(containers) > 1:
+        title += f" and {len(containers) - 1} more"
     titles = (title if number == 1 else f"{title} ({number})" for number in count(1))
     rule: Json = {
         "name": next(one for one in titles if one not in taken),
-        "match": {key: [literal(name)] for key, name in given.items()},
-        "unless": {} if scope[0] else {"namespace": ["*"]},
+        "match": {key: list(map(literal, listed)) for key, listed in given.items()},
+        "unless": {} if namespace else {"namespace": ["*"]},
         "values": needs.values,
         "unmet": sorted(needs.unmet),
         "as_root": needs.as_root,
         "notes": needs.notes(),
     }
-    is_exact = all(can_be_written(name) and not is_cut_short(name) for name in given.values())
+    is_exact = all(_is_exact(name) for listed in given.values() for name in listed)
     if not is_exact and (needs.values or needs.as_root):
         rule |= {"values": {}, "as_root": {}, "notes": ["No rule can match its name exactly."]}
     return rule
@@ -175,12 +241,16 @@ def rule_lines(rules: list[Json]) -> Iterator[str]:
             conditions = {key: rule[key] for key in ("name", "match", "unless") if rule[key]}
             for key, value in (conditions | rule["values"]).items():
                 yield f"{key} = {toml_value(value)}"
-        for key, value in rule["as_root"].items():
-            yield from _commented_out(key, value, rule["values"].get(key))
+        yield from _commented_out(rule["as_root"], rule["values"])
 
 
-def _commented_out(key: str, value: Any, active: list[Any] | None) -> Iterator[str]:
-    """A key may appear only once in a rule, so this line has the active one's items too."""
-    in_place = " in place of the line above with this key" if active else ""
-    yield f"# {AS_ROOT}. Uncomment this{in_place} only if you mean that:"
-    yield f"# {key} = {toml_value(active + value if active else value)}"
+def _commented_out(as_root: Json, active: Json) -> Iterator[str]:
+    if alone := {key: value for key, value in as_root.items() if key not in active}:
+        yield f"# {AS_ROOT}. Uncomment {'these' if len(alone) > 1 else 'this'} only if you mean that:"
+        yield from (f"# {key} = {toml_value(value)}" for key, value in alone.items())
+    # A key may appear only once in a rule, so this line has the active one's items too.
+    for key in filter(active.__contains__, as_root):
+        in_place = "in place of the line above with this key"
+        yield f"# {AS_ROOT}. Uncomment this {in_place} only if you mean that:"
+        value = active[key] + as_root[key] if isinstance(active[key], list) else as_root[key]
+        yield f"# {key} = {toml_value(value)}"

@@ -78,14 +78,15 @@ def laid_over(top: Field, base: Field, depth: int = 0) -> Field:
     members = {}
     for key in base.children() | top.children():
         if key in _MERGE_KEYS and top[key].is_list and base[key].is_list:
-            members[key] = _joined(top[key], base[key], key, depth + 1)
+            members[key] = joined(top[key], base[key], key, depth + 1)
         else:
             members[key] = laid_over(top[key], base[key], depth + 1)
     return Composed(top, members)
 
 
-def _joined(top: Field, base: Field, key: str, depth: int) -> Field:
-    below = {item[_MERGE_KEYS[key]].text(): item for item in base.items()}
+def joined(top: Field, base: Field, key: str, depth: int = 0) -> Field:
+    """Merge two lists that a pod or a container has under `key`."""
+    below = {item[_MERGE_KEYS[key]].text() or item.path: item for item in base.items()}
     items = []
     for item in top.items():
         other = below.pop(item[_MERGE_KEYS[key]].text(), absent(item))

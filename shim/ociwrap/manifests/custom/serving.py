@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ociwrap.manifests.custom.composed import Listed, changed, named, picked
+from ociwrap.manifests.custom.composed import Listed, changed, joined, named, picked
 from ociwrap.manifests.custom.template import Found, Template
 from ociwrap.manifests.fields import Field
 
@@ -51,11 +51,12 @@ def of_inference_service(top: Field) -> Iterator[Found]:
 
 def _component(part: Field) -> Template:
     servers = [part[key] for key in _SERVERS if part[key]][:1]
-    containers = [named(server, _KSERVE_CONTAINER) for server in servers]
-    for one in part["containers"].items():
-        containers.append(
-            one if containers or one["name"].text() else named(one, _KSERVE_CONTAINER)
-        )
+    containers = part["containers"].items()
+    if servers:
+        own = Listed(servers[0], [named(servers[0], _KSERVE_CONTAINER)])
+        containers = joined(own, part["containers"], "containers").items()
+    elif containers and not containers[0]["name"].text():
+        containers[0] = named(containers[0], _KSERVE_CONTAINER)
     spec = changed(part, containers=Listed(part["containers"], containers))
     pod = Template(part, spec, picked(part, "annotations"))
     for server in servers:

@@ -7,6 +7,7 @@ from ociwrap.manifests.custom.composed import (
     Listed,
     absent,
     changed,
+    joined,
     laid_over,
     named,
     picked,
@@ -70,8 +71,8 @@ def _settings_of(run: Field, own: Field) -> Field:
     given = own["podTemplate"] or own["taskPodTemplate"]
     if not given:
         return shared
-    joined = laid_over(picked(given, "env", "volumes"), picked(shared, "env", "volumes"))
-    return Composed(given, shared.children() | given.children() | joined.children())
+    lists = {key: joined(given[key], shared[key], key) for key in ("env", "volumes")}
+    return Composed(given, shared.children() | given.children() | lists)
 
 
 def _of_call(call: Field, settings: Field, run: Field) -> Iterator[Found]:
@@ -96,9 +97,11 @@ def _pod(task: Field, settings: Field) -> Template:
     containers = []
     for at, own in enumerate(task["steps"].items()):
         step = laid_over(own, task["stepTemplate"])
-        variables = laid_over(picked(settings, "env"), picked(step, "env"))["env"]
+        variables = joined(settings["env"], step["env"], "env")
         name = own["name"].text() or f"unnamed-{at}"
-        containers.append(_container(changed(step, env=variables or step["env"]), f"step-{name}"))
+        containers.append(
+            _container(changed(step, env=Listed(step["env"], variables.items())), f"step-{name}")
+        )
     for at, sidecar in enumerate(task["sidecars"].items()):
         containers.append(_container(sidecar, f"sidecar-{sidecar['name'].text() or at}"))
     spec = picked(settings, *_OF_THE_POD).children() | {

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from ociwrap.base.errors import shorten
-from ociwrap.base.globs import covers
+from ociwrap.base.globs import covers, is_pattern
+from ociwrap.base.lean import is_within
 from ociwrap.decision.exposure import (
     exposed_by,
+    is_systems_own,
     is_writable,
     make_read_only,
+    name_to_list,
     obstacle_to_read_only,
+    real_source,
 )
 from ociwrap.decision.findings import Remedy
 from ociwrap.decision.own_files import OwnFiles
@@ -123,12 +127,18 @@ def _judge_below(case: Case, mount: Mount, writable: list[Place]) -> None:
 
 
 def _is_listed(case: Case, key: _ListKey, place: Place) -> bool:
-    return any(covers(case.settings[key] or [], name) for name in place.names)
+    """An entry may lead through the system's own links, as /lib/modules does, and no others."""
+    entries = case.settings[key] or []
+    if any(covers(entries, name) for name in place.names):
+        return True
+    linked = (one for one in entries if is_systems_own(one) and not is_pattern(one))
+    targets = (real_source(case.host, entry) for entry in linked)
+    return any(is_within(name, target) for target in targets for name in place.names)
 
 
 def _refuse(case: Case, mount: Mount, key: _ListKey, place: Place, message: str) -> None:
     from ociwrap.decision.node_places import NodePlaces
 
-    if remedy := Remedy.listing(key, place.names[:1]):
+    if remedy := Remedy.listing(key, [name_to_list(mount, place)]):
         remedy.mark(bool(case.shared(NodePlaces).fault(place, key == "gates.allow-rw-binds")))
     case.refuse("gates.bind", case.mount_path(mount), message, remedy)

@@ -9,6 +9,7 @@ from ociwrap.decision.exposure import (
     exposed_by,
     is_writable,
     make_read_only,
+    name_to_list,
     obstacle_to_read_only,
     real_source,
 )
@@ -88,7 +89,7 @@ def _make_private(case: Case, mount: Mount, place: Place) -> None:
     mount["options"] = [one for one in mount["options"] if one not in _RECEIVING] + ["rprivate"]
     name = shorten(place.names[0])
     message = f"made private: what the host mounts below {name} later would arrive writable"
-    remedy = _remedy(place, "ro")
+    remedy = _remedy(mount, place, "ro")
     case.edit("binds.private", case.mount_path(mount), message, remedy)
 
 
@@ -105,12 +106,12 @@ def _granted_mode(case: Case, place: Place) -> str:
 
 def _refuse(case: Case, mount: Mount, place: Place, mode: str, fault: str) -> None:
     what = f"binds the host's {shorten(place.names[0])}" + (" writable" if mode == "rw" else "")
-    remedy = _remedy(place, mode)
+    remedy = _remedy(mount, place, mode)
     case.refuse("gates.system-binds", case.mount_path(mount), f"{what}, which {fault}", remedy)
 
 
-def _remedy(place: Place, mode: str) -> Remedy | None:
-    name = place.names[0]
+def _remedy(mount: Mount, place: Place, mode: str) -> Remedy | None:
+    name = name_to_list(mount, place)
     if not (name.startswith("/") and can_be_written(name)):
         return None
     remedy = Remedy("gates.allow-system-binds", [f"{literal(name)}:{mode}"])
