@@ -106,6 +106,12 @@ def test_with_no_labels_only_what_all_would_refuse_is_refused(
     assert (found, container["matched_rules"], said.count(OPEN)) == (status, assumed, 1)
 
 
+def test_no_suggestion_is_taken_for_whole_while_labels_are_open(check):
+    assert f"more rules may be needed: {OPEN}" in check("-", "--suggest")[1]
+    said = check("-", "--suggest", "--namespace-label=")[1]
+    assert "gates.host-pid = true" in said and OPEN not in said
+
+
 def test_a_bundle_is_judged_by_given_labels_or_not_at_all(check, wrapper):
     wrapper.set_spec(specs.pod("hostpid-sandbox"))
     assert check(wrapper.bundle, "--namespace-label=tier=ops")[0] == 0

@@ -30,6 +30,7 @@ class Checker:
         self._namespace, self._moves_all = namespace, moves_all
         self.passed_over: Counter[str] = Counter()  # by kind
         self._namespaces, self._needs_labels = Namespaces(), needs_namespace_labels(policy)
+        self.open_labels: set[str] = set()  # what was said of labels that are not known
 
     def learn_labels(self, sources: Iterable[str], usual: Labels | None) -> None:
         """Call this before the first check, with all inputs and the labels of other namespaces."""
@@ -109,6 +110,7 @@ class Checker:
                 passed = wrong_guess(workload.kind, workload.top, workload.pod, fault)
                 return self._pass_over(source, passed)
             return [_of_fault(source, name, fault, Origin(line, title))]
+        self.open_labels.update(one.open_labels for one in judged if one.open_labels)
         return [
             Report(source, config, case, origin=Origin(line, title, container, template))
             for container, config, case, _ in judged

@@ -136,6 +136,8 @@ def _suggest(checker: Checker, taken: set[str], options: argparse.Namespace) -> 
                 complain(f"passed over {report.why_passed_over}")
             elif report.case and not report.is_exempt:
                 lines.append(line_of("create", "", report.case, None))
+    for message in sorted(checker.open_labels):
+        complain(f"more rules may be needed: {message}")
     rules = suggest(lines, taken)
     print(json.dumps(rules) if options.format == "json" else "\n".join(rule_lines(rules)))
     return status
