@@ -95,7 +95,8 @@ def test_an_example_passes_the_check_and_admits_an_ordinary_pod(wrapper, path):
     wrapper.set_policy(f'extends = "{path}"')
     assert wrapper("policy", "check").stdout.endswith(" 0 warnings\n")
     wrapper.set_spec(specs.pod())
-    assert wrapper("spec", "--check", wrapper.bundle).stdout.startswith("ADMITTED")
+    label = "--namespace-label=pod-security.kubernetes.io/enforce=baseline"
+    assert wrapper("spec", "--check", label, wrapper.bundle).stdout.startswith("ADMITTED")
 
 
 def test_the_ci_example_gives_jobs_fuse_and_kvm(judge):

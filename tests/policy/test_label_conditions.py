@@ -5,6 +5,8 @@ import pytest
 from ociwrap.oci.subject import as_containerd_says, identify
 from ociwrap.policy.loader import BrokenPolicy
 from ociwrap.policy.select import needs_namespace_labels, select
+from tests.support import specs
+from tests.support.findings import ids
 
 GOLD = 'namespace-labels = { "a.example/tier" = "gol*" }'
 BY_NAME = 'namespace-labels = { "kubernetes.io/metadata.name" = "sh*" }'
@@ -110,3 +112,10 @@ def test_what_no_namespace_could_have_is_a_fault(load, written, fault):
         load(rule(f"match.namespace-labels = {written}"))
     assert "policy.toml:3: " in str(broken.value)
     assert fault in str(broken.value)
+
+
+def test_a_pod_that_starts_without_labels_still_gets_its_gpu(judge, driver, rootfs):
+    spec = specs.with_gpu_marker(specs.pod(namespace="kube-system"), "0")
+    case = judge(spec, f"{driver.policy}\n" + rule(f"match.{GOLD}"))
+    assert ids(case.found.warnings) == ["namespace.unknown"]
+    assert "nvidia.gpu" in ids(case.found.edits)

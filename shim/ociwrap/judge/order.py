@@ -55,6 +55,12 @@ def _identity(case: Case) -> Steps:
         yield judge_identity
 
 
+def _unknown_labels(case: Case) -> Steps:
+    from ociwrap.steps.gates.labels import refuse_without_labels
+
+    yield refuse_without_labels
+
+
 def _refusal(case: Case) -> Steps:
     if case.settings["refuse"]:
         from ociwrap.steps.gates.refusal import refuse_by_rule
@@ -331,5 +337,7 @@ EXEC = (_unknown_fields, _removals, _process_gates, _carried_edits, _process_def
 UPDATE = (_unknown_fields, _updated_devices, _updated_limits)
 TUNE = (_ceilings,)
 DEVICE_ADD = (_added_devices, _gpu_limits)
+# This judges in place of any of those while a rule is open, since the settings are then not known.
+WITHOUT_LABELS = (_unknown_labels,)
 # In audit mode the other phases only report. Without these, a container would lose its devices.
 ACT_IN_AUDIT_MODE = (_requests, _device_files, _carried_edits, _updated_devices)

@@ -99,19 +99,19 @@ def run_steps(phases: Sequence[order.Phase], case: Case) -> None:
     if case.settings["mode"] == "off":
         return
     enforced = case if case.is_enforcing else case.trial()
-    judging = [enforced]
-    if case.asked.selection.open_rules:
-        from ociwrap.steps.gates.labels import refuse_without_labels
-
-        refuse_without_labels(enforced)
-        judging = []  # any other finding would be for settings that it may not have
-    for phase in phases:
-        acts_too = enforced is not case and phase in order.ACT_IN_AUDIT_MODE
-        for judged in (*judging, case) if acts_too else judging:
-            for step in phase(judged):
-                step(judged)
+    judging = order.WITHOUT_LABELS if case.asked.selection.open_rules else phases
+    for phase in dict.fromkeys((*judging, *phases)):
+        if phase in judging:
+            _run_phase(phase, enforced)
+        if enforced is not case and phase in order.ACT_IN_AUDIT_MODE:
+            _run_phase(phase, case)
     if enforced is not case:
         _report_trial(enforced.found, case.found)
+
+
+def _run_phase(phase: order.Phase, case: Case) -> None:
+    for step in phase(case):
+        step(case)
 
 
 def _report_trial(trial: Findings, real: Findings) -> None:

@@ -7,7 +7,8 @@ from ociwrap.base.errors import ExecFailure, Failure, shorten
 from ociwrap.base.lean import load_json
 from ociwrap.host.machine import Machine
 from ociwrap.host.programs import ask_runtime
-from ociwrap.judge.run import read_config
+from ociwrap.judge import order
+from ociwrap.judge.run import read_config, run_steps
 from ociwrap.oci.bundle import Bundle
 from ociwrap.policy.current import current_policy
 from ociwrap.policy.runtime import choose_runtime
@@ -27,10 +28,8 @@ def reconstruct(call: Call) -> Record:
     bundle = Bundle(directory) if directory else None
     data, source = (bundle.original, bundle.config_path) if bundle else (b"{}", "")
     case = read_config(data, source, policy, Machine(directory))
-    if case.asked.selection.open_rules and case.is_enforcing:
-        from ociwrap.steps.gates.labels import refuse_without_labels
-
-        refuse_without_labels(case)
+    if case.asked.selection.open_rules:
+        run_steps(order.WITHOUT_LABELS, case)
         require_admitted(case)
     return new_record(case, runtime, outline_as_given(case), [])
 
