@@ -27,7 +27,7 @@ JOB = f"replicatedJobs[0].template.spec.template.{FIRST}"
 KINDS = [
     (
         "kubeflow.org PyTorchJob",
-        f"{{pytorchReplicaSpecs: {{Master: {{template: {GOOD_POD}}}, W: {{template: {BAD_POD}}}}}}}",
+        f"{{pytorchReplicaSpecs: {{M: {{template: {GOOD_POD}}}, W: {{template: {BAD_POD}}}}}}}",
         f"pytorchReplicaSpecs.W.template.{FIRST}",
     ),
     (
@@ -66,7 +66,8 @@ KINDS = [
     ),
     (
         "argoproj.io Workflow",
-        f"{{templateDefaults: {{container: {{{PRIVILEGED}}}}}, templates: [{{container: {GOOD}}}]}}",
+        f"{{templateDefaults: {{container: {{{PRIVILEGED}}}}}, "
+        f"templates: [{{container: {GOOD}}}]}}",
         "templateDefaults.container",
     ),
     ("tekton.dev Task", f"{{steps: [{GOOD}], stepTemplate: {{{PRIVILEGED}}}}}", "stepTemplate"),
@@ -161,7 +162,8 @@ def test_a_whole_template_is_judged_as_a_deployments_is(check):
     [
         (
             "argoproj.io Workflow",
-            f"{{hostNetwork: true, volumes: [{ETC}], templates: [{{container: {{image: a, {MOUNT}}}}}]}}",
+            f"{{hostNetwork: true, volumes: [{ETC}], "
+            f"templates: [{{container: {{image: a, {MOUNT}}}}}]}}",
             ["hostNetwork", "templates[0].container.volumeMounts[0]"],
         ),
         (
@@ -292,6 +294,7 @@ def test_a_rule_on_pods_names_is_open(check, pattern, is_open):
         ("a.example Cloud", "{containers: [{image: a, tty: always}]}", "spec"),
         ("argoproj.io Rollout", "{workloadRef: {name: a}}", "kind"),
         ("argoproj.io Workflow", "{workflowTemplateRef: {name: a}}", "spec.workflowTemplateRef"),
+        ("argoproj.io Workflow", "{executorPlugins: [{}]}", "spec.executorPlugins[0]"),
         ("tekton.dev Pipeline", "{tasks: [{taskRef: {name: a}}]}", "spec.tasks[0].taskRef"),
         ("trainer.kubeflow.org TrainJob", "{runtimeRef: {name: a}}", "spec.runtimeRef"),
         ("a.example Deep", "[" * 60 + BAD_POD + "]" * 60, "spec" + "[0]" * 40),

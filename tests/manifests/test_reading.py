@@ -179,14 +179,18 @@ ONE = json.dumps(OBJECT)
 @pytest.mark.parametrize(
     "typed",
     [
-        *(f"{ONE}{between}{ONE}" for between in ("", " ", "\n\n", "\r\n\r\n  ", "\n\t")),
+        *(
+            f"{ONE}{between}{ONE}"
+            for between in ("", " ", "\n\n", "\r\n\r\n  ", "\n\t", "\nnull\n")
+        ),
+        f"{CLEAN}---\n\ufeff{CLEAN}",
         f"{ONE}\n{CLEAN}",
         f"{ONE} # a\n---\n{CLEAN}",
         f"{CLEAN}---#a\n{CLEAN}",
         "\t" + ONE.replace('":', '"\n\t:') * 2,
         ONE.replace('"name": "web"', '"name": "web", "x": "}{\\"}{\\ud800\x7f\x85\u2028"') * 2,
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_two_objects_as_kubectl_reads_them(check, typed):
     assert meaning(check(typed)) == meaning(check(CLEAN)) * 2

@@ -1,6 +1,7 @@
 """Short ways to write a manifest."""
 
 import json
+from collections.abc import Iterator
 
 from tests.support.specs import Json
 
@@ -20,7 +21,8 @@ def with_host_path(path: str, kind: str = "", **mount: object) -> str:
     return pod_text({"volumeMounts": mounts}, volumes=volumes)
 
 
-def places(value):
+def places(value: Json | list[object]) -> Iterator[tuple[object, object]]:
+    """Yield each mapping or list within a value, with each of its keys."""
     members = value.items() if isinstance(value, dict) else enumerate(value)
     for key, member in members:
         yield value, key

@@ -15,10 +15,14 @@ from ociwrap.base.yaml_tree import Builder, Fault, Mapping, Pairs, Sequence, Tre
 
 # Each document is parsed alone, so that a fault costs no other.
 _NEXT_DOCUMENT = re.compile(r"\n(?=---(?:[\s#]|$))|\}\r?\n(?=\{)")
+# To kubectl a comment needs no space here, and `cat` may have left a byte order mark.
+_SEPARATOR = re.compile(r"\A---(.*\n?)\ufeff?")
 _JSON_STRING = r'"(?:[^"\\\n]++|\\.)*+"'
 _JSON_TOKEN = rf"[\s\d,:\[\]{{+\-.eE]++|{_JSON_STRING}|true|false|null"
 # A JSON object, up to the brace after which JSON cannot go on. kubectl needs no --- after one.
-_JSON_OBJECT = re.compile(rf"\s*\{{(?:{_JSON_TOKEN}|\}}(?=\s*[,\]}}]))*+\}}(?!\s*[:#])\s*")
+_JSON_OBJECT = re.compile(
+    rf"(?:\s|null)*+\{{(?:{_JSON_TOKEN}|\}}(?=\s*[,\]}}]))*+\}}(?!\s*[:#])\s*"
+)
 # JSON may write a character as two escapes, or half of one, which YAML does not allow.
 _SURROGATES = re.compile(r"\\\\|(\\ud[89ab]\w\w\\ud[c-f]\w\w)|(\\ud[89a-f]\w\w)", re.IGNORECASE)
 # A JSON string may hold these as they are. To YAML they are faults or line breaks.
@@ -50,11 +54,14 @@ def _documents(text: str) -> Iterator[str]:
             yield _json_as_yaml(text[start:after])
             start = after
         document, start = text[start:end], end
-        yield "--- " + document[3:] if document.startswith("---#") else document
+        yield _SEPARATOR.sub(lambda found: "--- " + found[1], document, 1)
 
 
 def _json_as_yaml(text: str) -> str:
     """Respell the little of JSON that is not YAML, and move nothing to another line."""
+    text = text.replace(
+        "null", "", text.count("null", 0, text.index("{"))
+    )  # jq prints it for no object
     text = _RAW_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text.replace("\t", " "))
     return _BEFORE_COLON.sub(r'":\1', text)
 

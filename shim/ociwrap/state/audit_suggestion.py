@@ -1,4 +1,4 @@
-"""`audit --suggest`: a few rules for each namespace that would admit what was refused or taken away."""
+"""`audit --suggest`: the few rules that would admit what was refused or taken away."""
 
 import textwrap
 import tomllib
@@ -246,7 +246,8 @@ def rule_lines(rules: list[Json]) -> Iterator[str]:
 
 def _commented_out(as_root: Json, active: Json) -> Iterator[str]:
     if alone := {key: value for key, value in as_root.items() if key not in active}:
-        yield f"# {AS_ROOT}. Uncomment {'these' if len(alone) > 1 else 'this'} only if you mean that:"
+        which = "these" if len(alone) > 1 else "this"
+        yield f"# {AS_ROOT}. Uncomment {which} only if you mean that:"
         yield from (f"# {key} = {toml_value(value)}" for key, value in alone.items())
     # A key may appear only once in a rule, so this line has the active one's items too.
     for key in filter(active.__contains__, as_root):

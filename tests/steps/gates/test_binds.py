@@ -68,3 +68,39 @@ def test_a_sub_path_is_judged_by_where_it_came_from(judge, origin, findings):
     specs.with_bind(spec, f"{own}/volume-subpaths/v/main/0", "/m")
     mounts = [Mounted(spec["mounts"][-1]["source"], root=origin.format(own), filesystem="8:1")]
     assert everything(judge(spec, "gates.allow-rw-binds = []", mounts=mounts)) == findings
+
+
+LINKED = {
+    "files": {"/usr/lib/os-release": "", "/usr/lib/modules/6/a": "", "/data/a": ""},
+    "links": {"/etc/os-release": "../usr/lib/os-release", "/lib": "usr/lib", "/srv/a": "/data"},
+}
+
+
+@pytest.mark.parametrize(
+    ("entry", "source", "is_allowed"),
+    [
+        ("/etc/os-release", "/etc/os-release", True),
+        ("/etc/os-release", "/usr/lib/os-release", True),  # as containerd passes it on
+        ("/lib/modules", "/usr/lib/modules/6", True),
+        ("/lib/modules", "/usr/lib", False),
+        ("/etc", "/etc/os-release", False),
+        ("/srv/a", "/srv/a", False),  # a tenant may have made this link
+    ],
+)
+def test_an_entry_leads_through_only_the_systems_links(judge, entry, source, is_allowed):
+    spec = specs.with_bind(specs.plain(), source, "/m", *RO)
+    decision = judge(spec, f'gates.allow-ro-binds = "{entry}"', **LINKED)
+    assert everything(decision) == ([] if is_allowed else ["gates.bind"])
+
+
+@pytest.mark.parametrize(
+    ("policy", "source", "entry"),
+    [
+        ("gates.allow-rw-binds = []", "/lib/modules", "/lib/modules"),
+        ("gates.allow-rw-binds = []", "/srv/a", "/data"),
+        ("", "/lib/modules", "/lib/modules:rw"),
+    ],
+)
+def test_a_remedy_keeps_only_the_systems_links(judge, policy, source, entry):
+    spec = specs.with_bind(specs.plain(), source, "/m")
+    assert [one.remedy.value for one in judge(spec, policy, **LINKED).found.violations] == [[entry]]

@@ -33,6 +33,8 @@ def _pods(workflow: Field) -> Iterator[Found]:
     reference = workflow["workflowTemplateRef"]
     if reference:
         yield OpenPoint(reference, _ELSEWHERE)
+    for plugin in workflow["executorPlugins"].items():
+        yield OpenPoint(plugin, "a plugin runs in a pod that Argo makes up")
     templates = workflow["templates"].items()
     hooks = list(workflow["hooks"].children().values())
     callers: list[Field] = []

@@ -31,14 +31,16 @@ def of_train_job(top: Field) -> Iterator[Found]:
     parts = list(_parts_of(spec))
     for part in parts:
         part.leave_all_open(spec["runtimeRef"], message)
-    yield from parts or [OpenPoint(spec["runtimeRef"], "its training runtime has the pods")]
+        yield part
+    if not parts:
+        yield OpenPoint(spec["runtimeRef"], "its training runtime has the pods")
 
 
 def _parts_of(spec: Field) -> Iterator[Template]:
     if trainer := spec["trainer"]:
         container = changed(named(trainer, "node"), resources=trainer["resourcesPerNode"])
-        containers = {"containers": Listed(trainer, [container])}
-        yield Template(trainer, Composed(trainer, containers), absent(trainer))
+        pod = Composed(trainer, {"containers": Listed(trainer, [container])})
+        yield Template(trainer, pod, absent(trainer))
     # Three releases have had three names for these.
     yield from (Template(one, one, absent(one)) for one in spec["podSpecOverrides"].items())
     yield from map(Template.at, spec["podTemplateOverrides"].items())
