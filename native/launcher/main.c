@@ -10,8 +10,8 @@
 #include "start.h"
 #include "state.h"
 
-#include <fcntl.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>

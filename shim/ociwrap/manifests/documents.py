@@ -59,9 +59,8 @@ def _documents(text: str) -> Iterator[str]:
 
 def _json_as_yaml(text: str) -> str:
     """Respell the little of JSON that is not YAML, and move nothing to another line."""
-    text = text.replace(
-        "null", "", text.count("null", 0, text.index("{"))
-    )  # jq prints it for no object
+    nulls = text.count("null", 0, text.index("{"))  # jq prints one where it finds no object
+    text = text.replace("null", "", nulls)
     text = _RAW_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text.replace("\t", " "))
     return _BEFORE_COLON.sub(r'":\1', text)
 

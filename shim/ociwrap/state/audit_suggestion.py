@@ -165,9 +165,8 @@ def suggest(lines: Iterable[Json], taken: set[str]) -> list[Json]:
     # By namespace, and then by container. Either name may be missing.
     seen: dict[str | None, dict[str | None, _Needs]] = {}
     for line in lines:
-        seen.setdefault(line["namespace"], {}).setdefault(line["container"], _Needs()).add_line(
-            line
-        )
+        by_container = seen.setdefault(line["namespace"], {})
+        by_container.setdefault(line["container"], _Needs()).add_line(line)
         taken.update(line.get("matched_rules") or ())
     rules = []
     for namespace in sorted(seen, key=str):
