@@ -1,4 +1,4 @@
-"""`audit --suggest`: a few rules for each namespace that would admit what was refused or taken away."""
+"""`audit --suggest`: the few rules that would admit what was refused or taken away."""
 
 import textwrap
 import tomllib
@@ -165,9 +165,8 @@ def suggest(lines: Iterable[Json], taken: set[str]) -> list[Json]:
     # By namespace, and then by container. Either name may be missing.
     seen: dict[str | None, dict[str | None, _Needs]] = {}
     for line in lines:
-        seen.setdefault(line["namespace"], {}).setdefault(line["container"], _Needs()).add_line(
-            line
-        )
+        by_container = seen.setdefault(line["namespace"], {})
+        by_container.setdefault(line["container"], _Needs()).add_line(line)
         taken.update(line.get("matched_rules") or ())
     rules = []
     for namespace in sorted(seen, key=str):
@@ -246,7 +245,8 @@ def rule_lines(rules: list[Json]) -> Iterator[str]:
 
 def _commented_out(as_root: Json, active: Json) -> Iterator[str]:
     if alone := {key: value for key, value in as_root.items() if key not in active}:
-        yield f"# {AS_ROOT}. Uncomment {'these' if len(alone) > 1 else 'this'} only if you mean that:"
+        which = "these" if len(alone) > 1 else "this"
+        yield f"# {AS_ROOT}. Uncomment {which} only if you mean that:"
         yield from (f"# {key} = {toml_value(value)}" for key, value in alone.items())
     # A key may appear only once in a rule, so this line has the active one's items too.
     for key in filter(active.__contains__, as_root):
