@@ -7,6 +7,7 @@ import pytest
 
 from ociwrap.fleet import observer, options
 from ociwrap.fleet.actions import WritePolicy
+from ociwrap.fleet.cri import Containers
 from ociwrap.fleet.observed import ConfigMap, Engine
 from ociwrap.fleet.observer import Observer
 from ociwrap.fleet.options import Options
@@ -44,7 +45,7 @@ def node(tmp_path, monkeypatch, recorder):
     monkeypatch.setattr(observer, "MOUNTED_POLICY", str(tmp_path))
     monkeypatch.setattr(observer, "own_release", lambda: (tmp_path / "image", "a"))
     monkeypatch.setattr(observer.EngineObserver, "observe", lambda _: engine)
-    monkeypatch.setattr(observer.RunningEngine, "containers", lambda _: [])
+    monkeypatch.setattr(observer.RunningEngine, "containers", lambda _: Containers([], [], []))
     monkeypatch.setattr(options, "CONFIG_DIRECTORY", str(tmp_path / "etc"))
     return Node(tmp_path, recorder)
 
