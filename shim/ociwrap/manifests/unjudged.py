@@ -12,6 +12,7 @@ from ociwrap.manifests.bundles import POD_IDS, ModelBundle
 from ociwrap.manifests.fields import Field
 from ociwrap.manifests.mounts import Placed
 from ociwrap.manifests.pod import Container, Pod
+from ociwrap.policy.select import needs_namespace_labels
 from ociwrap.policy.types import Policy
 
 _CLAIMS = ("persistentVolumeClaim", "ephemeral")
@@ -31,7 +32,8 @@ class RuleNeeds:
         conditions = [one for rule in policy["rules"] for one in (rule["match"], rule["unless"])]
         self.pod_patterns = {pattern for one in conditions for pattern in one.get("pod", ())}
         names = (name.partition(".") for one in conditions for name in one)
-        self.annotations = {annotation for _, _, annotation in names if annotation}
+        self.annotations = {name for table, _, name in names if table == "annotations"}
+        self.has_labels = needs_namespace_labels(policy)
 
 
 def manifest_of(bundle: ModelBundle) -> Manifest:
@@ -59,6 +61,7 @@ def unknowns(
     else:
         yield from _of_annotations(bundle.pod, manifest.needed_annotations, rules)
         yield from _of_name(bundle.pod, rules)
+        yield from (Unknown(*point) for point in bundle.pod.workload.open_points)
 
 
 def _of_ids(bundle: ModelBundle, least: dict[str, int]) -> Iterator[Unknown]:
@@ -151,6 +154,7 @@ def _of_name(pod: Pod, rules: RuleNeeds) -> Iterator[Unknown]:
         fixed = re.split(r"[*?[]", pattern)[0]
         is_always_met = pattern.endswith("*") and matches(pattern, known)
         rest = fixed.removeprefix(known)
-        if fixed.startswith(known) and not is_always_met and (not rest or _MADE_UP.fullmatch(rest)):
+        could_be_made_up = pod.workload.is_custom or not rest or _MADE_UP.fullmatch(rest)
+        if fixed.startswith(known) and not is_always_met and could_be_made_up:
             message = f'a rule names the pods "{pattern}"; this one is taken to be {pod.name}'
             yield Unknown(pod.workload.top["metadata"]["name"], message)

@@ -7,12 +7,14 @@ from ociwrap.base.errors import ExecFailure, Failure, shorten
 from ociwrap.base.lean import load_json
 from ociwrap.host.machine import Machine
 from ociwrap.host.programs import ask_runtime
-from ociwrap.judge.run import read_config
+from ociwrap.judge import order
+from ociwrap.judge.run import read_config, run_steps
 from ociwrap.oci.bundle import Bundle
 from ociwrap.policy.current import current_policy
 from ociwrap.policy.runtime import choose_runtime
 from ociwrap.policy.select import is_always_off
 from ociwrap.state.records import new_record, outline_as_given
+from ociwrap.verbs.outcome import require_admitted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,6 +28,9 @@ def reconstruct(call: Call) -> Record:
     bundle = Bundle(directory) if directory else None
     data, source = (bundle.original, bundle.config_path) if bundle else (b"{}", "")
     case = read_config(data, source, policy, Machine(directory))
+    if case.asked.selection.open_rules:
+        run_steps(order.WITHOUT_LABELS, case)
+        require_admitted(case)
     return new_record(case, runtime, outline_as_given(case), [])
 
 
