@@ -66,6 +66,7 @@ def _install_packages(root: Path, packages: Path) -> None:
         "CFLAGS": "-O2",
         "LDFLAGS": " ".join([flags, *search, "-Wl,-rpath,$ORIGIN/../.."]),
         "CPATH": f"{_CONDA}/include",  # python-prctl looks for libcap's header by itself
+        "PYTHONPATH": str(Path(__file__).with_name("old_glibc")),
     }
     pip = _CONDA / "bin" / _PYTHON, "-m", "pip", "install", "--quiet", "--no-compile"
     fresh = "--no-cache-dir", "--root-user-action=ignore"  # a cached wheel may need a newer glibc

@@ -29,7 +29,7 @@ static char **clean_environment(const struct python_call *call, const char *laun
     static const char *const inherited[] = {
         "PATH", "XDG_RUNTIME_DIR", "NO_COLOR", "TERM", "TZ",
         "HOME", "XDG_CONFIG_HOME", /* for `install podman` without root */
-        "NODE_NAME", "KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT", /* for `agent` */
+        "NODE_NAME", "KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT", /* for the chart */
         "TTRPC_ADDRESS", /* by which containerd's socket is found */
         "OCIWRAP_NODE_PROGRAM", /* for other commands in the agent's pod */
     };

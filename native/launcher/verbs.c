@@ -97,6 +97,7 @@ static const struct verb verbs[] = {
     {"audit", LIVE, no_flags, false},
     {"doctor", LIVE, no_flags, false},
     {"serve", LIVE, no_flags, false},
+    {"admission", OWN, no_flags, false},
     {"agent", OWN, no_flags, false},
     {"completion", OWN, no_flags, false},
     {"install", OWN, no_flags, false},

@@ -10,7 +10,7 @@ from importlib.metadata import version
 import jsonschema
 import pytest
 
-from ociwrap.cli.main import COMMANDS, load_command
+from ociwrap.cli.main import COMMANDS, RUN_BY_THE_CHART, load_command
 from tests.support import specs
 from tests.support.programs import PROJECT
 
@@ -21,7 +21,7 @@ POLICIES = [
 ]
 
 
-@pytest.mark.parametrize("name", [name for name in COMMANDS if name != "agent"])
+@pytest.mark.parametrize("name", [name for name in COMMANDS if name not in RUN_BY_THE_CHART])
 def test_each_help_has_examples_that_parse(wrapper, name):
     assert name in wrapper("--help").stdout
     text = wrapper(name, *["--check"] * (name == "spec"), "--help").stdout

@@ -54,6 +54,20 @@ def is_null(tree: Tree | None) -> bool:
     return isinstance(tree, Scalar) and tree.is_bare and tree.text in _NULLS
 
 
+def tree_of(value: object) -> Tree:
+    """Make the tree of decoded JSON, which knows no lines."""
+    if isinstance(value, str):
+        return Scalar(value, False, 1)
+    if isinstance(value, dict):
+        mapping = Mapping(1)
+        for key, member in value.items():
+            mapping[key] = tree_of(member)
+        return mapping
+    if isinstance(value, list):
+        return Sequence(1, map(tree_of, value))
+    return Scalar("null" if value is None else str(value), True, 1)
+
+
 def is_merge(key: Scalar) -> bool:
     return key.text == "<<" and key.is_bare
 

@@ -5,7 +5,7 @@ import argparse
 import shtab
 
 from ociwrap.cli.arguments import new_parser
-from ociwrap.cli.main import COMMANDS, load_command
+from ociwrap.cli.main import COMMANDS, RUN_BY_THE_CHART, load_command
 
 _RUNTIME_VERBS = (
     *("checkpoint", "create", "delete", "events", "exec", "features", "kill", "list"),
@@ -30,7 +30,7 @@ def main(arguments: list[str]) -> int:
     top = argparse.ArgumentParser(prog="ociwrap")
     top.add_argument("--version", action="store_true")
     commands = top.add_subparsers()
-    for name in (name for name in COMMANDS if name != "agent"):
+    for name in (name for name in COMMANDS if name not in RUN_BY_THE_CHART):
         own = load_command(name).parser()
         for action in own._actions:
             if action.dest in _TAKE_PATHS:

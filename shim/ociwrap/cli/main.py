@@ -8,9 +8,11 @@ from types import ModuleType
 from ociwrap.base.call import variable
 from ociwrap.base.errors import Failure, complain, out_of_memory, place_and_cause
 
+RUN_BY_THE_CHART = ("agent", "admission")
 COMMANDS = (
     *("spec", "policy", "gpu", "cdi", "inspect", "device", "tune"),
-    *("install", "uninstall", "doctor", "status", "audit", "serve", "completion", "agent"),
+    *("install", "uninstall", "doctor", "status", "audit", "serve", "completion"),
+    *RUN_BY_THE_CHART,
 )
 # In the agent's pod every other command runs on the node. These ask the API server, as the pod.
 _STAY_IN_THE_POD = ("agent", "status")

@@ -69,7 +69,8 @@ class Mirror(Generic[_Item]):
         self._version = self._watch(version or self._list())
 
     def _list(self) -> str:
-        objects, token = {}, ""
+        objects: dict[str, _Item] = {}
+        token = ""
         while True:
             query = {"limit": str(_PAGE), "continue": token, **self._selectors}
             answer = self._session.get(self._path, params=query).raise_for_status()

@@ -12,6 +12,7 @@ State = Literal[
     "unproven", "bypassed", "restarting", "switched-off", "no-agent",
 ]  # fmt: skip
 STATE_OF_MODE: dict[str, State] = {"enforce": "enforcing", "audit": "auditing", "off": "off"}
+IN_FORCE = (*STATE_OF_MODE.values(), "no-agent")
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Status:
     @property
     def is_in_force(self) -> bool:
         """Whether new containers get the policy, in whichever mode, as far as is known."""
-        return self.state in (*STATE_OF_MODE.values(), "no-agent")
+        return self.state in IN_FORCE
 
     @property
     def takes_pods(self) -> bool:

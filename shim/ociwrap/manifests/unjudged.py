@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ociwrap.base.errors import shorten
-from ociwrap.base.globs import is_pattern, matches
+from ociwrap.base.globs import is_pattern, matches, matches_any
 from ociwrap.decision.manifest import Manifest, NodeFact
 from ociwrap.host.host import Host
 from ociwrap.manifests.bundles import POD_IDS, ModelBundle
@@ -62,6 +62,18 @@ def unknowns(
         yield from _of_annotations(bundle.pod, manifest.needed_annotations, rules)
         yield from _of_name(bundle.pod, rules)
         yield from (Unknown(*point) for point in bundle.pod.workload.open_points)
+
+
+def leaves_a_match_open(pod: Pod, policy: Policy) -> bool:
+    """Test whether a node could choose other rules. CRI-O passes labels on as annotations too."""
+    in_reach = [
+        rule
+        for rule in policy["rules"]
+        if matches_any(rule["match"].get("namespace", ["*"]), pod.namespace)
+    ]
+    rules = RuleNeeds(policy | {"rules": in_reach})
+    names = {*pod.annotations, *pod.workload.pod["metadata"]["labels"].members()}
+    return not rules.annotations.isdisjoint(names) or any(_of_name(pod, rules))
 
 
 def _of_ids(bundle: ModelBundle, least: dict[str, int]) -> Iterator[Unknown]:

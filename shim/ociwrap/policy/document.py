@@ -1,5 +1,6 @@
 """One TOML file: reading it as editors save it, and finding the line of each key."""
 
+import errno
 import json
 import re
 import tomllib
@@ -11,7 +12,7 @@ from functools import cached_property
 
 from ociwrap.base import files
 from ociwrap.base.errors import Failure
-from ociwrap.base.lean import digest
+from ociwrap.base.lean import clean_path, digest
 from ociwrap.base.text import decode
 from ociwrap.base.types import Json
 from ociwrap.policy.names import BUILT_INS, LARGEST_POLICY, file_of
@@ -19,6 +20,8 @@ from ociwrap.policy.types import Source
 
 # Keys from the top of the file. A rule's is ("rule", INDEX, ...).
 KeyPath = tuple[str | int, ...]
+# Files by their paths, in place of this machine's.
+Texts = dict[str, bytes]
 
 _PASTED = dict.fromkeys("\u201c\u201d\u2018\u2019", "a curly quote; use a straight one") | {
     "\u00a0": "a no-break space; use a plain one"
@@ -26,12 +29,18 @@ _PASTED = dict.fromkeys("\u201c\u201d\u2018\u2019", "a curly quote; use a straig
 
 
 class Document:
-    def __init__(self, name: str, label: str = "") -> None:
+    def __init__(self, name: str, label: str = "", texts: Texts | None = None) -> None:
         """Read and parse a file. Raises OSError, or Failure when it is not TOML."""
         self.name = name
         self.label = f"built-in {name}" if name in BUILT_INS else label or name
-        data, status = files.read_file(file_of(name), LARGEST_POLICY)
-        self.identity = status.st_dev, status.st_ino
+        status = None
+        if texts is None or name in BUILT_INS:
+            data, status = files.read_file(file_of(name), LARGEST_POLICY)
+        elif clean_path(name) in texts:
+            data = texts[clean_path(name)]
+        else:
+            raise OSError(errno.ENOENT, "only a node has that file")
+        self.identity = (status.st_dev, status.st_ino) if status else clean_path(name)
         self.source = Source(path=file_of(name), stamp=files.stamp(status), digest=digest(data))
         self._lines = re.split("\r\n|\r|\n", decode(data, self.label))
         self.text = "\n".join(self._lines)

@@ -7,7 +7,7 @@ from typing import cast, get_args
 from ociwrap.base.errors import Failure
 from ociwrap.base.lean import digest
 from ociwrap.base.spelling import nearest
-from ociwrap.policy.document import Document
+from ociwrap.policy.document import Document, Texts
 from ociwrap.policy.keys import KEYS
 from ociwrap.policy.layers import Layer, PolicyFile, RuleLayer
 from ociwrap.policy.names import BUILT_INS, choose_policy, locate
@@ -74,14 +74,14 @@ def _compile_rule(rule: RuleLayer) -> Rule:
     return Rule(**change, name=rule.name, match=rule.match, unless=rule.unless, sandbox=sandbox)
 
 
-def load_policy(name: str) -> LoadedPolicy:
+def load_policy(name: str, texts: Texts | None = None) -> LoadedPolicy:
     """Load a policy by built-in name or absolute path. Raises BrokenPolicy with every fault."""
     chain: list[PolicyFile] = []
     faults: list[str] = []
     wanted, asked_at = name, ""
     while True:
         try:
-            document = Document(wanted)
+            document = Document(wanted, texts=texts)
         except OSError as error:
             faults.append(f"{asked_at}cannot read {wanted}: {error.strerror}; {_remedy(wanted)}")
             break

@@ -17,6 +17,7 @@ from ociwrap.policy.current import cached_policy
 from ociwrap.policy.runtime import find_runtime, is_usable
 
 CONTAINER = "agent"
+_CONTAINERS = CONTAINER, "admission"  # the webhook must not be refused by the policy that it serves
 POD_STEM = "ociwrap"  # for every handler, so that one's policy lets another's agent start
 
 
@@ -52,4 +53,4 @@ def find_agents_container(call: Call) -> Case | None:
 def _is_named_as_agent(subject: Subject) -> bool:
     if not subject.facts.get("pod", "").startswith(POD_STEM):
         return False
-    return subject.is_sandbox or subject.facts.get("container") == CONTAINER
+    return subject.is_sandbox or subject.facts.get("container") in _CONTAINERS

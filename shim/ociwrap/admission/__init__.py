@@ -1,0 +1,1 @@
+"""The webhook, which refuses at the API server what the nodes would refuse later."""

@@ -1,0 +1,55 @@
+"""What each release of the chart offers its nodes, as its ConfigMap has it."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from ociwrap.admission.objects import ConfigMap
+from ociwrap.base.errors import Failure, complain
+from ociwrap.fleet.options import POLICY, Options
+from ociwrap.policy.loader import load_policy
+from ociwrap.policy.types import Policy
+
+# The chart's policy.yaml writes both.
+HANDLER_LABEL = "ociwrap/handler"
+_NODES = "ociwrap/nodes"
+
+
+class _Nodes(msgspec.Struct, rename="camel"):
+    default: bool
+    node_selector: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Offer:
+    policy: Policy | None  # None if it cannot be read from here
+    is_default: bool
+    node_selector: dict[str, str]
+
+
+def offers_in(config_maps: dict[str, ConfigMap]) -> dict[str, Offer]:
+    """Map each handler to its offer."""
+    offers = {}
+    for name, config_map in config_maps.items():
+        handler, annotations = (
+            config_map.metadata.labels[HANDLER_LABEL],
+            config_map.metadata.annotations,
+        )
+        try:
+            nodes = msgspec.json.decode(annotations.get(_NODES, ""), type=_Nodes)
+        except msgspec.DecodeError as error:
+            complain(f"the ConfigMap {name}: {_NODES}: {error}; apply the chart again")
+            continue
+        offers[handler] = Offer(_policy_in(config_map, handler), nodes.default, nodes.node_selector)
+    return offers
+
+
+def _policy_in(config_map: ConfigMap, handler: str) -> Policy | None:
+    """Load it as a node does once the agent has put the files in their places."""
+    options = Options(handler, prefix="")
+    texts = {options.place_of(name): text.encode() for name, text in config_map.data.items()}
+    try:
+        return load_policy(options.place_of(POLICY), texts).compile()
+    except Failure as failure:
+        complain(f"nothing is denied by the policy in {config_map.metadata.name}: {failure}")
+        return None
