@@ -57,7 +57,7 @@ dist: $(BUILD)/ociwrap.done $(BUILD)/bundled.done
 	$(BIN)/python -m build --outdir dist
 	$(BIN)/python -m release.archive dist
 
-bench: $(BUILD)/ociwrap.done $(BUILD)/runtimes.done $(BUILD)/daemons.done $(BUILD)/current.done
+bench: $(patsubst %,$(BUILD)/%.done,ociwrap runtimes daemons current chart)
 	@$(BIN)/python -m integration.bench $(PEER)
 
 gpu-check: $(BUILD)/ociwrap.done $(BUILD)/runtimes.done

@@ -110,3 +110,24 @@ tests:
         eval_time: 20m
         exp_samples:
           - {labels: '{alertname="OciwrapNoAgents"}', value: 1}
+
+  - name: the webhook is unreachable, and its replicas unfit
+    interval: 1m
+    input_series:
+      - {series: 'ociwrap_enforcing{node="good"}', values: 1x30}
+      - {series: 'apiserver_admission_webhook_fail_open_count{name="a.admission.ociwrap"}', values: 0+1x30}
+      - {series: 'apiserver_admission_webhook_fail_open_count{name="b.admission.ociwrap"}', values: 0 1x29}
+      - {series: 'apiserver_admission_webhook_fail_open_count{name="another.example.com"}', values: 0+1x30}
+      - {series: 'ociwrap_admission_ready{pod="good"}', values: 0 1x29}
+      - {series: 'ociwrap_admission_ready{pod="unready"}', values: 0x30}
+      - {series: 'up{job="kube-system/ociwrap.admission", pod="silent"}', values: 0x30}
+      - {series: 'ociwrap_admission_certificate_expiry_timestamp_seconds{pod="good"}', values: 90000x30}
+      - {series: 'ociwrap_admission_certificate_expiry_timestamp_seconds{pod="old"}', values: 9000x30}
+    promql_expr_test:
+      - expr: count by (alertname, name, pod) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="OciwrapWebhookFailsOpen", name="a.admission.ociwrap"}', value: 1}
+          - {labels: '{alertname="OciwrapWebhookUnfit", pod="unready"}', value: 1}
+          - {labels: '{alertname="OciwrapWebhookUnfit", pod="silent"}', value: 1}
+          - {labels: '{alertname="OciwrapWebhookUnfit", pod="old"}', value: 1}

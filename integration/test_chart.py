@@ -11,6 +11,10 @@ from prometheus_client import REGISTRY
 
 from integration.lab.components import HELMS, PROMETHEUS, need
 from integration.lab.fleet import CHART
+from ociwrap.admission import objects as shapes
+from ociwrap.admission.metrics import REGISTRY as WEBHOOKS_REGISTRY
+from ociwrap.admission.offers import offers_in
+from ociwrap.admission.server import PORT, names_of
 from ociwrap.cli import agent_command
 from ociwrap.fleet import metrics, options, turns
 from ociwrap.fleet.moved_prefix import GKE_PREFIX
@@ -18,7 +22,8 @@ from ociwrap.fleet.store import Revision
 from ociwrap.install.containerd.search import _DISTRIBUTIONS
 from ociwrap.install.crio import USUAL_CONFIG
 from release.archive import IMAGE_PROGRAM
-from tests.support.programs import PROJECT
+from tests.support.admission import by_name, hash_of
+from tests.support.programs import OCIWRAP, PROJECT
 
 IMAGE = {"repository": "example.com/ociwrap"}
 
@@ -78,6 +83,45 @@ def test_the_chart_and_the_agent_agree_on_names(helm, handler):
     assert ("DaemonSet", options.object_name(handler)) in found
     selector = found["RuntimeClass", handler]["scheduling"]["nodeSelector"]
     assert selector == {options.node_label(handler): "ready"}
+
+
+@pytest.mark.parametrize("handler", ["ociwrap", "nvidia", "a" * 52])
+def test_the_chart_and_the_webhook_agree(helm, handler):
+    policy, pool = "gates.host-pid = true", {"pool": "a"}
+    found = objects(helm(handler=handler, policy=policy, default=True, nodeSelector=pool))
+    configuration, service = names_of(handler)
+    [webhook] = found["ValidatingWebhookConfiguration", configuration]["webhooks"]
+    assert (webhook["clientConfig"]["service"]["name"], webhook["failurePolicy"]) == (
+        service,
+        "Ignore",
+    )
+    assert found["Service", service]["spec"]["ports"][0]["targetPort"] == PORT and len(service) < 64
+    assert found["Deployment", service]["spec"]["replicas"] == 2
+    config_map = found["ConfigMap", options.object_name(handler)]
+    offer = offers_in(by_name(shapes.ConfigMap, config_map))[handler]
+    assert (offer.policy["hash"], offer.is_default) == (hash_of(policy), True)
+    assert offer.node_selector == pod_of(found)["nodeSelector"]
+
+
+def test_the_webhooks_pod_meets_the_restricted_standard(helm):
+    text = helm("--namespace=own", "--show-only=templates/admission.yaml").stdout
+    command = OCIWRAP, "spec", "--check", "--policy=pss-restricted", "-"
+    result = subprocess.run(command, input=text, capture_output=True, text=True)
+    assert result.returncode == 0 and "Deployment own/ociwrap-admission" in result.stdout
+
+
+def test_the_kinds_are_merged_by_group(helm):
+    kinds = {"apps": None, "batch": [], "example.com": ["things"]}
+    found = objects(helm(admission={"kinds": kinds}))
+    [webhook] = found["ValidatingWebhookConfiguration", "ociwrap.admission"]["webhooks"]
+    groups = {rule["apiGroups"][0] for rule in webhook["rules"]}
+    assert groups >= {"", "example.com", "kubeflow.org"} and groups.isdisjoint(["apps", "batch"])
+
+
+@pytest.mark.parametrize("values", [{"enabled": False}, None], ids=["off", "from older values"])
+def test_the_webhook_can_be_left_out(helm, values):
+    found = objects(helm(admission=values, podMonitor={"enabled": True}))
+    assert [name for _, name in found if "admission" in name] == []
 
 
 def test_every_handlers_agent_may_use_the_same_leases_and_no_other(helm):
@@ -197,7 +241,8 @@ def test_the_manual_has_every_value_and_metric_and_the_rules_name_no_other():
     values, manual = yaml.safe_load((CHART / "values.yaml").read_text()), PROJECT / "docs"
     assert [key for key in values if f"`{key}" not in (manual / "chart.md").read_text()] == []
     assert metrics.DECISIONS
-    kinds = {one.name: one.type for one in REGISTRY.collect() if one.name.startswith("ociwrap")}
+    both = [*REGISTRY.collect(), *WEBHOOKS_REGISTRY.collect()]
+    kinds = {one.name: one.type for one in both if one.name.startswith("ociwrap")}
     served = {name + "_total" * (kind == "counter") for name, kind in kinds.items()}
     assert set(re.findall(r"`(ociwrap_\w+)", (manual / "monitoring.md").read_text())) == served
     for path in (CHART / "files").iterdir():

@@ -107,7 +107,7 @@ def server():
     with open_lab() as lab:
         server = Server(lab, with_controllers=True)
         labels = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
-        server._create("/api/v1/nodes", {"name": "machine", "labels": labels})
+        server.create("/api/v1/nodes", {"name": "machine", "labels": labels})
         server.install("ociwrap")
         server.install("second")
         yield server

@@ -14,6 +14,7 @@ from integration.lab.containerd import IMAGE, Containerd
 from integration.lab.lab import open_lab
 from integration.lab.varied_pods import RUNNABLE, UNRUNNABLE, USER_IMAGE, pod, workload
 from release.image import write_archive
+from tests.support import admission
 from tests.support.programs import OCIWRAP
 
 SITE = """
@@ -219,6 +220,32 @@ DIFFERENT = {
     "pss-baseline": _EVERYWHERE | _WITHOUT_SECURITY_MODULES,
     "pss-restricted": _EVERYWHERE | _WITHOUT_SECURITY_MODULES,
 }
+# The pods that the node refuses and the webhook does not. docs/admission.md says why.
+LEFT_TO_THE_NODE = {
+    "default": {"host-link"},
+    "site": {"host-link", "host-ipc", "images-user", "prefixed-name", "sidecar"},
+    "pss-baseline": {"host-expression", "prefixed-name"},
+    "pss-restricted": {"host-expression", "prefixed-name", "no-seccomp", "root-pod"},
+}
+
+
+def denied_by_the_webhook(run):
+    """Name the pods that it denies as they are stored, and those that it denies as templates."""
+    policy = SITE if run.namespace == "site" else f'extends = "{run.namespace}"'
+    known, denied, as_templates = admission.enforcing(policy), set(), set()
+
+    def is_denied(made):
+        return admission.verdict(known, made, namespace=run.namespace) == "deny"
+
+    for stored in run.pods:
+        name = stored["metadata"]["labels"]["case"]
+        spec = stored["spec"] | {"runtimeClassName": "ociwrap", "nodeName": None}
+        if is_denied(made := stored | {"apiVersion": "v1", "kind": "Pod", "spec": spec}):
+            denied.add(name)
+        # A rule for the pod's own name would not hold for a Deployment's pods.
+        if f'"{name}"' not in policy and is_denied(admission.deployment(made)):
+            as_templates.add(name)
+    return denied, as_templates
 
 
 @pytest.mark.parametrize("run", POLICIES[1:], indirect=True)
@@ -244,6 +271,11 @@ def test_the_model_gives_the_verdicts_and_rule_ids_of_a_real_node(run):
     assert real_ids ^ predicted_ids <= {("warnings", "nvidia.request-ignored")}
     assert unexcused == {}
     assert different == DIFFERENT[policy]
+
+    refused = {name for (name, _), line in real.items() if line.get("violations")}
+    denied, as_templates = denied_by_the_webhook(run)
+    assert as_templates <= denied <= refused
+    assert refused - denied == LEFT_TO_THE_NODE[policy]
 
 
 def outline(config):

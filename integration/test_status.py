@@ -117,6 +117,6 @@ def test_status_with_only_the_documented_rights():
         # More than a page, of which none has an agent.
         nodes = [objects.node(f"b-{number}") for number in range(501)]
         for node in nodes:
-            cluster._create("/api/v1/nodes", node["metadata"], status=node["status"])
+            cluster.create("/api/v1/nodes", node["metadata"], status=node["status"])
         result = lab.run(OCIWRAP, "status", env=as_in_a_pod(cluster, reader))
         assert result.returncode == 1 and "\nEnforcing: 1 of 502 nodes." in result.stdout

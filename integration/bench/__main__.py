@@ -6,7 +6,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-from integration.bench import calls, gpu_start, growth, labels, manifests, node, status, tune
+from integration.bench import (
+    admission,
+    calls,
+    gpu_start,
+    growth,
+    labels,
+    manifests,
+    node,
+    status,
+    tune,
+)
 from integration.lab.components import Missing
 
 
@@ -24,6 +34,7 @@ def main(peer: Path | None) -> None:
         growth.compare_host_mounts()
         node.compare(peer)
         tune.compare()
+        admission.compare()
         labels.compare()
     except Missing as missing:
         print(f"Left out: real containers, because {missing}")

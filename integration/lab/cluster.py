@@ -70,7 +70,7 @@ class ControlPlane:
 
     def make_namespace(self, name: str, labels: Json | None = None) -> None:
         if name not in self._namespaces:
-            self._create("/api/v1/namespaces", {"name": name, "labels": labels})
+            self.create("/api/v1/namespaces", {"name": name, "labels": labels})
             self._namespaces.add(name)
             if self._with_controllers:
                 account = f"/api/v1/namespaces/{name}/serviceaccounts/default"
@@ -97,10 +97,10 @@ class ControlPlane:
             **fields,
         }
         metadata = {"name": name, "namespace": namespace, "annotations": annotations}
-        self._create(f"/api/v1/namespaces/{namespace}/pods", metadata, spec=spec)
+        self.create(f"/api/v1/namespaces/{namespace}/pods", metadata, spec=spec)
         return Pod(self, name, namespace)
 
-    def _create(self, collection: str, metadata: Json, **fields: object) -> None:
+    def create(self, collection: str, metadata: Json, **fields: object) -> None:
         _checked(self._api.post(collection, json={"metadata": metadata, **fields}))
 
     def _start_proxy(self) -> httpx2.Client:
@@ -174,6 +174,7 @@ class ControlPlane:
                 "service-cluster-ip-range": "203.0.113.0/24",
                 "authorization-mode": "RBAC",
                 "allow-privileged": "true",
+                "enable-aggregator-routing": "true",  # a webhook is reached with no kube-proxy
                 # The standards as they are from 1.35 on.
                 "feature-gates": "UserNamespacesPodSecurityStandards=true",
                 "disable-admission-plugins": "" if self._with_controllers else "ServiceAccount",
@@ -212,7 +213,7 @@ class Cluster(ControlPlane):
         add_node_address(engine.lab)
         super().__init__(engine.lab, with_controllers)
         for name in engine.handlers:
-            self._create("/apis/node.k8s.io/v1/runtimeclasses", {"name": name}, handler=name)
+            self.create("/apis/node.k8s.io/v1/runtimeclasses", {"name": name}, handler=name)
         self.join(engine, _NODE, NODE_ADDRESS)
 
 

@@ -8,6 +8,7 @@ from integration.lab.engine import Engine
 from integration.lab.lab import Machine, Result
 from release.image import write_archive
 from tests.support.programs import OCIWRAP
+from tests.support.specs import Json
 
 IMAGE = "lab.invalid/busybox:1"
 CUDA_IMAGE = "lab.invalid/cuda:1"
@@ -45,7 +46,7 @@ _HANDLER = """
 runtime_type = "io.containerd.runc.v2"
 options.BinaryName = "{program}"
 """
-NETWORK = {
+NETWORK: Json = {
     "cniVersion": "0.4.0",
     "name": "lab",
     "plugins": [{"type": "ptp", "ipam": {"type": "host-local", "subnet": "198.51.100.0/24"}}],
@@ -74,6 +75,12 @@ class Containerd(Engine):
     def load(self, archive: Path) -> None:
         self.ctr("images", "import", archive).check_returncode()
 
+    def set_network(self, addresses: Json) -> None:
+        """containerd notices the change by itself."""
+        [plugin] = NETWORK["plugins"]
+        network = NETWORK | {"plugins": [plugin | {"ipam": plugin["ipam"] | addresses}]}
+        self.lab.output("tee", self._own / "cni/lab.conflist", input=json.dumps(network))
+
     def ctr(self, *arguments: object) -> Result:
         return self.lab.run("ctr", "--address", self.socket, "--namespace", "k8s.io", *arguments)
 
@@ -91,7 +98,7 @@ class Containerd(Engine):
     def _configure(self, is_current: bool) -> None:
         work, cni = self._own, need(DEBIAN / "usr/lib/cni")
         self.lab.output("mkdir", "-p", work / "cni")
-        self.lab.output("tee", work / "cni/lab.conflist", input=json.dumps(NETWORK))
+        self.set_network({})
         pause = f'plugins."io.containerd.cri.v1.images".pinned_images.sandbox = "{PAUSE_IMAGE}"\n'
         plugin = PLUGINS[3 if is_current else 2]
         config = _CONFIG.format(

@@ -26,12 +26,20 @@ PREFIX, CONFIG, RESTART = "/var/lib/ociwrap", "/etc/containerd/config.toml", "sh
 
 
 def quick_chart(directory: Path) -> Path:
-    """Copy the chart, with agents whose timers run three times as fast."""
-    chart = shutil.copytree(CHART, directory / "chart")
-    template, line = chart / "templates/daemon-set.yaml", "            - agent\n"
-    text = template.read_text()
-    assert line in text
-    template.write_text(text.replace(line, f"{line}            - --time-scale=0.33\n"))
+    """Copy the chart, with agents whose timers run three times as fast, and brief certificates.
+
+    Its webhook gets longer to answer, or a busy machine would have it fail open.
+    """
+    chart, item = shutil.copytree(CHART, directory / "chart"), "\n            - "
+    for name, old, new in (
+        ("daemon-set", f"{item}agent", f"{item}agent{item}--time-scale=0.33"),
+        ("admission", f"{item}admission", f"{item}admission{item}--renew-after=20"),
+        ("admission", "timeoutSeconds: 2", "timeoutSeconds: 30"),
+    ):
+        template = chart / f"templates/{name}.yaml"
+        text = template.read_text()
+        assert old in text
+        template.write_text(text.replace(old, new))
     return chart
 
 
@@ -74,6 +82,12 @@ class FleetNode:
             side.output("ip", "address", "add", f"{address}/30", "dev", link)
             side.output("ip", "link", "set", link, "up")
         lab.output("ip", "route", "add", _API, "via", gateway)
+        # The API server calls the webhook's pods, and they call it.
+        pods = f"198.51.100.{128 * (number - 1)}/25"
+        control.output("ip", "route", "add", pods, "via", self.address)
+        engine.set_network(
+            {"subnet": pods, "routes": [{"dst": f"{_API}/32"}, {"dst": "192.0.2.0/24"}]}
+        )
 
     def set_restart(self, script: str) -> None:
         self.lab.path("/run/restart").write_text(script)
@@ -98,11 +112,7 @@ class FleetNode:
             self.engine.restart()
 
     def metrics(self) -> dict[str, float]:
-        url = f"http://{self.address}:9743/metrics"
-        lines = self.lab.output("busybox", "wget", "-qO-", url).splitlines()
-        return {
-            line.rpartition(" ")[0]: float(line.split()[-1]) for line in lines if line[0] != "#"
-        }
+        return self.lab.metrics(self.address, 9743)
 
 
 class Fleet(ControlPlane):
@@ -133,14 +143,16 @@ class Fleet(ControlPlane):
         """Install the chart or upgrade it, and wait for no node."""
         image = {"repository": IMAGE.partition(":")[0]}
         values = {"image": image, "prefix": PREFIX, "restartCommand": RESTART, **values}
+        if not chart:  # most tests are of what a node does with a pod that reaches it
+            values.setdefault("admission", {"enabled": False})
         (path := self.lab.work / "values.json").write_text(json.dumps(values))
         result = self.helm(
             "upgrade", "--install", "ociwrap", chart or self.chart, "-f", path, *flags
         )
         assert result.returncode == 0, result.stderr
 
-    def roll_out(self, *flags: str, **values: object) -> None:
-        self.upgrade(*flags, **values)
+    def roll_out(self, *flags: str, chart: Path | None = None, **values: object) -> None:
+        self.upgrade(*flags, chart=chart, **values)
         self.await_rollout()
 
     def await_rollout(self) -> None:

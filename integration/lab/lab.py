@@ -59,6 +59,12 @@ class Machine(ABC):
                 raise TimeoutError(f"timed out waiting for {what}\n{self.log_tails()}")
             time.sleep(min(0.05 + 4 * (now - started), 1))
 
+    def metrics(self, address: str, port: int) -> dict[str, float]:
+        """Read Prometheus metrics. There are none while nothing listens."""
+        wget = DEBIAN / "bin/busybox", "wget", "-qO-", f"http://{address}:{port}/metrics"
+        pairs = (line.rpartition(" ") for line in self.run(*wget).stdout.splitlines())
+        return {name: float(value) for name, _, value in pairs if not name.startswith("#")}
+
     def logs(self) -> list[Path]:
         return list(self.work.glob("*.log"))
 

@@ -63,6 +63,36 @@ extraEnv: []
 # Have each node take the handler out. For a rendered chart; `helm uninstall` does it by itself.
 uninstall: false
 
+# The webhook, which refuses at `kubectl apply` what the nodes would refuse.
+admission:
+  enabled: true
+  replicas: 2
+  # What it reviews beside pods: for each API group, its resources.
+  kinds:
+    core: [podtemplates, replicationcontrollers]
+    apps: [daemonsets, deployments, replicasets, statefulsets]
+    batch: [cronjobs, jobs]
+    argoproj.io: [cronworkflows, rollouts, workflows]
+    batch.volcano.sh: [cronjobs, jobs]
+    jobset.x-k8s.io: [jobsets]
+    kubeflow.org: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]
+    leaderworkerset.x-k8s.io: [leaderworkersets]
+    ray.io: [rayclusters, raycronjobs, rayjobs, rayservices]
+    serving.knative.dev: [services]
+    serving.kserve.io: [inferenceservices]
+    sparkoperator.k8s.io: [scheduledsparkapplications, sparkapplications]
+    tekton.dev: [pipelineruns, taskruns]
+    trainer.kubeflow.org: [trainjobs]
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+  resources:
+    requests:
+      cpu: 50m
+      memory: 100Mi
+    limits:
+      memory: 512Mi
+
 metrics:
   # By default 9743, or for another handler a port that follows from its name.
   port: 0

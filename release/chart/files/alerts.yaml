@@ -12,7 +12,7 @@ groups:
           summary: The policy is not in force on {{ $labels.node }}
           description: The cause is in the node's OciwrapEnforcing condition.
       - alert: OciwrapAgentSilent
-        expr: up{job=~".*ociwrap.*"} == 0 or time() - ociwrap_last_check_timestamp_seconds > 300
+        expr: up{job=~".*ociwrap.*", job!~".*[.]admission"} == 0 or time() - ociwrap_last_check_timestamp_seconds > 300
         for: 10m
         labels:
           severity: warning
@@ -74,3 +74,22 @@ groups:
         annotations:
           summary: Audit lines were lost on {{ $labels.node }}
           description: Free space on the log's filesystem, or raise audit.max-size.
+      - alert: OciwrapWebhookFailsOpen
+        # The API server's own count, which also shows a webhook that it cannot reach.
+        expr: sum by (name) (increase(apiserver_admission_webhook_fail_open_count{name=~".*[.]admission[.]ociwrap"}[10m])) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The API server gets no answer from {{ $labels.name }}
+          description: Refused pods fail only on the node. Look at the webhook's pods, and at the way to their port 10250.
+      - alert: OciwrapWebhookUnfit
+        expr: >-
+          ociwrap_admission_ready == 0 or up{job=~".*ociwrap.*[.]admission"} == 0
+          or ociwrap_admission_certificate_expiry_timestamp_seconds - time() < 12 * 3600
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The webhook's replica {{ $labels.pod }} is not ready, or cannot renew its certificate
+          description: Its log has the cause.

@@ -58,12 +58,27 @@ extends = "default"
 {{- sha256sum $lines | trunc 16 }}
 {{- end }}
 
+{{/* Takes the chart's context and a node selector, and adds the image's architecture. */}}
+{{- define "ociwrap.selector" -}}
+{{- $selector := deepCopy (last . | default dict) }}
+{{- with (first .).Values.image.architecture }}{{ $selector = merge $selector (dict "kubernetes.io/arch" .) }}{{ end }}
+{{- toJson $selector }}
+{{- end }}
+
+{{/* The webhook's Deployment and Service, whose name has no dot and at most 63 characters. */}}
+{{- define "ociwrap.admission" -}}
+{{ printf "%s-admission" (include "ociwrap.name" .) | trunc 63 | trimSuffix "-" }}
+{{- end }}
+
+{{/* Empty too under --reuse-values from a release that had no such values. */}}
+{{- define "ociwrap.hasAdmission" -}}
+{{ if (.Values.admission | default dict).enabled }}yes{{ end }}
+{{- end }}
+
 {{/* What the agent's pods and that of the uninstall hook share. */}}
 {{- define "ociwrap.pod" -}}
-{{- $selector := deepCopy (.Values.nodeSelector | default dict) }}
-{{- with .Values.image.architecture }}{{ $selector = merge $selector (dict "kubernetes.io/arch" .) }}{{ end -}}
 hostNetwork: true
-nodeSelector: {{ toJson $selector }}
+nodeSelector: {{ include "ociwrap.selector" (list . .Values.nodeSelector) }}
 tolerations: {{ toJson .Values.tolerations }}
 {{- with .Values.priorityClassName }}
 priorityClassName: {{ quote . }}
@@ -77,8 +92,12 @@ runtimeClassName: {{ include "ociwrap.agentClass" . }}
 {{- end }}
 
 {{- define "ociwrap.container" -}}
-{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
 name: agent
+{{ include "ociwrap.image" . }}
+{{- end }}
+
+{{- define "ociwrap.image" -}}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
 image: {{ printf "%s:%v" .Values.image.repository (kindIs "string" $tag | ternary $tag (int64 $tag)) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}

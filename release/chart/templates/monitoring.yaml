@@ -24,6 +24,21 @@ spec:
           targetLabel: __address__
           replacement: {{ printf "%s:%s" $form (include "ociwrap.port" $) | quote }}
         {{- end }}
+{{- if include "ociwrap.hasAdmission" . }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: {{ $name }}.admission
+  namespace: {{ include "ociwrap.namespace" . | quote }}
+  labels: {{ toJson .Values.podMonitor.labels }}
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: {{ include "ociwrap.admission" . }}
+  podMetricsEndpoints:
+    - {port: metrics, interval: {{ .Values.podMonitor.interval }}}
+{{- end }}
 {{- end }}
 {{- if .Values.prometheusRule.enabled }}
 ---

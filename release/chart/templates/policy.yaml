@@ -2,6 +2,12 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   {{- include "ociwrap.metadata" . | nindent 2 }}
+  # By these a webhook finds the policy, and knows which nodes will get it.
+  labels:
+    ociwrap/handler: {{ quote .Values.handler }}
+  annotations:
+    {{- $selector := include "ociwrap.selector" (list . .Values.nodeSelector) | fromJson }}
+    ociwrap/nodes: {{ dict "default" (and .Values.default (not .Values.uninstall) | default false) "nodeSelector" $selector | toJson | quote }}
 data:
   # A number that only `helm rollback` brings back, and a digest that an edit by hand no longer fits.
   {{- /* Helm's revision would not do, since it starts again. A rendered chart must stay the same. */}}
