@@ -17,6 +17,7 @@ from tests.support.admission import (
 
 LOOSE, STRICTER = "gates.host-pid = true", "gates.host-ipc = false"
 GPU, TAINT = {"nvidia.com/gpu": "1"}, {"key": "pool", "value": "b", "effect": "NoSchedule"}
+AMD = {"kubernetes.io/arch": "amd64"}
 IN_A, IN_B = {"pool": "a"}, {"pool": "b"}
 
 
@@ -102,7 +103,8 @@ def test_nothing_is_denied_unless_a_node_has_the_policy_in_force(nodes, offered,
         (affinity(by_label("size", "Exists")), "deny"),
         (affinity(by_label("size", "DoesNotExist")), "allow"),
         (affinity(by_label("size", "Gt", "7")), "deny"),
-        (affinity(by_label("size", "Lt", "8")), "allow"),
+        (affinity(by_label("size", "Lt", "9")), "deny"),
+        (affinity(by_label("size", "Lt", "8")), "warn"),  # it waits for a new node
         (affinity(by_label("pool", "In", "a"), by_label("pool", "In", "b")), "warn"),
         (
             affinity(
@@ -160,6 +162,23 @@ def test_through_a_rollout(old, new, expected):
         known.see_nodes(by_name(objects.Node, node("a", first), node("b", second)))
         found.append(of_profiler(known))
     assert found == expected
+
+
+@pytest.mark.parametrize(
+    ("selector", "spec", "expected"),
+    [
+        (AMD, {"nodeSelector": {"gpu": "h100"}}, "deny"),
+        (AMD, affinity(by_label("gpu", "Exists")), "deny"),
+        (AMD, affinity(by_label("kubernetes.io/arch", "In", "arm64")), "allow"),
+        (IN_A, {"nodeSelector": {"gpu": "h100"}}, "warn"),
+        (IN_A, {"nodeSelector": {"gpu": "h100"}, "runtimeClassName": "ociwrap"}, "deny"),
+        (IN_A, {"nodeSelector": {"gpu": "h100"} | IN_A}, "deny"),
+        (IN_A, {"nodeSelector": IN_B}, "allow"),
+    ],
+)
+def test_a_pod_for_which_an_autoscaler_would_make_a_node(selector, spec, expected):
+    known = knowing([node(labels=IN_A | AMD)], [offer(selector=selector)])
+    assert of_profiler(known, **spec) == expected
 
 
 def test_a_policy_is_forgotten_once_no_node_has_it():

@@ -55,6 +55,20 @@ class Placement:
         """Test a node that does not exist yet, of which only these labels are known."""
         return not self.node_name and all(labels.get(k, text) == text for k, text in self.selector)
 
+    def narrowed_to(self, keys: set[str]) -> "Placement":
+        """Keep only what it asks of these labels, and of ociwrap's."""
+
+        def is_kept(key: str | None) -> bool:
+            return key is not None and (key in keys or key.startswith("ociwrap/"))
+
+        return Placement(
+            self.node_name,
+            frozenset(item for item in self.selector if is_kept(item[0])),
+            tuple(tuple(one for one in term if is_kept(one.key)) for term in self.terms),
+            frozenset([_EVERY_TAINT]),
+            frozenset(),
+        )
+
     def _gets_past(self, taint: Taint) -> bool:
         if taint.effect == "PreferNoSchedule" or taint.key.startswith(_PASSING_TAINTS):
             return True

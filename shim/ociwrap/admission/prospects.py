@@ -17,6 +17,7 @@ from ociwrap.manifests.pod import Pod
 from ociwrap.policy.types import Policy
 
 _JOINING_SECONDS = 600  # for so long a node with no agent is taken to be getting one
+_PLATFORM = {"kubernetes.io/os", "kubernetes.io/arch"}
 _UNJUDGED = "it could also run on a node that does not judge it"
 _UNKNOWN = "it could also run under a policy that the webhook does not know"
 _NOT_YET = "no node that it could run on has the policy in force"
@@ -84,7 +85,7 @@ class Cluster:
         vars(self)["_prospects"] = lru_cache(256)(self._prospects)
 
     def _prospects(self, named: str | None, placement: Placement) -> Prospects:
-        met = self._met(named, placement)
+        met = self._met(named, placement) or self._met_on_a_new_node(named, placement)
         handlers = {one.handler for one in met if one.handler}
         handlers.update(self._empty_pools(named, placement))
         if self.handler not in handlers:
@@ -112,6 +113,16 @@ class Cluster:
             for standing, nodes in self._groups(named).items()
             if any(placement.fits(node, self._resources) for node in nodes)
         ]
+
+    def _met_on_a_new_node(self, named: str | None, placement: Placement) -> list[_Standing]:
+        """An autoscaler makes a node for a pod that fits none. It will be like the others."""
+        keys = {key for offer in self.offers.values() for key in offer.node_selector} | _PLATFORM
+        met = self._met(named, placement.narrowed_to(keys))
+        # Whether it gets an agent may hang on a label of which the pod says nothing.
+        settled = {key for key, _ in placement.selector} | _PLATFORM
+        offers = (offer for offer in self.offers.values() if offer.is_default)
+        is_covered = named or any(offer.node_selector.keys() <= settled for offer in offers)
+        return met if is_covered or not met else [*met, _Standing()]
 
     def _empty_pools(self, named: str | None, placement: Placement) -> Iterator[str]:
         """Name the handlers that an autoscaler's next node could bring."""
