@@ -110,6 +110,14 @@ def test_the_webhooks_pod_meets_the_restricted_standard(helm):
     assert result.returncode == 0 and "Deployment own/ociwrap-admission" in result.stdout
 
 
+def test_only_pods_can_be_reviewed(helm):
+    found = objects(helm("--set=admission.kinds=null"))
+    [webhook] = found["ValidatingWebhookConfiguration", "ociwrap.admission"]["webhooks"]
+    assert [rule["resources"] for rule in webhook["rules"]] == [
+        ["pods", "pods/ephemeralcontainers"]
+    ]
+
+
 def test_the_kinds_are_merged_by_group(helm):
     kinds = {"apps": None, "batch": [], "example.com": ["things"]}
     found = objects(helm(admission={"kinds": kinds}))

@@ -181,6 +181,15 @@ def test_a_pod_for_which_an_autoscaler_would_make_a_node(selector, spec, expecte
     assert of_profiler(known, **spec) == expected
 
 
+@pytest.mark.parametrize(
+    ("new", "expected"), [("gates.host-pidd = true", "deny"), ('extends = "/own.toml"', "warn")]
+)
+def test_an_offer_that_does_not_load_counts_only_if_a_node_might_take_it(new, expected):
+    known = knowing([node()], [offer()])
+    known.see_config_maps(by_name(objects.ConfigMap, offer(new)))
+    assert of_profiler(known) == expected
+
+
 def test_a_policy_is_forgotten_once_no_node_has_it():
     known = knowing([node()], [offer()])
     for number in range(5):

@@ -3,7 +3,7 @@
 import pytest
 
 from ociwrap.admission.review import NeedsLabels
-from tests.support.admission import answer_to, deployment, enforcing, pod, verdict
+from tests.support.admission import answer_to, deployment, enforcing, knowing, offer, pod, verdict
 
 BASELINE, RESTRICTED = 'extends = "pss-baseline"\n', 'extends = "pss-restricted"\n'
 CEILING = 'ceilings = { memory = "1g", on-violation = "refuse" }'
@@ -143,6 +143,36 @@ def test_a_denial_has_the_field_the_rule_id_and_the_remedy():
     assert "(to allow: gates.host-pid = true)" in lines[1]
 
 
+def test_each_field_is_told_of_once():
+    made = pod(PRIVILEGED, hostPID=True)
+    assert "warnings" not in answer_to(enforcing(), made).as_response("1")
+    assert len(answer_to(enforcing('mode = "audit"'), made).warnings) == 2
+    assert len(answer_to(knowing([], [offer()]), made).warnings) == 2
+
+
+def test_a_container_with_no_limit_is_told_to_set_one():
+    [warning] = answer_to(enforcing('ceilings.memory = "256m"'), pod()).warnings
+    assert warning.endswith("lowered memory to 256m, since it has no limit; set one")
+
+
+BAD = {"container": {"image": "a", **PRIVILEGED}}
+
+
+@pytest.mark.parametrize(
+    ("spec", "first", "expected"),
+    [
+        ({}, {"container": {"image": "a"}}, "warn"),
+        ({"onExit": "b"}, {"container": {"image": "a"}}, "deny"),
+        ({}, {"steps": [[{"name": "s", "template": "b"}]]}, "deny"),
+        ({}, {"dag": {"tasks": [{"template": "a", "hooks": {"exit": {"template": "b"}}}]}}, "deny"),
+    ],
+)
+def test_a_workflow_is_denied_only_for_a_template_that_it_runs(spec, first, expected):
+    spec = {"entrypoint": "a", "templates": [{"name": "a", **first}, {"name": "b", **BAD}], **spec}
+    made = pod() | {"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "spec": spec}
+    assert verdict(enforcing(), made) == expected
+
+
 def test_an_answer_is_short_and_its_text_stays_text():
     mounts = [{"name": "v", "mountPath": f"/{n}", "subPath": "\x1b[2J\n" * 99} for n in range(50)]
     made = pod({"volumeMounts": mounts}, volumes=[{"name": "v", "hostPath": {"path": "/usr"}}])
@@ -163,7 +193,7 @@ DELETED = {"name": "web", "deletionTimestamp": "2026-01-01T00:00:00Z"}
         (
             REFUSED,
             deployment(pod(metadata={"annotations": {"restartedAt": "1"}}, hostPID=True)),
-            "allow",
+            "warn",
         ),
         (REFUSED, deployment(pod(hostPID=True, tolerations=[{"key": "a"}])), "allow"),
         (REFUSED, deployment(pod({"image": "app:2"}, hostPID=True)), "deny"),

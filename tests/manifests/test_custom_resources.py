@@ -327,3 +327,11 @@ def test_any_field_of_any_type_gives_a_report(check, data):
     table[key] = data.draw(st.sampled_from([None, True, 1, "", "a\0", [], [None], {}, {"a": []}]))
     reports = check(json.dumps(manifest), STRICT)
     assert reports and all(r.case or r.passed_over or "pods.yaml:1: " in r.error for r in reports)
+
+
+def test_a_parameter_for_an_amount_hides_nothing(check):
+    limits = 'computeResources: {limits: {memory: "$(params.m)", cpu: 2}}'
+    step = f"{{name: c, image: a, {PRIVILEGED}, {limits}}}"
+    reports = check(resource("tekton.dev TaskRun", f"{{taskSpec: {{steps: [{step}]}}}}"))
+    assert refused_at(reports) == {"spec.taskSpec.steps[0].securityContext.privileged"}
+    assert "spec.taskSpec.steps[0].computeResources.limits[memory]" in open_at(reports)

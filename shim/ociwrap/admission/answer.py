@@ -19,7 +19,10 @@ class Point(NamedTuple):
     @classmethod
     def of(cls, finding: Finding) -> "Point":
         words = finding.message.removeprefix("audit mode, would refuse: ")
-        if remedy := finding.remedy:
+        remedy = finding.remedy
+        if remedy and finding.rule_id.startswith("ceilings.") and remedy.value == "unlimited":
+            words += ", since it has no limit; set one"
+        elif remedy:
             words += f" {to_allow(str(remedy), remedy.as_root)}"
         return cls(finding.path, finding.rule_id, words)
 
@@ -41,7 +44,7 @@ class Answer:
             lines = _fitted([str(point) for point in _distinct(self.denials)])
             message = "\n  ".join(["the node's policy would refuse it:", *lines])
             response["status"] = {"code": 403, "reason": "Forbidden", "message": message}
-        if self.warnings:
+        elif self.warnings:  # beside a denial they would only hide it
             response["warnings"] = [f"ociwrap: {line}" for line in _fitted(self.warnings)]
         return response
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import msgspec
 
 from ociwrap.admission.objects import ConfigMap
-from ociwrap.base.errors import Failure, complain
+from ociwrap.base.errors import complain
 from ociwrap.fleet.options import POLICY, Options
-from ociwrap.policy.loader import load_policy
+from ociwrap.policy.document import ONLY_ON_A_NODE
+from ociwrap.policy.loader import BrokenPolicy, load_policy
 from ociwrap.policy.types import Policy
 
 # The chart's policy.yaml writes both.
@@ -22,7 +23,8 @@ class _Nodes(msgspec.Struct, rename="camel"):
 
 @dataclass(frozen=True)
 class Offer:
-    policy: Policy | None  # None if it cannot be read from here
+    policy: Policy | None  # None if it cannot be loaded here
+    is_faulty: bool  # so no node will take it either
     is_default: bool
     node_selector: dict[str, str]
 
@@ -40,16 +42,18 @@ def offers_in(config_maps: dict[str, ConfigMap]) -> dict[str, Offer]:
         except msgspec.DecodeError as error:
             complain(f"the ConfigMap {name}: {_NODES}: {error}; apply the chart again")
             continue
-        offers[handler] = Offer(_policy_in(config_map, handler), nodes.default, nodes.node_selector)
+        policy, is_faulty = None, False
+        try:
+            policy = _policy_in(config_map, handler)
+        except BrokenPolicy as broken:
+            complain(f"the policy in the ConfigMap {name} does not load here: {broken}")
+            is_faulty = not any(ONLY_ON_A_NODE in fault for fault in broken.faults)
+        offers[handler] = Offer(policy, is_faulty, nodes.default, nodes.node_selector)
     return offers
 
 
-def _policy_in(config_map: ConfigMap, handler: str) -> Policy | None:
+def _policy_in(config_map: ConfigMap, handler: str) -> Policy:
     """Load it as a node does once the agent has put the files in their places."""
     options = Options(handler, prefix="")
     texts = {options.place_of(name): text.encode() for name, text in config_map.data.items()}
-    try:
-        return load_policy(options.place_of(POLICY), texts).compile()
-    except Failure as failure:
-        complain(f"nothing is denied by the policy in {config_map.metadata.name}: {failure}")
-        return None
+    return load_policy(options.place_of(POLICY), texts).compile()

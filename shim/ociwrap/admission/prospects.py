@@ -91,7 +91,8 @@ class Cluster:
         if self.handler not in handlers:
             return Prospects((), None)
         # What is offered counts from the start of a rollout, since a refused pod is tried again.
-        offered = [self.offers[one].policy for one in sorted(handlers) if one in self.offers]
+        offers = (self.offers[one] for one in sorted(handlers) if one in self.offers)
+        offered = [offer.policy for offer in offers if not offer.is_faulty]
         in_use = [self._policy_of(one) for one in met if one.policy_hash]
         known = {policy["hash"]: policy for policy in (*offered, *in_use) if policy}
         doubt = None

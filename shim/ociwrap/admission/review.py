@@ -21,6 +21,7 @@ from ociwrap.policy.types import Policy
 
 _MIRROR = "kubernetes.io/config.mirror"
 _ANOTHER_POLICY = "another policy that it could meet may admit it"
+_AS_BEFORE = "this change is not the cause"
 _ONLY_A_NODE = "only the node can tell"
 # Most points that are not judged hold for every ordinary pod. These the author can settle.
 _OF_IDS = (".runAsUser", ".runAsGroup", ".supplementalGroupsPolicy")
@@ -92,6 +93,12 @@ def _what_changes(
                 yield pod, changed, prospects
         elif any(changed) or not old or _prospects(old, cluster).policies != prospects.policies:
             yield pod, [*bundles], prospects
+        elif _annotations_of(old) != _annotations_of(pod):  # as by `kubectl rollout restart`
+            yield pod, [*bundles], Prospects(prospects.policies, _AS_BEFORE)
+
+
+def _annotations_of(pod: Pod) -> dict[str, str]:
+    return {name: field.text() for name, field in pod.annotations.items()}
 
 
 def _prospects(pod: Pod, cluster: Cluster) -> Prospects:
@@ -123,9 +130,14 @@ def _judge(
             answer.denials += outcome.certain
         elif outcome.certain:
             answer.warn(f"may be refused, but {doubt}", outcome.certain)
-        answer.warn(f"may be refused, but {_ONLY_A_NODE}", outcome.uncertain)
-        answer.warn("would be refused, but for audit mode", outcome.audited)
-        answer.warn("", outcome.remarks)
+        told = {point.path for point in outcome.certain}
+        for lead, points in (
+            (f"may be refused, but {_ONLY_A_NODE}", outcome.uncertain),
+            ("would be refused, but for audit mode", outcome.audited),
+            ("", outcome.remarks),
+        ):
+            answer.warn(lead, [point for point in points if point.path not in told])
+            told.update(point.path for point in points)
 
 
 @dataclass

@@ -119,7 +119,8 @@ def _insist_that_it_is_built(path: str, text: str) -> None:
         what, build = "a chart's template", f"helm template {shlex.quote(chart)}"
     else:
         return
-    raise Failure(f"{path}: {what} must be built first; run {build} | ociwrap spec --check -")
+    remedy = f"with the same flags, run {build} | ociwrap spec --check -"
+    raise Failure(f"{path}: {what} must be built first; {remedy}")
 
 
 def _chart_around(path: str) -> str | None:

@@ -22,7 +22,8 @@ class Assumption(NamedTuple):
         rules = f"the rule {quoted}" if len(self.open_rules) == 1 else f"the rules {quoted}"
         return (
             f"only the cluster shows the labels of the namespace {namespace}, which decide on "
-            f"{rules}; here a rule holds if it helps; give the Namespace, or --namespace-label"
+            f"{rules}; it is judged under the most lenient of them; "
+            "give the Namespace, or --namespace-label"
         )
 
 

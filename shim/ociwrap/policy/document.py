@@ -22,6 +22,7 @@ from ociwrap.policy.types import Source
 KeyPath = tuple[str | int, ...]
 # Files by their paths, in place of this machine's.
 Texts = dict[str, bytes]
+ONLY_ON_A_NODE = "only a node has that file"
 
 _PASTED = dict.fromkeys("\u201c\u201d\u2018\u2019", "a curly quote; use a straight one") | {
     "\u00a0": "a no-break space; use a plain one"
@@ -39,7 +40,7 @@ class Document:
         elif clean_path(name) in texts:
             data = texts[clean_path(name)]
         else:
-            raise OSError(errno.ENOENT, "only a node has that file")
+            raise OSError(errno.ENOENT, ONLY_ON_A_NODE)
         self.identity = (status.st_dev, status.st_ino) if status else clean_path(name)
         self.source = Source(path=file_of(name), stamp=files.stamp(status), digest=digest(data))
         self._lines = re.split("\r\n|\r|\n", decode(data, self.label))

@@ -44,14 +44,29 @@ def _pods(workflow: Field) -> Iterator[Found]:
         templates += [call["inline"] for call in calls if call["inline"]]
         hooks += [one for call in calls for one in (call, *call["hooks"].children().values())]
     yield from (OpenPoint(one["templateRef"], _ELSEWHERE) for one in hooks if one["templateRef"])
+    idle = _never_run(workflow)
     for template in templates:
         if runner := next((key for key in _RUNNERS if template[key]), None):
             pod = _pod(workflow, laid_over(template, workflow["templateDefaults"]), runner, callers)
             if reference:
                 pod.leave_pod_open(reference, "the WorkflowTemplate may set the pod's own fields")
+            if template["name"].text() in idle:
+                pod.leave_open(template["name"], "no step runs this template")
             yield pod
         elif template["resource"]:
             yield OpenPoint(template["resource"], "the object that it makes is given as text")
+
+
+def _never_run(workflow: Field) -> set[str]:
+    """Name the templates that nothing leads to from the entrypoint, if there is one."""
+    rest = {one["name"].text(): one for one in workflow["templates"].items()}
+    pending = [changed(workflow, template=workflow["entrypoint"])]
+    for call in pending:  # which grows
+        named_there = (rest.pop(call[key].text(), None) for key in ("template", "onExit"))
+        for template in filter(None, (*named_there, call["inline"])):
+            pending += _calls_of(template)
+        pending += call["hooks"].children().values()
+    return rest.keys() - {""} if workflow["entrypoint"] else set()
 
 
 def _calls_of(template: Field) -> list[Field]:

@@ -80,8 +80,18 @@ class Template:
         if not container["name"].text():
             self.leave_open(container["name"], "its operator names this container")
             container = named(container, f"unnamed-{number}")
+        container = changed(container, resources=self._resources(container["resources"]))
         variables = [_variable(one) for one in container["env"].items()]
         return changed(container, env=Listed(container["env"], variables))
+
+    def _resources(self, resources: Field) -> Field:
+        for kind in ("limits", "requests"):
+            for name, amount in resources[kind].members().items():
+                if amount.is_text and _PARAMETER.search(amount.text()):
+                    self.leave_open(amount, "a parameter gives the amount; it is taken to be small")
+                    amounts = changed(resources[kind], **{name: assumed(amount, "1m")})
+                    resources = changed(resources, **{kind: amounts})
+        return resources
 
     def _volumes(self, mounts: list[Field]) -> Field:
         volumes = {one["name"].required().text(): one for one in self.spec["volumes"].items()}
