@@ -40,7 +40,7 @@ def test_the_handler_is_a_copy_and_doctor_finds_it(crio):
     assert crio.lab.output(crio.program, "install", "crio").startswith("Nothing to change")
     found = json.loads(crio.lab.run(crio.program, "doctor", "--format=json").stdout)
     messages = [one["message"] for one in found if one["check"] in ("engine", "bypass")]
-    assert f"crio has the handler ociwrap: {crio.program}" in messages
+    assert f"crio's config has the handler ociwrap: {crio.program}" in messages
     assert "a pod that names no RuntimeClass gets the handler runc" in messages
     assert not any("containerd" in message for message in messages)
     assert "use 'crio' in place of" in refusal(
