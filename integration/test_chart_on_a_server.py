@@ -279,7 +279,7 @@ def test_the_uninstall_hook_outlasts_a_restart_of_the_api_server(contender, monk
         uninstalling.await_rollout(one.client, "ociwrap")
 
 
-def test_on_gke_the_agent_and_the_hook_get_their_pods_outside_kube_system(server):
+def test_on_gke_the_charts_workloads_get_their_pods_outside_kube_system(server):
     server.make_namespace("own")
     with pytest.raises(RuntimeError, match="insufficient quota"):
         server.start_pod("a", {}, "own", runtimeClassName=None, priorityClassName=CRITICAL_CLASS)
@@ -292,4 +292,4 @@ def test_on_gke_the_agent_and_the_hook_get_their_pods_outside_kube_system(server
         pods = server.pods("own")
         return {one["kind"] for pod in pods for one in pod["metadata"].get("ownerReferences", ())}
 
-    server.lab.wait_for("their pods", lambda: owners() == {"DaemonSet", "Job"})
+    server.lab.wait_for("their pods", lambda: owners() == {"DaemonSet", "Job", "ReplicaSet"})

@@ -14,6 +14,8 @@ MIB = 1 << 20
 CHANGED = ("all-caps-container", "privileged-container", "hostnetwork-sandbox", "sharedpid-sandbox")
 # Its mounts now count only with the kubelet's allocation, except under the policy `nvidia`.
 BY_MOUNTS = "nvidia-volume-mounts-container"
+EXAMPLES = sorted(PROJECT.glob("examples/*.toml"))
+NEW_EXAMPLES = ("pod-security-levels",)  # with keys that the earlier release lacks
 PROMISED = ("source", "verdict", "policy", "mode", "matched_rules", "unknown_fields", "config")
 POLICY = """
 force.env.WHO = "judged"
@@ -37,7 +39,7 @@ def promised(output):
     "policy",
     [
         *BUILT_INS,
-        *(f"examples/{path.name}" for path in sorted(PROJECT.glob("examples/*.toml"))),
+        *(f"examples/{path.name}" for path in EXAMPLES if path.stem not in NEW_EXAMPLES),
     ],
 )
 def test_a_check_gives_the_same_answers(released, policy):

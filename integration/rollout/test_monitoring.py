@@ -65,7 +65,7 @@ def test_prometheus_sees_the_fleet_and_a_quiet_agent_writes_nothing(enforcing):
     refused = start(fleet, fleet.nodes[0], "seen", "watched", hostPID=True)
     flags = "--set=image.repository=a,podMonitor.enabled=true", "--kube-version=1.34.0"
     text = fleet.helm("template", CHART, *flags, "--show-only=templates/monitoring.yaml").stdout
-    job = scrape_job_for(yaml.safe_load(text)["spec"], fleet.kubeconfig)
+    job = scrape_job_for(next(yaml.safe_load_all(text))["spec"], fleet.kubeconfig)
     rules = [str(CHART / "files/alerts.yaml")]
     every = {"scrape_interval": "1s", "evaluation_interval": "1s"}
     config = {"global": every, "scrape_configs": [job], "rule_files": rules}

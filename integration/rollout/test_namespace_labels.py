@@ -34,7 +34,8 @@ def test_a_label_holds_at_once_outlasts_the_api_server_and_ends_with_its_namespa
     tenant = start(fleet, second, "tenant", NAMESPACE, {"name": "tenant"}, restartPolicy="Always")
     tenant.wait_for_phase("Running")
     assert not second.lab.path(f"{PREFIX}/agents/policy/namespaces.d/{NAMESPACE}").exists()
-    fleet.roll_out(**USUAL | {"policy": POLICY + GOLD})  # whose survey judges that pod
+    # Its survey judges that pod.
+    fleet.roll_out(**USUAL | {"policy": POLICY + GOLD, "maxUnavailable": 2})
 
     assert who(fleet, first, namespace=NAMESPACE) == "judged"
     fleet.kubectl("label", "namespace", NAMESPACE, "tier=gold")

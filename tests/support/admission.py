@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
 
@@ -39,8 +38,8 @@ def node(
         "labels": dict(labels or {}),
         "annotations": more.get("annotations", {}),
     }
-    if more.get("is_new"):
-        metadata["creationTimestamp"] = datetime.now(UTC).isoformat()
+    # A new one stays new, however long after its collection a test runs.
+    metadata["creationTimestamp"] = f"{2999 if more.get('is_new') else 2020}-01-01T00:00:00Z"
     if status:
         own = f"ociwrap/{handler}"
         release = f"{more.get('version', VERSION)}-0123456789ab"
