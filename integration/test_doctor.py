@@ -6,6 +6,7 @@ import pytest
 
 from integration.lab.lab import open_lab
 from integration.lab.server import serving
+from ociwrap.serve.worker import DECLINED
 from tests.support import cdi_files
 from tests.support.programs import OCIWRAP, copy_installation
 from tests.support.stand_in_driver import StandInDriver
@@ -103,10 +104,15 @@ def test_whether_a_server_answers_the_engine(cluster):
 def test_a_server_that_has_turned_every_call_away():
     create = 'exec "$0" create --bundle /absent c1'
     with open_lab() as lab, serving(lab) as taken:
-        lab.run("sh", "-c", f"{create} 3</etc/passwd", OCIWRAP)
+
+        def call_until(what, script, has_happened):
+            """On a busy machine a call may stop waiting before a worker has looked at it."""
+            lab.wait_for(what, lambda: lab.run("sh", "-c", script, OCIWRAP) and has_happened())
+
+        declined = lab.path(f"/run/ociwrap/serve/{DECLINED}")
+        call_until("it to decline", f"{create} 3</etc/passwd", declined.exists)
         assert "turned one away that had another open file" in faults(diagnose(lab), "serve")
-        lab.run("sh", "-c", create, OCIWRAP)
-        lab.wait_for("the call", taken)
+        call_until("the call", create, taken)
         assert faults(diagnose(lab), "serve") == ""
 
 
