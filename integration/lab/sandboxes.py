@@ -3,7 +3,7 @@
 import json
 import struct
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -15,6 +15,7 @@ from integration.lab.components import DEBIAN, RUNTIMES, need
 from integration.lab.containerd import IMAGES, NETWORK, PAUSE_IMAGE
 from integration.lab.engine import Engine
 from integration.lab.node import Node
+from ociwrap.install import cri_messages as cri
 from release.image import write_archive
 from tests.support.specs import Json
 
@@ -40,50 +41,17 @@ cni.bin_dir = "{DEBIAN}/usr/lib/cni"
 _FRAME = struct.Struct(">BI")
 
 
-# The parts of the CRI's messages that are needed here.
-@dataclass
-class _Pair(BaseMessage):
-    key: Annotated[str, Field(1)] = ""
-    value: Annotated[str, Field(2)] = ""
-
-
-@dataclass
-class _Name(BaseMessage):
-    name: Annotated[str, Field(1)] = ""
-    uid: Annotated[str, Field(2)] = ""
-    namespace: Annotated[str, Field(3)] = ""
-
-
+# ociwrap's own request for a sandbox has no annotations.
 @dataclass
 class _Sandbox(BaseMessage):
-    metadata: Annotated[_Name, Field(1)]
-    annotations: Annotated[list[_Pair], Field(7)]
+    metadata: Annotated[cri.PodName, Field(1)]
+    annotations: Annotated[list[cri.Entry], Field(7)]
 
 
 @dataclass
 class _Run(BaseMessage):
     config: Annotated[_Sandbox, Field(1)]
     handler: Annotated[str, Field(2)]
-
-
-@dataclass
-class _Text(BaseMessage):
-    text: Annotated[str, Field(1)] = ""
-
-
-@dataclass
-class _Image(BaseMessage):
-    image: Annotated[_Text, Field(1)] = field(default_factory=_Text)
-
-
-@dataclass
-class _Verbose(BaseMessage):
-    verbose: Annotated[bool, Field(1)] = True
-
-
-@dataclass
-class _Status(BaseMessage):
-    info: Annotated[list[_Pair], Field(2)] = field(default_factory=list)
 
 
 class RunningNode(Engine):
@@ -103,27 +71,26 @@ class RunningNode(Engine):
 
     def load(self, archive: Path) -> None:
         self.lab.output("ctr", "--namespace", "k8s.io", "images", "import", archive)
-        request = _Image(_Text(PAUSE_IMAGE))
+        request = cri.ImageStatus(cri.Image(PAUSE_IMAGE))
         self.lab.wait_for("the image", lambda: self._call("ImageService/ImageStatus", request))
 
     def answers(self) -> bool:
         try:
-            return bool(self._call("RuntimeService/Status", _Verbose()))
+            return bool(self._call("RuntimeService/Status", cri.Request(verbose=True)))
         except (httpx2.TransportError, RuntimeError):
             return False
 
     def loaded(self) -> Json:
         """The section with the handlers, as the agent is told it."""
-        info = _Status.loads(self._call("RuntimeService/Status", _Verbose())).info
-        [config] = (pair.value for pair in info if pair.key == "config")
-        return dict(json.loads(config)["containerd"])
+        status = cri.Status.loads(self._call("RuntimeService/Status", cri.Request(verbose=True)))
+        return dict(status.parsed("config")["containerd"])
 
     def sandbox(self, handler: str = "", annotations: Json | None = None) -> tuple[str, bool]:
         """Start one. Return the stand-in that created it, and whether it was told of systemd."""
         name = uuid.uuid4().hex
-        pairs = [_Pair(key, value) for key, value in (annotations or {}).items()]
-        request = _Run(_Sandbox(_Name(name, name, "default"), pairs), handler)
-        started = _Text.loads(self._call("RuntimeService/RunPodSandbox", request)).text
+        pairs = [cri.Entry(key, value) for key, value in (annotations or {}).items()]
+        request = _Run(_Sandbox(cri.PodName(name, name, "default"), pairs), handler)
+        started = cri.ById.loads(self._call("RuntimeService/RunPodSandbox", request)).id
         calls = (line.split() for line in self.lab.path(_CALLS).read_text().splitlines())
         [create] = (words for words in calls if "create" in words and words[-1] == started)
         return create[0], "--systemd-cgroup" in create
