@@ -38,7 +38,7 @@ def is_certain(violation: Finding, bundle: ModelBundle, case: Case) -> bool:
     if rule_id == "gates.unconfined-seccomp":  # the kubelet may have seccompDefault
         return container.is_privileged or container.seccomp.type == "Unconfined"
     # A LimitRange or another webhook may fill in what a template leaves out.
-    if not field and bundle.pod.workload.pod is not bundle.pod.workload.top:
+    if not field and bundle.pod.workload.is_template:
         return False
     if rule_id == "gates.capability":
         return _is_held_under_every_engine(violation, container)

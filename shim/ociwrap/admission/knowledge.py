@@ -10,10 +10,10 @@ from typing import Any
 import httpx2
 import msgspec
 
+from ociwrap.admission.mirror import Mirror
 from ociwrap.admission.objects import ConfigMap, Node, Object, RuntimeClass
 from ociwrap.admission.offers import HANDLER_LABEL, offers_in
 from ociwrap.admission.prospects import Cluster
-from ociwrap.fleet.mirror import Mirror
 
 _STALE_SECONDS = 60  # after which a node that was joining may no longer be
 _LABELS_SECONDS = 1

@@ -9,8 +9,9 @@ from ociwrap.admission.certainty import is_certain
 from ociwrap.admission.prospects import Cluster, Prospects
 from ociwrap.base.globs import matches_any
 from ociwrap.base.yaml_tree import Fault
+from ociwrap.cluster.objects import MIRROR
 from ociwrap.decision.findings import Finding
-from ociwrap.manifests.bundles import ModelBundle, bundles_of
+from ociwrap.manifests.bundles import bundles_of
 from ociwrap.manifests.fields import Field
 from ociwrap.manifests.judging import WorkloadJudge
 from ociwrap.manifests.pod import Container, Pod
@@ -19,12 +20,12 @@ from ociwrap.manifests.workloads import Workload, workloads_of
 from ociwrap.policy.select import needs_namespace_labels
 from ociwrap.policy.types import Policy
 
-_MIRROR = "kubernetes.io/config.mirror"
 _ANOTHER_POLICY = "another policy that it could meet may admit it"
 _AS_BEFORE = "this change is not the cause"
 _ONLY_A_NODE = "only the node can tell"
 # Most points that are not judged hold for every ordinary pod. These the author can settle.
 _OF_IDS = (".runAsUser", ".runAsGroup", ".supplementalGroupsPolicy")
+_Names = set[str | None]  # of containers. None stands for the sandbox
 
 
 class NeedsLabels(Exception):
@@ -43,8 +44,8 @@ def review(change: Change, cluster: Cluster, labels: Mapping[str, str] | None) -
     answer = Answer()
     try:
         if not _is_left_alone(change, cluster):
-            for pod, parts, prospects in _what_changes(change, cluster):
-                _judge(pod, parts, prospects, labels, answer)
+            for pod, kept, prospects in _what_changes(change, cluster):
+                _judge(pod, kept, prospects, labels, answer)
         if _is_made_by_a_controller(change):  # whose log would only fill up
             answer.warnings.clear()
     except Fault as fault:
@@ -61,7 +62,7 @@ def _is_left_alone(change: Change, cluster: Cluster) -> bool:
         managers = spec["managedBy"].text(), spec["runPolicy"]["managedBy"].text()
         return any(one.endswith("/multikueue") for one in managers)
     # A static pod runs whether or not its mirror exists.
-    if metadata["annotations"][_MIRROR]:
+    if metadata["annotations"][MIRROR]:
         return True
     identity = spec["nodeName"].text(), change.namespace, metadata["name"].text()
     return change.old is not None and cluster.runs_unjudged(*identity)
@@ -76,25 +77,27 @@ def _pods(top: Field, namespace: str) -> list[Pod]:
     return [Pod(one, namespace) for one in workloads_of(top) if isinstance(one, Workload)]
 
 
-def _what_changes(
-    change: Change, cluster: Cluster
-) -> Iterator[tuple[Pod, list[ModelBundle | None], Prospects]]:
-    """Yield each pod with its bundles. None stands for one that will not be made anew."""
+def _what_changes(change: Change, cluster: Cluster) -> Iterator[tuple[Pod, _Names, Prospects]]:
+    """Yield each pod to be judged, with those of its parts that will not be made anew."""
     old_pods = _pods(change.old, change.namespace) if change.old else []
     before = {pod.spec.path: pod for pod in old_pods}
     for pod in _pods(change.new, change.namespace):
         if not (prospects := _prospects(pod, cluster)).policies:
             continue
-        bundles, old = bundles_of(pod), before.get(pod.spec.path)
-        kept = {json.dumps(bundle.spec) for bundle in bundles_of(old)} if old else set()
-        changed = [None if kept and json.dumps(one.spec) in kept else one for one in bundles]
-        if pod.workload.pod is pod.workload.top:
-            if any(changed):
-                yield pod, changed, prospects
-        elif any(changed) or not old or _prospects(old, cluster).policies != prospects.policies:
-            yield pod, [*bundles], prospects
+        if not (old := before.get(pod.spec.path)):
+            yield pod, set(), prospects
+            continue
+        old_specs = {json.dumps(bundle.spec) for bundle in bundles_of(old)}
+        bundles = bundles_of(pod)
+        kept = {one.container_name for one in bundles if json.dumps(one.spec) in old_specs}
+        has_changed = len(kept) < len(bundles)
+        if not pod.workload.is_template:
+            if has_changed:
+                yield pod, kept, prospects
+        elif has_changed or _prospects(old, cluster).policies != prospects.policies:
+            yield pod, set(), prospects
         elif _annotations_of(old) != _annotations_of(pod):  # as by `kubectl rollout restart`
-            yield pod, [*bundles], Prospects(prospects.policies, _AS_BEFORE)
+            yield pod, set(), Prospects(prospects.policies, _AS_BEFORE)
 
 
 def _annotations_of(pod: Pod) -> dict[str, str]:
@@ -114,14 +117,14 @@ def _exempts(policy: Policy, namespace: str) -> bool:
 
 def _judge(
     pod: Pod,
-    bundles: list[ModelBundle | None],
+    kept: _Names,
     prospects: Prospects,
     labels: Mapping[str, str] | None,
     answer: Answer,
 ) -> None:
     if labels is None and any(map(needs_namespace_labels, prospects.policies)):
         raise NeedsLabels
-    outcomes = [_under(policy, pod, bundles, labels) for policy in prospects.policies]
+    outcomes = [_under(policy, pod, kept, labels) for policy in prospects.policies]
     doubt = prospects.doubt
     if not all(outcome.certain for outcome in outcomes):
         doubt = doubt or _ANOTHER_POLICY
@@ -148,18 +151,16 @@ class _Outcome:
     remarks: list[Point]
 
 
-def _under(
-    policy: Policy, pod: Pod, bundles: list[ModelBundle | None], labels: Mapping[str, str] | None
-) -> _Outcome:
+def _under(policy: Policy, pod: Pod, kept: _Names, labels: Mapping[str, str] | None) -> _Outcome:
     outcome = _Outcome([], [], [], [])
     is_open = pod.workload.is_partial or leaves_a_match_open(pod, policy)
     parts = WorkloadJudge(policy).judge(pod.workload, pod.namespace, labels)
-    for bundle, part in zip(bundles, parts, strict=True):
-        if bundle is None:
+    for bundle, _, case, _ in parts:
+        if bundle.container_name in kept:
             continue
-        found = part.case.found
+        found = case.found
         for violation in found.violations:
-            is_sure = not is_open and is_certain(violation, bundle, part.case)
+            is_sure = not is_open and is_certain(violation, bundle, case)
             (outcome.certain if is_sure else outcome.uncertain).append(Point.of(violation))
         for warning in found.warnings:
             if warning.audited == "violation":

@@ -12,10 +12,10 @@ from prometheus_client import start_http_server
 from ociwrap.admission import metrics
 from ociwrap.admission.app import App
 from ociwrap.admission.knowledge import Knowledge
+from ociwrap.admission.mirror import Mirror
 from ociwrap.admission.objects import WebhookConfiguration
 from ociwrap.admission.registration import CONFIGURATIONS, Registration
 from ociwrap.fleet import api
-from ociwrap.fleet.mirror import Mirror
 from ociwrap.fleet.options import object_name
 
 # The chart's admission.yaml has these too. GKE's firewall lets its API servers reach no other.

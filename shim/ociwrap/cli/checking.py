@@ -112,8 +112,10 @@ class Checker:
             return [_of_fault(source, name, fault, Origin(line, title))]
         self.open_labels.update(one.open_labels for one in judged if one.open_labels)
         return [
-            Report(source, config, case, origin=Origin(line, title, container, template))
-            for container, config, case, _ in judged
+            Report(
+                source, config, case, origin=Origin(line, title, bundle.container_name, template)
+            )
+            for bundle, config, case, _ in judged
         ]
 
     def _pass_over(self, source: str, passed: PassedOver) -> list[Report]:

@@ -21,6 +21,7 @@ DAEMON_SETS = Resource("apps", "daemonsets")
 REPLICA_SETS = Resource("apps", "replicasets")
 JOBS = Resource("batch", "jobs")
 RUNTIME_CLASSES = Resource("node.k8s.io", "runtimeclasses")
+MIRROR = "kubernetes.io/config.mirror"  # the annotation of a static pod's mirror
 
 
 class Owner(Struct, rename="camel"):

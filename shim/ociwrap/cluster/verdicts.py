@@ -1,7 +1,6 @@
 """Judges a cluster's pods as `spec --check` does, but those that are alike only once."""
 
 import hashlib
-import json
 import re
 from typing import NamedTuple
 
@@ -10,11 +9,12 @@ import msgspec
 from ociwrap.base.errors import Failure
 from ociwrap.base.globs import matches
 from ociwrap.base.types import Json
-from ociwrap.base.yaml_tree import Fault
+from ociwrap.base.yaml_tree import Fault, tree_of
 from ociwrap.cluster.objects import Metadata
+from ociwrap.manifests.fields import Field
 from ociwrap.manifests.judging import Judged, WorkloadJudge
 from ociwrap.manifests.unjudged import RuleNeeds
-from ociwrap.manifests.workloads import Workload, read_workloads
+from ociwrap.manifests.workloads import Workload, workloads_of
 from ociwrap.policy.types import Policy
 
 # What differs between the pods of one workload, and has no part in a verdict.
@@ -60,14 +60,12 @@ class PodJudge:
         own = {"name": metadata.name, "annotations": metadata.annotations}
         # Pods that differ only in this share a verdict, so it must have no part in one.
         spec = {key: value for key, value in spec.items() if key != "affinity"}
-        manifest = json.dumps({"apiVersion": "v1", "kind": "Pod", "metadata": own, "spec": spec})
-        found = next(read_workloads(manifest))
-        if isinstance(found, Fault):
-            return Verdict((), (f"the whole pod: {found}",))
-        if not isinstance(found, Workload):
-            return Verdict((), ("the whole pod: it is for Windows",))
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": own, "spec": spec}
         labels = self._labels.get(metadata.namespace)
         try:
+            [found] = workloads_of(Field(tree_of(pod)))
+            if not isinstance(found, Workload):
+                return Verdict((), ("the whole pod: it is for Windows",))
             return _verdict_of(self._judge.judge(found, metadata.namespace, labels))
         except (Fault, Failure) as fault:
             return Verdict((), (f"the whole pod: {fault}",))

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ociwrap.cluster.api import Api
-from ociwrap.cluster.objects import JOBS, PODS, REPLICA_SETS, Metadata, Object, Resource
+from ociwrap.cluster.objects import JOBS, MIRROR, PODS, REPLICA_SETS, Metadata, Object, Resource
 
 # With more than these, one list of the whole cluster takes fewer requests.
 _MOST_NAMESPACES = 20
 _NAMESPACE = re.compile("[a-z0-9-]{1,63}")
-_MIRROR = "kubernetes.io/config.mirror"
 # The kinds that are usually made by another: a Deployment or its like, and a CronJob.
 _INTERMEDIATE = {"ReplicaSet": REPLICA_SETS, "Job": JOBS}
 
@@ -63,7 +62,7 @@ def workloads_of(api: Api, pods: set[Name], known: dict[Name, Workload]) -> dict
 
 def nearest_owner(pod: Metadata) -> Workload:
     owner = pod.owner
-    if _MIRROR in pod.annotations:  # the kubelet puts its node's name after the manifest's
+    if MIRROR in pod.annotations:  # the kubelet puts its node's name after the manifest's
         name = pod.name.removesuffix(f"-{owner.name}") if owner else pod.name
         return Workload(pod.namespace, "StaticPod", name)
     if owner:

@@ -10,6 +10,7 @@ from typing import Literal
 
 from ociwrap.base import files
 from ociwrap.base.errors import complain
+from ociwrap.base.types import Json
 from ociwrap.fleet import node
 from ociwrap.fleet.options import POLICY
 
@@ -61,14 +62,14 @@ _STORED = (
     *("has_registered", "gives_up_default", "restarts", "restarted"),
     "was_default",
 )
+_IF_ABSENT: Json = {"history": [], "was_default": False}
 
 
 def read_state(path: str) -> Remembered:
     """Start anew if the file is missing or damaged, since the agent must run regardless."""
     blank = Remembered()
     try:
-        stored = {"history": []} | json.loads(files.read_private(str(node.path(path))))
-        stored.setdefault("was_default", False)
+        stored = _IF_ABSENT | json.loads(files.read_private(str(node.path(path))))
         if stored["version"] != VERSION:
             raise ValueError(f"it is of version {stored['version']}")
         members = {name: type(getattr(blank, name))(stored[name]) for name in _STORED}

@@ -53,6 +53,10 @@ class ModelBundle:
     # The manifest's field for each path in the spec, or for a rule id.
     origins: dict[str, Field] = field(default_factory=dict)
 
+    @property
+    def container_name(self) -> str | None:
+        return self.container.name if self.container else None
+
 
 def bundles_of(pod: Pod) -> list[ModelBundle]:
     return [_sandbox(pod), *map(_container, pod.containers)]

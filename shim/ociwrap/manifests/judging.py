@@ -20,7 +20,7 @@ from ociwrap.policy.types import Policy
 
 
 class Judged(NamedTuple):
-    container: str | None  # None for the sandbox
+    bundle: ModelBundle
     config: bytes
     case: Case
     open_labels: str = ""  # what was assumed, if labels that are not known decide on a rule
@@ -44,11 +44,11 @@ class WorkloadJudge:
         has_plugins = any(b.container and b.container.plugin_resources for b in bundles)
         node = UnseenNode({source: device for device, source in by_type}, shared, has_plugins)
         manifests = [manifest_of(bundle) for bundle in bundles]
-        parts = list(zip(bundles, manifests, strict=True))
+        parts = zip(bundles, manifests, strict=True)
         judged = [self._judge_bundle(bundle, manifest, node, labels) for bundle, manifest in parts]
         for manifest in manifests[1:]:  # annotations are the pod's, so its sandbox reports them
             manifests[0].needed_annotations |= manifest.needed_annotations
-        for (bundle, manifest), (_, _, case, _) in zip(parts, judged, strict=True):
+        for manifest, (bundle, _, case, _) in zip(manifests, judged, strict=True):
             if case.settings["mode"] != "off":
                 self._relate_to_manifest(bundle, case, node)
                 for field, message in unknowns(bundle, manifest, self._rules, node):
@@ -89,9 +89,7 @@ class WorkloadJudge:
         if not case.found.violations:  # the next container finds the pod's /dev/shm resized
             for _, work in filter(None, (effect.work for effect in case.plan.effects)):
                 work()
-        return Judged(
-            bundle.container.name if bundle.container else None, config, case, open_labels
-        )
+        return Judged(bundle, config, case, open_labels)
 
     def _relate_to_manifest(self, bundle: ModelBundle, case: Case, node: UnseenNode) -> None:
         for finding in case.found.violations + case.found.edits + case.found.warnings:

@@ -55,6 +55,10 @@ class Workload:
     open_points: tuple[OpenPoint, ...] = ()  # what its pods may get from elsewhere
 
     @property
+    def is_template(self) -> bool:
+        return self.pod is not self.top
+
+    @property
     def is_partial(self) -> bool:
         """Whether the real pod may differ, in what is judged, from what the object shows."""
         return bool(self.open_points)

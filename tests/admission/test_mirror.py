@@ -5,8 +5,8 @@ import json
 import httpx2
 import pytest
 
+from ociwrap.admission.mirror import Mirror
 from ociwrap.admission.objects import Object
-from ociwrap.fleet.mirror import Mirror
 
 
 def named(name, version="1", **labels):
